@@ -1,0 +1,65 @@
+"""The table of name codes: Reed–Muller RM(2,5), 65,536 words of 32 bits.
+
+A name is a row number of this table. The code is linear, so name `a ^ b` has the
+XOR of the words of `a` and `b`. The rows are ordered so that a circuit, whose equation i
+takes name i, gets words as far apart as its size allows:
+
+    first 32 names       16 bits apart (orthogonal as ±1 vectors)
+    first 2,048 names    at least 12 bits apart (the extended BCH subcode)
+    all 65,536           at least 8 bits apart
+
+Saved models depend on this table. It must never change.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from keras_lss.circuits.circuit import Ints
+
+CODE_BITS = 32
+NAME_BITS = 16
+NAME_CAPACITY = 2**NAME_BITS
+
+
+@cache
+def generator_matrix() -> Ints:
+    """[16, 32]: the word of a name is its bits times this matrix, mod 2."""
+    sequence = [0, 0, 0, 0, 1]  # The m-sequence of x^5 + x^2 + 1.
+    while len(sequence) < CODE_BITS - 1:
+        sequence.append(sequence[-3] ^ sequence[-5])
+
+    def shifts(stride: int) -> list[list[int]]:
+        period = len(sequence)
+        return [
+            [sequence[stride * (time + shift) % period] for time in range(period)] + [0]
+            for shift in range(5)
+        ]
+
+    return np.array([*shifts(1), *shifts(3), [1] * CODE_BITS, *shifts(5)], np.int32)
+
+
+@cache
+def _nearest_offsets() -> np.ndarray:
+    """The 620 numbers that, XORed with a name, give one of its nearest neighbours."""
+    bits = (np.arange(NAME_CAPACITY)[:, None] >> np.arange(NAME_BITS)) & 1
+    weights = (bits @ generator_matrix() % 2).sum(axis=1)
+    return np.flatnonzero(weights == weights[1:].min())
+
+
+def random_names(rng: np.random.Generator, nodes: int, similar: bool = False) -> Ints:
+    """Distinct names for one training circuit.
+
+    Among 32 uniform names, few are near each other; among 4,096, each has about twenty
+    nearest neighbours. `similar` gives each name log2(nodes) of them or more, so that a
+    small circuit is as confusing to attend over as a large one.
+    """
+    if not similar:
+        return rng.choice(NAME_CAPACITY, nodes, replace=False).astype(np.int32)
+    names = rng.integers(NAME_CAPACITY, size=1)
+    offsets = _nearest_offsets()
+    while len(names) < nodes:
+        shifted = names ^ offsets[rng.integers(len(offsets))]
+        if shifted[0] not in names:
+            names = np.concatenate([names, shifted])
+    return rng.permutation(names)[:nodes].astype(np.int32)

@@ -1,0 +1,29 @@
+"""The two kinds of failure that the command line reports without a traceback."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A circuit, recipe, model file or argument that the user has to correct."""
+
+
+class RunError(RuntimeError):
+    """Work that started from good input and could not finish."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` (a file, a line) in front of any `InputError` raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def refuse_newer(stored: object, known: int) -> None:
+    """Refuse a file whose format version is past the one this release writes."""
+    if isinstance(stored, int) and stored > known:
+        raise InputError(
+            f"has format {stored}, newer than this release's {known}; upgrade keras-lss"
+        )
