@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ Ints = NDArray[np.int32]
 # Arrays named as the fields of `Circuit`, with a leading batch axis.
 Batch = dict[str, Ints]
 
-OPERATORS = ("ADD", "SUB", "MUL")
+Operator = Literal["ADD", "SUB", "MUL"]
+OPERATORS: tuple[Operator, ...] = get_args(Operator)
 ADD, SUB, MUL = range(3)
 ABSENT = -1
 MAX_OPERANDS = 3

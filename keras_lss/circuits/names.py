@@ -47,19 +47,23 @@ def _nearest_offsets() -> np.ndarray:
     return np.flatnonzero(weights == weights[1:].min())
 
 
-def random_names(rng: np.random.Generator, nodes: int, similar: bool = False) -> Ints:
-    """Distinct names for one training circuit.
+def random_names(rng: np.random.Generator, count: int, nodes: int) -> Ints:
+    """[count, nodes]: distinct names for each circuit, drawn uniformly."""
+    rows = [rng.choice(NAME_CAPACITY, nodes, replace=False) for _ in range(count)]
+    return np.array(rows, np.int32)
 
-    Among 32 uniform names, few are near each other; among 4,096, each has about twenty
-    nearest neighbours. `similar` gives each name log2(nodes) of them or more, so that a
-    small circuit is as confusing to attend over as a large one.
+
+def similar_names(rng: np.random.Generator, count: int, nodes: int) -> Ints:
+    """[count, nodes]: distinct names for each circuit, drawn to be easily confused.
+
+    Among 32 uniform names few are near each other; among 4,096, each has about twenty
+    nearest neighbours. These have about log2(nodes) each, so a small circuit can teach
+    the attention that a large one needs.
     """
-    if not similar:
-        return rng.choice(NAME_CAPACITY, nodes, replace=False).astype(np.int32)
-    names = rng.integers(NAME_CAPACITY, size=1)
-    offsets = _nearest_offsets()
-    while len(names) < nodes:
-        shifted = names ^ offsets[rng.integers(len(offsets))]
-        if shifted[0] not in names:
-            names = np.concatenate([names, shifted])
-    return rng.permutation(names)[:nodes].astype(np.int32)
+    names = rng.integers(NAME_CAPACITY, size=(count, 1))
+    while names.shape[1] < nodes:  # Double each row with a copy, shifted by the least distance.
+        shifted = names ^ rng.choice(_nearest_offsets(), (count, 1))
+        while (clash := (shifted[:, :1] == names).any(axis=1)).any():
+            shifted[clash] = names[clash] ^ rng.choice(_nearest_offsets(), (clash.sum(), 1))
+        names = np.concatenate([names, shifted], axis=1)
+    return rng.permuted(names, axis=1)[:, :nodes].astype(np.int32)

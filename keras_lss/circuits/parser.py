@@ -12,7 +12,8 @@ from keras_lss.errors import InputError
 MAX_CHARACTERS = 4_000_000
 
 # Patterns that the SavedModel's parser shares, so they hold in RE2 too.
-COMMENT = r"#[^\r\n]*"
+LINE_END = "\r\n|[\r\x85\u2028\u2029]"
+COMMENT = r"#[^\n]*"
 SEPARATOR = r"[;,]|<EQ_SEP>"
 
 _PASTED = {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "\ufeff": " ", "\u200b": " "}
@@ -25,7 +26,7 @@ def parse(text: str, modulus: int = MODULUS) -> Circuit:
     """Read one circuit. Raises `InputError`, naming the line and the cause."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the circuit is longer than the limit of {MAX_CHARACTERS:,} characters")
-    text = re.sub(COMMENT, "", "\n".join(text.splitlines()))
+    text = re.sub(COMMENT, "", re.sub(LINE_END, "\n", text))
     for pasted, plain in _PASTED.items():
         text = text.replace(pasted, plain)
     # Counting is quick, so a huge circuit is refused before it is parsed.

@@ -1,0 +1,3 @@
+from keras_lss.cli import main
+
+main()

@@ -1,0 +1,64 @@
+"""The `keras-lss` command. Commands import what they need when they run, to start quickly."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from keras_lss import __version__
+from keras_lss.cli import circuits, deployment, scoring, training
+from keras_lss.errors import InputError, RunError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(training.train)
+app.command()(circuits.solve)
+app.command("eval")(scoring.evaluate)
+app.command()(circuits.generate)
+app.command()(scoring.verify)
+app.command()(deployment.export)
+app.command()(deployment.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"keras-lss {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train a recurrent Transformer on small arithmetic circuits, and solve far larger ones."""
+
+
+def main() -> None:
+    try:
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except InputError as error:
+        _fail(error, 2)
+    except RunError as error:
+        _fail(error, 1)
+    except OSError as error:
+        # If standard output is what failed, do not let Python try it again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # As under `| head`.
+            sys.exit(1)
+        _fail(error, 1)
+
+
+def _fail(error: Exception, status: int) -> None:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(status)

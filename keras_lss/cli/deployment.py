@@ -1,0 +1,81 @@
+"""`export` and `doctor`."""
+
+import json
+import math
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from keras_lss.cli import options
+from keras_lss.cli.startup import load_model, start_backend
+from keras_lss.errors import InputError, RunError
+from keras_lss.shipped import DEFAULT_MODEL, find_model
+
+
+def export(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    model: options.Model = DEFAULT_MODEL,
+    max_nodes: Annotated[int, typer.Option(min=1, help="Refuse larger circuits.")] = 4_096,
+    max_iterations: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=2**31 - 1, help="Stop any circuit after this many.  [default: max-nodes + 8]"
+        ),
+    ] = None,
+) -> None:
+    """Write a TensorFlow SavedModel with the whole solving loop inside."""
+    from keras_lss.models.solving import SPARE_ITERATIONS
+    from keras_lss.models.spec import read_spec
+
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: already exists and is not empty; choose another --out")
+    if max_nodes > (capacity := read_spec(find_model(model)).name_capacity):
+        raise InputError(f"--max-nodes {max_nodes} is over the model's {capacity:,} names")
+    max_iterations = max_iterations or max_nodes + SPARE_ITERATIONS
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
+    # From JAX the graph would be bound to one platform, and could not parse strings.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    solver = load_model(model)
+    from keras_lss.serving.export import export as write
+
+    compared = write(solver, out.resolve(), max_nodes, max_iterations)
+    print(
+        f"wrote {out}, for up to {max_nodes} nodes and {max_iterations} iterations; "
+        f"it agrees with `solve` on {compared} circuits",
+        file=sys.stderr,
+    )
+
+
+def doctor(as_json: options.Json = False) -> None:
+    """Print versions and devices, and take a training step."""
+    start_backend()
+    from keras_lss.environment import describe_environment
+    from keras_lss.recipe.loading import load_recipe
+    from keras_lss.shipped import shipped_recipes
+    from keras_lss.training.run import fit_steps, make_trainer
+
+    report = describe_environment()
+    if not as_json:  # Before the step, so that it shows even if the step fails.
+        for key, value in {
+            "backend": report["backend"],
+            **report["versions"],
+            **report["hardware"],
+        }.items():
+            print(f"{key:<14}{', '.join(value) if isinstance(value, list) else value}", flush=True)
+
+    recipe, device = load_recipe(shipped_recipes()["smoke"]), report["hardware"]["devices"][0]
+    try:
+        loss = float(fit_steps(make_trainer(recipe), recipe, range(1))["loss"])
+    except Exception as error:  # Drivers fail in many ways, and naming them is this command's job.
+        raise RunError(f"the training step on {device} failed: {error}") from None
+    if not math.isfinite(loss):
+        raise RunError(f"the training step on {device} gave a loss of {loss}")
+    if as_json:
+        print(json.dumps(report | {"training_step": {"device": device, "loss": loss}}))
+    else:
+        print(f"training step ok on {device}, loss {loss:.3f}")

@@ -1,0 +1,36 @@
+"""The projection, normalisation and embedding that the layers share."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_lss.backend import Tensor
+
+Shape = tuple[Any, ...]
+
+
+def linear(input_dim: int, output_dim: int, name: str, gain: float = 1.0) -> keras.layers.Dense:
+    """A built, bias-free `Dense`: Muon would take a bias, and miss a 3-D kernel."""
+    initializer = keras.initializers.RandomNormal(stddev=gain / input_dim**0.5)
+    layer = keras.layers.Dense(
+        output_dim, use_bias=False, kernel_initializer=initializer, name=name
+    )
+    layer.build((None, input_dim))
+    return layer
+
+
+def rms_norm(x: Tensor) -> Tensor:
+    """No learned scale: a projection always follows, and can absorb it."""
+    return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + 1e-6)
+
+
+def embedding_table(layer: keras.layers.Layer, name: str, rows: int, dim: int) -> keras.Variable:
+    """A weight of `layer`. Muon leaves to Adam whatever has "embedding" in its name."""
+    initializer = keras.initializers.RandomNormal(stddev=0.5)
+    return layer.add_weight((rows, dim), initializer, name=f"{name}_embedding")
+
+
+def embed(table: keras.Variable, rows: Tensor) -> Tensor:
+    """Look up by one-hot product: for tables this small, its gradient beats a scatter's."""
+    return ops.matmul(ops.one_hot(rows, table.shape[0], dtype=table.dtype), table)

@@ -1,0 +1,82 @@
+"""Attention that learns to find a node's operands by their names.
+
+    query = Wq [hidden, operand names]     key = Wk [hidden, own name]     value = Wv hidden
+    weights = softmax([sharpness · query · key / √key_dim, 0])
+
+- Every node may attend to every other. Only padding is masked.
+- Names enter queries and keys alone, as positions do in DeBERTa.
+- The extra logit of 0 is a sink with no value: a head with nothing to find can rest there.
+- Weight that leaks to wrong nodes grows with their number; `sharpness` above 1 removes it.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_lss.backend import Tensor
+from keras_lss.layers.common import Shape, linear
+
+# Queries are taken this many at a time, so that memory grows linearly with nodes.
+QUERY_CHUNK = 128
+
+
+@keras.saving.register_keras_serializable(package="keras_lss")
+class NameAttention(keras.layers.Layer):
+    """See `RecurrentBlock` for the arguments' shapes."""
+
+    def __init__(self, num_heads: int, key_dim: int, value_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.key_dim = key_dim
+        self.value_dim = value_dim
+
+    def build(self, hidden_shape: Shape, operand_codes_shape: Shape) -> None:
+        hidden_dim, (slots, code_dim) = hidden_shape[-1], operand_codes_shape[-2:]
+        keys, values = self.num_heads * self.key_dim, self.num_heads * self.value_dim
+        self.query = linear(hidden_dim + slots * code_dim, keys, "query")
+        self.key = linear(hidden_dim + code_dim, keys, "key")
+        self.value = linear(hidden_dim, values, "value")
+        self.mix = linear(values, hidden_dim, "mix", gain=0.5)
+
+    def call(
+        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
+    ) -> Tensor:
+        batch, nodes = ops.shape(hidden)[:2]
+        query = self.query(ops.concatenate([hidden, *ops.unstack(operand_codes, axis=2)], -1))
+        scale = ops.reshape(ops.cast(sharpness, query.dtype), (-1, 1, 1)) / self.key_dim**0.5
+        query = self._split_heads(query * scale)  # [batch, heads, nodes, key_dim]
+        key = self._split_heads(self.key(ops.concatenate([hidden, codes], -1)))
+        value = self._split_heads(self.value(hidden))
+        padding = ops.all(codes == 0, axis=-1)[:, None, None, :]
+
+        def attend(query: Tensor) -> Tensor:
+            logits = ops.where(padding, -1e9, ops.matmul(query, ops.swapaxes(key, -1, -2)))
+            top = ops.stop_gradient(ops.relu(ops.max(logits, axis=-1, keepdims=True)))
+            weights = ops.exp(logits - top)
+            total = ops.sum(weights, axis=-1, keepdims=True) + ops.exp(-top)
+            return ops.matmul(weights, value) / total
+
+        if isinstance(nodes, int) and nodes <= QUERY_CHUNK:
+            found = attend(query)
+        else:
+            spare = -nodes % QUERY_CHUNK
+            query = ops.pad(query, [[0, 0], [0, 0], [0, spare], [0, 0]])
+            chunks = ops.reshape(query, (batch, self.num_heads, -1, QUERY_CHUNK, self.key_dim))
+            found = ops.moveaxis(ops.map(attend, ops.moveaxis(chunks, 2, 0)), 0, 2)
+            found = ops.reshape(found, (batch, self.num_heads, -1, self.value_dim))[:, :, :nodes]
+
+        found = ops.swapaxes(found, 1, 2)
+        return self.mix(ops.reshape(found, (batch, nodes, self.num_heads * self.value_dim)))
+
+    def _split_heads(self, x: Tensor) -> Tensor:
+        batch, nodes, width = ops.shape(x)
+        heads = ops.reshape(x, (batch, nodes, self.num_heads, width // self.num_heads))
+        return ops.swapaxes(heads, 1, 2)
+
+    def compute_output_shape(self, hidden_shape: Shape) -> Shape:
+        return hidden_shape
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("num_heads", "key_dim", "value_dim")
+        return super().get_config() | {name: getattr(self, name) for name in names}

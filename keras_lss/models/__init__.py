@@ -1,0 +1,1 @@
+"""The latent solver, its solving loop and its file. `spec` alone needs no backend."""

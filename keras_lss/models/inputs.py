@@ -1,0 +1,34 @@
+"""The model's input: each node's equation, written with names."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from keras_lss.circuits.circuit import ABSENT, Batch, Ints
+
+
+def model_inputs(batch: Mapping[str, Any], xp: ModuleType = np) -> dict[str, Any]:
+    """Give equation i the name i, so that an operand's index is its name.
+
+    `batch` comes from `circuits.stack`; `xp` is `numpy` or `keras.ops`.
+    """
+    padding = (batch["literals"] == ABSENT) & (batch["operands"][..., 0] == ABSENT)
+    indices = xp.cumsum(xp.ones_like(batch["literals"]), axis=1, dtype="int32") - 1
+    return {
+        "names": xp.where(padding, ABSENT, indices),
+        "operand_names": batch["operands"],
+        "operators": batch["operators"],
+        "literals": batch["literals"],
+    }
+
+
+def renamed_inputs(batch: Batch, names: Ints) -> Batch:
+    """As `model_inputs`, but equation i of circuit b takes the name `names[b, i]`."""
+    inputs = model_inputs(batch)
+    for field in ("names", "operand_names"):
+        indices = inputs[field].reshape(len(names), -1)
+        renamed = np.where(indices == ABSENT, ABSENT, np.take_along_axis(names, indices, axis=1))
+        inputs[field] = renamed.reshape(inputs[field].shape)
+    return inputs

@@ -1,0 +1,72 @@
+"""Refuse bad requests inside the graph. The checks pass nothing they learn to the network."""
+
+import tensorflow as tf
+
+from keras_lss.backend import Tensor
+from keras_lss.circuits.circuit import ABSENT, OPERATORS
+from keras_lss.models.spec import ModelSpec
+
+
+def require(condition: Tensor, *parts: Tensor) -> Tensor:
+    """An op that fails the request, with `parts` as its message, unless `condition` holds."""
+    words = [tf.convert_to_tensor(part) for part in parts]
+    message = tf.strings.join([w if w.dtype == tf.string else tf.as_string(w) for w in words])
+    return tf.Assert(condition, [tf.strings.join(["bad request: ", message])])
+
+
+def require_each(rules: dict[str, Tensor], labels: Tensor, number: Tensor) -> Tensor:
+    """`rules` maps a cause to a flag on each node. Names the first cause and node that fail."""
+    broken = tf.concat([tf.where(~tf.stack(list(rules.values()))), [[0, 0]]], 0)
+    cause = tf.gather(list(rules), broken[0, 0])
+    label = tf.gather(tf.concat([labels, [""]], 0), broken[0, 1])
+    # Cut to length, and mend any broken UTF-8, which a server could not send back.
+    label = tf.strings.unicode_transcode(tf.strings.substr(label, 0, 80), "UTF-8", "UTF-8")
+    return require(tf.shape(broken)[0] == 1, "circuit ", number, ": ", label, ": ", cause)
+
+
+def check_shapes(batch: dict[str, Tensor], max_nodes: int) -> list[Tensor]:
+    shape = tf.shape(batch["literals"])
+    agree = [tf.shape(batch[field])[:2] == shape for field in ("operands", "operators")]
+    return [
+        require(tf.reduce_all(agree), "literals, operands and operators differ in shape"),
+        require(shape[1] <= max_nodes, shape[1], f" nodes are over the limit of {max_nodes}"),
+    ]
+
+
+def check_circuit(
+    circuit: dict[str, Tensor], labels: Tensor, number: Tensor, spec: ModelSpec
+) -> Tensor:
+    """Check one circuit's arrays. Returns its size, less the padding at its end."""
+    literals, operands, operators = (circuit[f] for f in ("literals", "operands", "operators"))
+    nodes = tf.size(literals)
+    leaf, used = literals != ABSENT, operands != ABSENT
+    present = leaf | used[:, 0]
+    safe_operands = tf.clip_by_value(operands, 0, nodes)  # Row `nodes` is an extra False.
+
+    def every_operand(flags: Tensor) -> Tensor:
+        return tf.reduce_all(~used | tf.gather(tf.pad(flags, [[0, 1]]), safe_operands), axis=1)
+
+    # Peel off the nodes whose operands are known; what is left lies on or after a cycle.
+    _, grounded = tf.while_loop(
+        lambda old, new: tf.reduce_any(old != new),
+        lambda _, new: (new, tf.reshape(every_operand(new), tf.shape(new))),
+        (tf.zeros_like(leaf), leaf),
+    )
+    allowed = [ABSENT, *map(OPERATORS.index, spec.operators)]
+    rules = {
+        f"a literal must be -1 or 0 to {spec.modulus - 1}": (literals >= ABSENT)
+        & (literals < spec.modulus),
+        "a leaf can have no operand": ~(leaf & used[:, 0]),
+        "operands must fill the first slots, with one operator between each two": tf.reduce_all(
+            (used[:, :-1] | ~used[:, 1:]) & (used[:, 1:] == (operators != ABSENT)), axis=1
+        ),
+        "an operand is not the index of a node": tf.reduce_all(operands >= ABSENT, axis=1)
+        & every_operand(present),
+        f"the model knows the operators {', '.join(spec.operators)} only": tf.reduce_all(
+            tf.reduce_any(operators[..., None] == allowed, axis=2), axis=1
+        ),
+        "depends on a cycle": grounded | ~present,
+    }
+    not_empty = require(tf.reduce_any(present), "circuit ", number, " is empty")
+    with tf.control_dependencies([not_empty, require_each(rules, labels, number)]):
+        return tf.reduce_max(tf.where(present, tf.range(nodes) + 1, 0))

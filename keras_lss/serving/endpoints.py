@@ -1,0 +1,101 @@
+"""The two functions of the SavedModel, with the whole solving loop inside.
+
+The whole request is checked first. Then each circuit runs alone, without its padding,
+so memory does not grow with the batch and no circuit waits for a deeper one.
+"""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+from keras import ops
+
+from keras_lss.backend import Tensor
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
+from keras_lss.models.inputs import model_inputs
+from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.models.solving import SPARE_ITERATIONS
+from keras_lss.serving.checks import check_circuit, check_shapes
+from keras_lss.serving.text import parse_text
+
+# The shape and type of each array, for one circuit.
+_FIELDS = {
+    "literals": tf.TensorSpec([None], tf.int32),
+    "operands": tf.TensorSpec([None, MAX_OPERANDS], tf.int32),
+    "operators": tf.TensorSpec([None, MAX_OPERANDS - 1], tf.int32),
+}
+TENSOR_SIGNATURE = [tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s in _FIELDS.items()]
+TEXT_SIGNATURE = [tf.TensorSpec([None], tf.string, "circuit")]
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    model: LatentSolver
+    max_nodes: int
+    max_iterations: int
+
+    def solve_tensors(
+        self, literals: Tensor, operands: Tensor, operators: Tensor
+    ) -> dict[str, Tensor]:
+        batch = {"literals": literals, "operands": operands, "operators": operators}
+        with tf.control_dependencies(check_shapes(batch, self.max_nodes)):
+            batch = tf.nest.map_structure(tf.identity, batch)
+        count, nodes = tf.unstack(tf.shape(batch["literals"]))
+        labels = tf.strings.join(["node ", tf.as_string(tf.range(nodes))])
+        return self._solve_batch(batch, tf.tile(labels[None], [count, 1]))
+
+    def solve_text(self, circuit: Tensor) -> dict[str, Tensor]:
+        def parse(number: Tensor) -> dict[str, Tensor]:
+            return parse_text(circuit[number], number, self.model.spec.modulus, self.max_nodes)
+
+        fields = {**_FIELDS, "names": tf.TensorSpec([None], tf.string)}
+        ragged = {name: tf.RaggedTensorSpec(s.shape, s.dtype, 0) for name, s in fields.items()}
+        parsed = tf.map_fn(parse, tf.range(tf.size(circuit)), fn_output_signature=ragged)
+        names = parsed.pop("names").to_tensor("")
+        batch = {field: array.to_tensor(ABSENT) for field, array in parsed.items()}
+        return {"names": names, **self._solve_batch(batch, names)}
+
+    def _solve_batch(self, batch: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
+        count, nodes = tf.unstack(tf.shape(labels))
+
+        def check(number: Tensor) -> Tensor:
+            circuit = {field: array[number] for field, array in batch.items()}
+            return check_circuit(circuit, labels[number], number, self.model.spec)
+
+        def solve(number: Tensor) -> dict[str, Tensor]:
+            size = sizes[number]
+            solution = self._solve(
+                {field: array[number, :size][None] for field, array in batch.items()}
+            )
+            solution["values"] = tf.pad(
+                solution["values"], [[0, nodes - size]], constant_values=ABSENT
+            )
+            return solution
+
+        sizes = tf.map_fn(check, tf.range(count), parallel_iterations=1)
+        types = {"values": tf.int32, "iterations": tf.int32, "converged": tf.bool}
+        solutions = tf.map_fn(
+            solve, tf.range(count), fn_output_signature=types, parallel_iterations=2
+        )
+        return solutions | {"values": tf.reshape(solutions["values"], [count, nodes])}
+
+    def _solve(self, circuit: dict[str, Tensor]) -> dict[str, Tensor]:
+        model, inputs = self.model, model_inputs(circuit, ops)
+        present = inputs["names"] != ABSENT
+        nodes = tf.math.count_nonzero(present, dtype=tf.int32)
+        values = tf.fill(tf.shape(present), model.empty)
+        state = model.anchor.embed(values)
+        shapes = ([], [None, None, model.spec.hidden_dim], [None, None], [None])
+
+        iterations, _, values, stopped = tf.while_loop(
+            lambda _, __, ___, stopped: ~stopped[0],
+            lambda done, state, values, _: (done + 1, *model.advance(inputs, state, values)),
+            (0, state, values, tf.constant([False])),
+            shape_invariants=tuple(map(tf.TensorShape, shapes)),
+            maximum_iterations=tf.minimum(nodes + SPARE_ITERATIONS, self.max_iterations),
+        )
+        filled = present & (values != model.empty)
+        return {
+            "values": tf.where(filled, values, ABSENT)[0],
+            "iterations": iterations,
+            "converged": stopped[0] & tf.reduce_all(filled == present),
+        }

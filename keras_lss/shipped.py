@@ -1,0 +1,43 @@
+"""Find recipes and models by path, or by the name under which they ship."""
+
+from pathlib import Path
+
+from keras_lss.errors import InputError
+
+DEFAULT_MODEL = "ds_ec"
+MODEL_FILE = "model.keras"
+
+
+def _folder(name: str) -> Path:
+    """A wheel carries `recipes` and `saved_models` inside the package; a checkout, beside it."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {file.stem: file for file in sorted(_folder("recipes").glob("*.toml"))}
+
+
+def find_recipe(source: str | Path) -> Path:
+    path = Path(source)
+    if path.exists() and not path.is_dir():
+        return path
+    shipped = shipped_recipes()
+    if str(source) in shipped:
+        return shipped[str(source)]
+    raise InputError(f"{source}: no such recipe file; shipped recipes: {', '.join(shipped)}")
+
+
+def find_model(source: str | Path) -> Path:
+    """A shipped name wins over a folder of that name, which `./name` still reaches."""
+    shipped = {f.parent.name: f for f in sorted(_folder("saved_models").glob(f"*/{MODEL_FILE}"))}
+    if isinstance(source, str) and source in shipped:
+        return shipped[source]
+    path = Path(source)
+    if path.is_dir():
+        if not (path / MODEL_FILE).is_file():
+            raise InputError(f"{source}: holds no {MODEL_FILE}; has its run finished?")
+        return path / MODEL_FILE
+    if not path.exists():
+        raise InputError(f"{source}: no such model; shipped models: {', '.join(shipped)}")
+    return path

@@ -1,0 +1,1 @@
+"""A trainer around a model: examples, the unroll, stages and the run folder."""

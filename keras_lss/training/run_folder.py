@@ -1,0 +1,94 @@
+"""A run's folder: who may use it, and what it holds. No backend.
+
+Every file is replaced whole, so a kill at any moment leaves a folder that resumes.
+`metrics.json` is written last, and marks the run as finished.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from keras_lss.errors import InputError, located, refuse_newer
+from keras_lss.files import open_text, write_json, write_text
+from keras_lss.recipe.loading import differences, load_recipe, to_toml
+from keras_lss.recipe.settings import Recipe
+from keras_lss.shipped import MODEL_FILE
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: Path, recipe: Recipe) -> None:
+        self.path = path
+        self.recipe = recipe
+        self.model = path / MODEL_FILE
+        self.checkpoint = path / "checkpoint.npz"
+        self.logs = path / "logs"
+        self._recipe = path / "recipe.toml"
+        self._record = path / "run.json"
+        self._metrics = path / "metrics.json"
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder for this process. It must be new, or hold a run of this recipe."""
+        self._refuse_other_content()  # Before anything is made, and again under the lock.
+        lock = FileLock(self.path / ".lock")
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{self.path}: another process is training in this folder") from None
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be written: {error.strerror}") from None
+        try:
+            self._refuse_other_content()
+            yield
+        finally:
+            lock.release()
+
+    def _refuse_other_content(self) -> None:
+        if self._recipe.exists():
+            _read_json(self._record)
+            if changes := differences(load_recipe(self._recipe), self.recipe):
+                raise InputError(
+                    f"{self.path}: holds a run of a different recipe ({'; '.join(changes[:5])}); "
+                    "choose another --out"
+                )
+        elif self.path.is_file():
+            raise InputError(f"{self.path}: is a file, not a run folder; choose another --out")
+        elif any(not entry.name.startswith(".") for entry in self.path.glob("*")):
+            raise InputError(f"{self.path}: is not empty and holds no run; choose another --out")
+
+    def record_start(self, step: int, environment: dict[str, Any]) -> None:
+        """Note where this stretch of the run began, and on what."""
+        if not self._recipe.exists():
+            write_text(self._recipe, to_toml(self.recipe))
+        starts = [*_read_json(self._record).get("starts", []), {"step": step, **environment}]
+        write_json(self._record, {"format": FORMAT, "seed": self.recipe.seed, "starts": starts})
+
+    def finish(self, metrics: dict[str, Any]) -> None:
+        write_json(self._metrics, {"format": FORMAT, **metrics})
+
+    def metrics(self) -> dict[str, Any]:
+        """Empty until the run has finished."""
+        return _read_json(self._metrics)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    with located(path):
+        with open_text(path) as file:
+            text = file.read()
+        try:
+            content = json.loads(text)
+        except ValueError as error:
+            raise InputError(f"is not valid JSON: {error}") from None
+        if not isinstance(content, dict) or "format" not in content:
+            raise InputError("was not written by keras-lss")
+        refuse_newer(content["format"], FORMAT)
+        return content
