@@ -11,7 +11,7 @@ from keras_lss.errors import InputError
 MAX_NESTING = 1_000
 
 SIGNS = {"+": ADD, "-": SUB, "*": MUL}
-WORDS = {word: code for code, word in enumerate(OPERATORS)}
+WORDS: dict[str, int] = {word: code for code, word in enumerate(OPERATORS)}
 MIXED = "the two spellings cannot be mixed"
 
 _DECIMAL = re.compile(r"[0-9]*\.[0-9].*|[0-9]+\.|[0-9]+[eE][0-9]*")

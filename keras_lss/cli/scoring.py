@@ -35,15 +35,13 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a model on seeded or given circuits."""
-    from keras_lss.circuits.generator import generate
     from keras_lss.evaluation.scores import score
     from keras_lss.models.spec import read_spec
 
     spec = read_spec(find_model(model))
-    task: dict[str, Any] = {"modulus": spec.modulus, "operators": spec.operators}
     label: dict[str, Any] = {"shape": shape.value, "depth": depth, "seed": seed}
     sets: list[tuple[dict[str, Any], Any]] = [
-        (label, generate(nodes, count, **label, **task))
+        (label, spec.circuits(nodes, count, **label))
         for nodes in ([] if data and sizes is None else _parse_sizes(sizes or "32,128"))
     ]
     sets += [({"file": str(file)}, _answered(file, model)) for file in data or []]

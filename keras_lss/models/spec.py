@@ -3,13 +3,15 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from keras_lss.circuits.circuit import ABSENT, MODULUS, OPERATORS, Circuit
+from keras_lss.circuits.generator import generate
 from keras_lss.circuits.names import NAME_CAPACITY
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.recipe.loading import validate
@@ -25,6 +27,10 @@ class ModelSpec(Architecture):
     modulus: Modulus = MODULUS
     operators: Operators = OPERATORS
     name_capacity: Annotated[int, Field(gt=0, le=NAME_CAPACITY)] = NAME_CAPACITY
+
+    def circuits(self, nodes: int, count: int, **options: Any) -> Iterator[Circuit]:
+        """`generate`, with this model's modulus and operators."""
+        return generate(nodes, count, modulus=self.modulus, operators=self.operators, **options)
 
     def check(self, circuit: Circuit) -> None:
         """Refuse a circuit that this model would answer wrongly without knowing it."""

@@ -84,7 +84,12 @@ class Endpoints:
         nodes = tf.math.count_nonzero(present, dtype=tf.int32)
         values = tf.fill(tf.shape(present), model.empty)
         state = model.anchor.embed(values)
-        shapes = ([], [None, None, model.spec.hidden_dim], [None, None], [None])
+        shapes: tuple[list[int | None], ...] = (
+            [],
+            [None, None, model.spec.hidden_dim],
+            [None, None],
+            [None],
+        )
 
         iterations, _, values, stopped = tf.while_loop(
             lambda _, __, ___, stopped: ~stopped[0],

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_lss.circuits import generate, stack, to_text
+from keras_lss.circuits import stack, to_text
 from keras_lss.circuits.circuit import ABSENT
 from keras_lss.errors import RunError
 from keras_lss.files import write_json
@@ -47,13 +47,11 @@ def export(model: LatentSolver, out: Path, max_nodes: int, max_iterations: int) 
 
 
 def _compare(saved: Any, endpoints: Endpoints) -> int:
-    model, spec = endpoints.model, endpoints.model.spec
+    model = endpoints.model
     circuits = [
         circuit
         for size in sorted({min(size, endpoints.max_nodes) for size in _SAMPLE_SIZES})
-        for circuit in generate(
-            size, _SAMPLES_A_SIZE, modulus=spec.modulus, operators=spec.operators
-        )
+        for circuit in model.spec.circuits(size, _SAMPLES_A_SIZE)
     ]
     replies = (
         saved.signatures["serving_default"](**stack(circuits)),

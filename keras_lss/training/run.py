@@ -5,7 +5,6 @@ import time
 import keras
 
 from keras_lss.backend import as_dataset
-from keras_lss.circuits.generator import generate
 from keras_lss.environment import describe_environment
 from keras_lss.errors import RunError
 from keras_lss.evaluation.scores import score
@@ -90,9 +89,8 @@ def _train_from(
 
 def _validate(position: Position, solver: LatentSolver, folder: RunFolder, log: ScalarLog) -> None:
     recipe, settings = folder.recipe, folder.recipe.validation
-    task = {"modulus": recipe.task.modulus, "operators": recipe.task.operators}
     scores = [
-        score(solver, generate(nodes, settings.count, seed=settings.seed, **task))
+        score(solver, solver.spec.circuits(nodes, settings.count, seed=settings.seed))
         for nodes in settings.sizes
     ]
     log.write(position.step, {f"solved/n{row['nodes']}": row["accuracy"] for row in scores})

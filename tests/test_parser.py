@@ -1,0 +1,110 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import circuits, expressions, quick
+
+from keras_lss import InputError
+from keras_lss.circuits import depths, evaluate, parse, to_text
+from keras_lss.evaluation.scores import exact_answers
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("a = 7\nb = 5\nc = a + b * a", {"a": 7, "b": 5, "c": 19}),
+        ("c=a+b*a; b=5, a=7;", {"c": 19, "b": 5, "a": 7}),
+        ("7 = a <EQ_SEP> 5 = b <EQ_SEP> a ADD b MUL a = c", {"a": 7, "b": 5, "c": 15}),
+        ("7 = a, 5 = b, b sub a = c, c = d", {"a": 7, "b": 5, "c": 21, "d": 21}),
+        ("-1 = a; a ADD 3 MUL 2 SUB a Mul 2 = b", {"a": 22, "b": 10}),
+        ("α = 7\rβ = 5\r\nγ = α − β × α·1", {"α": 7, "β": 5, "γ": 18}),
+        ("\ufeffa\xa0=\t30 # 3 = x; no\n\nA = -1", {"a": 7, "A": 22}),
+        ("add = 2; mul = add * add", {"add": 2, "mul": 4}),
+        ("a = 1" + "0" * 5000, {"a": pow(10, 5000, 23)}),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_both_spellings_give_the_right_values_in_order(text, values):
+    assert list(exact_answers(parse(text)).items()) == list(values.items())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a = 1\nb = a + 2 * missing", "line 2: 'missing' is not defined"),
+        ("t = 1\n\nt = 2", "line 3: 't' is defined twice, first at line 1"),
+        ("a = 1; b = a + 2 * c; c = b", "a cycle"),
+        ("a = a", "line 1: a cycle: a -> a"),
+        ("a = 6\nb = a / 2", "line 2: '/' (division)"),
+        ("a = 6; b = a ** 2", "line 1, equation 2: '**'"),
+        ("a = 1.5", "'1.5' is a decimal"),
+        ("1.5 = a", "'1.5' is a decimal"),
+        ("a = 1,5", "'5' is not an equation"),
+        ("\n# nothing", "empty"),
+        ("7 = a\nb = 3", "line 2: expected one name after '='"),
+        ("7 = a\nb = a + a", "cannot be mixed"),
+        ("7 = a\na + a = b", "line 2: the operator sign '+'"),
+        ("a = 7\nb = a ADD a", "line 2: the operator word 'ADD'"),
+        ("a = 7\na ADD a = b", "cannot be mixed"),
+        ("7 = Add", "operator word"),
+        ("a = (1 + 2", "never closed"),
+        ("a = 1)", "closes nothing"),
+        ("a = 1 +", "after '+'"),
+        ("a = 1; b = 2a", "found '2a'"),
+        ("a = 1 2", "expected an operator"),
+        ("a == 1", "one '='"),
+        ("a = " + "(" * 1001 + "1" + ")" * 1001, "limit of 1,000"),
+        ("a = 1\n" * 40_000, "limit of 32,768 nodes"),
+        ("a = 1" + "+1" * 70_000, "limit of"),
+        (" " * 4_000_001, "limit of 4,000,000 characters"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_errors_name_the_place_and_the_cause(text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse(text)
+
+
+@quick
+@given(expressions, st.tuples(*[st.integers(-50, 50)] * 3))
+def test_any_expression_has_pythons_value(expression, values):
+    given = dict(zip("abc", values, strict=True))
+    text = "".join(f"{name} = {value}\n" for name, value in given.items()) + f"y = {expression}"
+    assert exact_answers(parse(text))["y"] == eval(expression, given) % 23
+
+
+@quick
+@given(circuits)
+def test_printing_then_parsing_gives_the_circuit_back(circuit):
+    assert parse(to_text(circuit)) == circuit
+
+
+@quick
+@given(expressions)
+def test_hidden_nodes_survive_printing(expression):
+    circuit = parse(f"a = 3; b = 4; c = 5; _1 = {expression}")
+    assert evaluate(parse(to_text(circuit))).tolist() == evaluate(circuit).tolist()
+
+
+@quick
+@given(st.text("ab12 =+-*/().;#\n"))
+def test_any_text_parses_or_is_refused(text):
+    try:
+        outcome = len(parse(text))
+    except InputError as error:
+        outcome = str(error).startswith("line ")
+    assert outcome
+
+
+def test_rewriting_does_no_arithmetic():
+    assert sorted(parse("a = 2 * 3 + 4").literals) == [-1, -1, 2, 3, 4]
+
+
+def test_long_input_overflows_no_stack():
+    chain = "\n".join(f"x{i} = x{i - 1} + 1" for i in range(9_999, 0, -1)) + "\nx0 = 0"
+    assert exact_answers(parse(chain))["x9999"] == 9_999 % 23
+    total = parse("a = 2; b = " + " - ".join(["a"] * 5_000))
+    assert exact_answers(total)["b"] == (2 - 2 * 4_999) % 23
+    assert depths(total).max() <= 8
+    assert exact_answers(parse("a = " + "-(" * 999 + "1" + ")" * 999)) == {"a": 22}

@@ -1,0 +1,85 @@
+import re
+
+import pytest
+from helpers import ROOT
+
+from keras_lss import InputError
+from keras_lss.recipe.loading import differences, load_recipe, to_toml
+from keras_lss.shipped import shipped_recipes
+
+
+@pytest.mark.parametrize("name", shipped_recipes())
+def test_shipped_recipes_stay_in_range_and_survive_being_written(name, tmp_path):
+    recipe = load_recipe(name)
+    assert recipe.task.nodes <= 32
+    assert recipe.task.max_depth <= 6
+    (tmp_path / "r.toml").write_text(to_toml(recipe))
+    assert load_recipe(tmp_path / "r.toml") == recipe
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "saved_models").iterdir()), ids=lambda f: f.name)
+def test_each_shipped_model_is_seed_0_of_its_shipped_recipe(folder):
+    assert (
+        differences(load_recipe(folder / "recipe.toml"), load_recipe(folder.name, ["seed=0"])) == []
+    )
+
+
+def test_overrides_take_toml_values_and_bare_words():
+    overrides = [
+        "model.state=continuous",
+        "task.operators=['ADD']",
+        "optimizer.weight_decay = 1",
+        "stages.self_correction.unroll.states=true",
+    ]
+    assert differences(load_recipe("ds_ec"), load_recipe("ds_ec", overrides)) == [
+        "task.operators: ('ADD', 'SUB', 'MUL') -> ('ADD',)",
+        "model.state: discrete -> continuous",
+        "optimizer.weight_decay: 0.4 -> 1.0",
+        "stages.self_correction.unroll.states: own -> true",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("model.hiden_dim=8", "unknown key 'model.hiden_dim'; did you mean 'model.hidden_dim'?"),
+        ("optimiser.weight_decay=0", "did you mean 'optimizer'?"),
+        ("model.modulus=5", "did you mean 'task.modulus'?"),
+        ("stages.uniform.one_step.fault=1", "did you mean 'stages.uniform.one_step.faulty'?"),
+        ("run.zzz=1", "the keys here are checkpoint_every"),
+        ("stages.unifrom.steps=1", "there are: skewed, uniform"),
+        ("stages.uniform.steps=0", "stages.uniform.steps: Input should be greater than 0"),
+        ("stages.uniform.steps=true", "valid integer"),
+        ("optimizer.learning_rate=nan", "finite"),
+        ("stages.uniform.one_step.max_depth=7", "exceeds task.max_depth"),
+        ("task.leaves=32", "less than task.nodes"),
+        ("seed.x=1", "not a table"),
+        ("steps", "section.key=value"),
+    ],
+)
+def test_bad_settings_are_refused_with_help(override, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load_recipe("ds_ec", [override])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("seed = 1\n[task", "not valid TOML"),
+        ("format = 2", "upgrade"),
+        ("seed = 1", "stages is missing"),
+        ("[stages.a]\nsteps = 1", "needs a one_step table"),
+    ],
+)
+def test_bad_files_are_refused(tmp_path, text, message):
+    (tmp_path / "r.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_recipe(tmp_path / "r.toml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_recipe_saved_on_windows_reads_the_same(tmp_path, encoding):
+    text = to_toml(load_recipe("smoke")).replace("\n", "\r\n").replace(" = ", "\xa0=\t")
+    (tmp_path / "r.toml").write_bytes(text.encode(encoding))
+    assert load_recipe(tmp_path / "r.toml") == load_recipe("smoke")

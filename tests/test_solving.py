@@ -1,0 +1,110 @@
+import re
+
+import numpy as np
+import pytest
+from helpers import authors_circuits
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from strategies import circuits, quick
+
+import keras_lss
+from keras_lss import InputError, LatentSolver
+from keras_lss.circuits import generate, parse, to_text
+from keras_lss.evaluation.scores import exact_answers, score, wilson_interval
+from keras_lss.evaluation.verify import verify
+
+
+def constant_model(answer, **settings):
+    """A model that gives every node the same answer."""
+    model = LatentSolver(modulus=3, hidden_dim=8, num_mlps=1, **settings)
+    model.set_weights([np.zeros_like(weight) for weight in model.get_weights()])
+    model.node_embedding.first.assign(np.ones((4, 8)))
+    model.head.read_out.kernel.assign(np.tile(np.eye(4)[answer], (8, 1)))
+    return model
+
+
+def test_the_shipped_model_solves_the_authors_circuits_and_stops_by_itself(shipped):
+    entries = authors_circuits()
+    solutions = shipped.solve_many(entry["circuit"] for entry in entries)
+    for entry, solution in zip(entries, solutions, strict=True):
+        assert solution == keras_lss.Solution(entry["values"], entry["depth"] + 2, True)
+
+
+@pytest.mark.parametrize(("nodes", "shape"), [(128, "chain"), (256, "wide"), (1024, "random")])
+def test_the_shipped_model_solves_extremes(shipped, nodes, shape):
+    assert score(shipped, generate(nodes, 2, shape=shape))["solved"] == 2
+
+
+def test_the_shipped_model_solves_algebra(shipped):
+    assert shipped.solve("a = 3; b = a * a; c = -(a - b) * 2").values == {"a": 3, "b": 9, "c": 12}
+    assert shipped.solve("a = 0").values == {"a": 0}
+
+
+def test_the_shipped_model_gets_every_single_step_right(shipped):
+    report = verify(shipped)
+    assert report["groups"]["distinct"]["cases"] == 111_113
+    assert (report["errors"], report["wrong"]) == (0, [])
+
+
+def test_verify_lists_the_wrong_cases():
+    report = verify(constant_model(0, operators=["ADD"]))
+    # A third of all sums mod 3 are zero.
+    assert report["groups"]["distinct"] == {"cases": 39, "errors": 26}
+    assert report["groups"]["empty"]["cases"] == report["groups"]["empty"]["errors"]
+    wrong = {entry["case"]: entry["expected"] for entry in report["wrong"]}
+    assert wrong["a ADD b ADD a, a = 1, b = 2"] == 1
+    assert wrong["a, a = empty"] is None
+
+
+@settings(quick, max_examples=25)
+@given(circuits, st.randoms(use_true_random=False))
+def test_order_and_names_change_no_answer(shipped, circuit, random):
+    equations = re.sub(r"x_(\d+)", r"né\1", to_text(circuit)).split(" <EQ_SEP> ")
+    random.shuffle(equations)
+    values = shipped.solve("\n".join(equations)).values
+    assert {name.replace("né", "x_"): v for name, v in values.items()} == exact_answers(circuit)
+
+
+@pytest.mark.parametrize("state", ["discrete", "continuous"])
+def test_neighbours_change_nothing_even_in_an_untrained_model(state):
+    model = LatentSolver(state=state, hidden_dim=16, num_mlps=1)
+    mixed = [c for nodes in (40, 3, 32, 17) for c in generate(nodes, 8)]
+    assert list(model.solve_many(mixed, 6)) == [model.solve(circuit, 6) for circuit in mixed]
+
+
+def test_a_capped_run_is_not_converged(shipped):
+    text = "a = 1; b = a; c = b"
+    assert shipped.solve(text, 2) == keras_lss.Solution({"a": 1, "b": 1, "c": None}, 2, False)
+    assert not shipped.solve(text, 3).converged
+    assert shipped.solve(text, 4).converged
+
+
+@pytest.mark.parametrize(
+    ("state", "answer", "iterations", "converged"),
+    [
+        ("discrete", 1, 2, True),
+        ("discrete", 3, 1, False),
+        ("continuous", 1, 1, True),
+        ("continuous", 3, 10, False),
+    ],
+)
+def test_each_kind_of_state_stops_by_its_own_rule(state, answer, iterations, converged):
+    solution = constant_model(answer, state=state).solve("a = 2; b = a")
+    assert (solution.iterations, solution.converged) == (iterations, converged)
+
+
+def test_a_model_refuses_circuits_beyond_it():
+    model = constant_model(0, operators=["ADD"], name_capacity=3)
+    for circuit, cause in (
+        ("a = 1; b = a * a", "needs MUL"),
+        ("a = 1; b = a; c = a; d = a", "4 nodes"),
+        (parse("a = 1"), "mod 23"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            model.solve(circuit)
+
+
+def test_scores_count_whole_circuits_and_single_nodes():
+    result = score(constant_model(1), [parse("a = 1; b = a", 3), parse("a = 1; b = a + a", 3)])
+    assert (result["solved"], result["node_accuracy"], result["converged"]) == (1, 0.75, 2)
+    assert wilson_interval(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)

@@ -1,0 +1,141 @@
+import keras
+import numpy as np
+import pytest
+from helpers import authors_circuits, json_lines, run_process
+from keras import ops
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from keras_lss.backend import compile_function
+from keras_lss.circuits import Circuit, depths, evaluate
+from keras_lss.circuits.exact import correct_step
+from keras_lss.losses import depth_targets
+from keras_lss.recipe.loading import load_recipe
+from keras_lss.training.examples import training_batch
+from keras_lss.training.run import fit_steps, make_trainer
+
+
+def small_recipe(*overrides):
+    unroll = "stages.all.unroll={circuits=8, min_nodes=2, faulty=0.5, fault_rate=0.2}"
+    return load_recipe("smoke", ["model.num_mlps=1", unroll, *overrides])
+
+
+def plain_losses(solver, examples, smoothing):
+    """Every term of the loss, from a Python loop and the paper's own definition of the target."""
+    step = compile_function(
+        lambda x, state: solver.step(solver.encode(x), state, x["sharpness"]), solver
+    )
+    table, empty = solver.anchor.table.numpy(), solver.empty
+    circuits = [
+        Circuit((), *(examples[f][row] for f in ("literals", "operands", "operators")), empty)
+        for row in range(len(examples["names"]))
+    ]
+    truth, depth = (np.stack([f(c) for c in circuits]) for f in (evaluate, depths))
+    present, own = examples["names"] >= 0, examples["own_states"][:, None]
+    values = examples["start"]
+    done = np.where(present & (values != empty), depth + 1, 0).max(axis=1, keepdims=True)
+    state, faulted = table[values], np.zeros_like(own)
+    for t in range(examples["iterations"].max()):
+        hit = examples["faults"][:, t] >= 0
+        values = np.where(hit, examples["faults"][:, t], values)
+        state = np.where(hit[..., None], table[values], state)
+        faulted |= hit.any(axis=1, keepdims=True)
+        logits, own_state = map(ops.convert_to_numpy, step(examples, state))
+
+        clean_target = depth_targets(truth, depth, done + t + 1, empty)
+        target = np.where(faulted, correct_step(examples, values, empty), clean_target)
+        log_p = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+        picked = np.take_along_axis(log_p, target[..., None], -1)[..., 0]
+        yield from -((1 - smoothing) * picked + smoothing * log_p.mean(-1))[present]
+        values = np.where(own, logits.argmax(-1), target)
+        state = np.where(own[..., None], own_state, table[target])
+
+
+@pytest.mark.parametrize("state", ["discrete", "continuous"])
+def test_the_compiled_loss_is_the_plain_one_under_every_switch(state):
+    trainer = make_trainer(small_recipe(f"model.state={state}"))
+    head = trainer.solver.head.read_out.kernel
+    head.assign(head * 20)  # So that the loss depends strongly on the state and the target.
+    objective = compile_function(trainer.objective, trainer)
+    seen = set()
+    for switches in (
+        ["states=own", "faulty=0.0"],
+        ["states=own", "faulty=0.5"],
+        ["states=true", "faulty=0.0"],
+        ["states=true", "faulty=0.5"],
+        ["states=own", "min_nodes=2", "operand_weights=[1,0,0]"],
+    ):
+        batch = training_batch(small_recipe(*(f"stages.all.unroll.{s}" for s in switches)), 0)
+        terms = [x for part in batch.values() for x in plain_losses(trainer.solver, part, 0.05)]
+        loss = float(objective(batch)[0])
+        assert loss == pytest.approx(np.mean(terms), rel=1e-4)
+        seen.add(loss)
+    assert len(seen) == 5
+
+
+def test_the_unroll_is_as_long_as_the_batch_needs():
+    recipe = small_recipe()
+    trainer = make_trainer(recipe)
+    objective = compile_function(trainer.objective, trainer)
+    examples = training_batch(small_recipe("stages.all.unroll.max_depth=1"), 0)["unroll"]
+    assert examples["iterations"].max() == examples["faults"].shape[1] == 3
+    roomy = examples | {"faults": np.pad(examples["faults"], [(0, 0), (0, 4), (0, 0)])}
+    losses = [float(objective({"unroll": part})[0]) for part in (examples, roomy)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-6)
+
+
+def test_gradients_flow_back_through_a_continuous_state():
+    stage = "stages.all={steps=1, unroll={circuits=4}}"
+    recipe = small_recipe("model.state=continuous", stage)
+    trainer = make_trainer(recipe)
+    trainer.compile(optimizer=keras.optimizers.SGD(1.0), jit_compile=True)
+    objective, batch = compile_function(trainer.objective, trainer), training_batch(recipe, 0)
+
+    # The embedding of `empty` enters at the first iteration alone, yet moves every later loss.
+    table = trainer.solver.anchor.table
+    weights, before = trainer.get_weights(), table.numpy().copy()
+    fit_steps(trainer, recipe, range(1))
+    gradient = before - table.numpy()
+    trainer.set_weights(weights)
+    losses = []
+    for sign in (1, -1):
+        table.assign(before + sign * 0.02 * gradient / np.linalg.norm(gradient))
+        losses.append(float(objective(batch)[0]))
+    assert (losses[0] - losses[1]) / 0.04 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
+
+
+def test_batches_follow_from_the_seed_and_the_step():
+    def faults(seed, step):
+        return training_batch(small_recipe(f"seed={seed}"), step)["unroll"]["faults"].tolist()
+
+    assert faults(0, 7) == faults(0, 7)
+    assert faults(0, 7) not in (faults(0, 8), faults(1, 7))
+
+
+def test_skew_favours_small_values_and_fades():
+    recipe = load_recipe("ds_ec")
+    early, late = ((training_batch(recipe, s)["one_step"]["faults"] == 0).mean() for s in (0, 899))
+    assert early > 0.25
+    assert late == pytest.approx(1 / 24, abs=0.02)
+
+
+def test_the_smoke_recipe_learns_to_solve_larger_circuits_under_either_backend(cli, tmp_path):
+    trained = cli("train", "smoke", "--out", tmp_path)
+    assert trained.status == 0
+    assert "accuracy" in trained.out
+
+    # It saw 12 nodes and depth 3.
+    (score,) = json_lines(
+        cli("eval", "--model", tmp_path, "--sizes", 48, "--count", 64, "--json").out
+    )
+    assert score["solved"] >= 56
+    assert score["mean_iterations"] > 8
+
+    losses = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("loss")
+    assert [event.step for event in losses] == list(range(100, load_recipe("smoke").steps + 1, 100))
+    assert losses[-1].value < losses[0].value
+
+    (tmp_path / "c.txt").write_text(authors_circuits()[0]["circuit"])
+    command = ("solve", tmp_path / "c.txt", "--model", tmp_path / "model.keras", "--json")
+    other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
+    elsewhere = run_process(*command, backend=other)
+    assert (elsewhere.stdout, elsewhere.stderr) == (cli(*command).out, "")
