@@ -3,15 +3,15 @@
     import keras_lss
     keras_lss.load("ds_ec").solve("a = 3; b = a * a").values  # {'a': 3, 'b': 9}
 
-The public API is the `__all__` of this module and of `circuits`, `layers` and `losses`.
-Names load on first use, so importing the package imports no backend.
+The public API is the `__all__` of this module and of `circuits`, `layers`, `losses` and
+`interpret`. Names load on first use, so importing the package imports no backend.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from keras_lss import circuits, layers, losses
+    from keras_lss import circuits, interpret, layers, losses
     from keras_lss.errors import InputError, RunError
     from keras_lss.models.latent_solver import LatentSolver
     from keras_lss.models.solving import Solution
@@ -23,6 +23,7 @@ __all__ = [
     "RunError",
     "Solution",
     "circuits",
+    "interpret",
     "layers",
     "load",
     "losses",

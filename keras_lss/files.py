@@ -3,12 +3,13 @@
 import io
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, RunError
 
 
 @contextmanager
@@ -38,6 +39,27 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def refuse_occupied(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: already exists and is not empty; choose another --out")
+
+
+@contextmanager
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which becomes `out` only if the body succeeds."""
+    refuse_occupied(out)
+    target = out.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+            folder = Path(scratch, "content")  # Unlike `scratch`, it has the usual permissions.
+            folder.mkdir()
+            yield folder
+            folder.replace(target)
+    except OSError as error:
+        raise RunError(f"{out}: nothing was written: {error.strerror or error}") from None
 
 
 def write_text(path: Path, text: str) -> None:

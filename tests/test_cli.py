@@ -96,5 +96,11 @@ def test_doctor_takes_a_training_step(cli):
 
 
 def test_every_public_name_resolves():
-    for module in (keras_lss, keras_lss.circuits, keras_lss.layers, keras_lss.losses):
+    for module in (
+        keras_lss,
+        keras_lss.circuits,
+        keras_lss.layers,
+        keras_lss.losses,
+        keras_lss.interpret,
+    ):
         assert all(hasattr(module, name) for name in module.__all__)

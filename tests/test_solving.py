@@ -12,12 +12,13 @@ from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
 from keras_lss.evaluation.scores import exact_answers, score, wilson_interval
 from keras_lss.evaluation.verify import verify
+from keras_lss.layers.common import blank_weights
 
 
 def constant_model(answer, **settings):
     """A model that gives every node the same answer."""
-    model = LatentSolver(modulus=3, hidden_dim=8, num_mlps=1, **settings)
-    model.set_weights([np.zeros_like(weight) for weight in model.get_weights()])
+    with blank_weights():
+        model = LatentSolver(modulus=3, hidden_dim=8, num_mlps=1, **settings)
     model.node_embedding.first.assign(np.ones((4, 8)))
     model.head.read_out.kernel.assign(np.tile(np.eye(4)[answer], (8, 1)))
     return model
@@ -67,7 +68,7 @@ def test_order_and_names_change_no_answer(shipped, circuit, random):
 
 @pytest.mark.parametrize("state", ["discrete", "continuous"])
 def test_neighbours_change_nothing_even_in_an_untrained_model(state):
-    model = LatentSolver(state=state, hidden_dim=16, num_mlps=1)
+    model = LatentSolver(state=state, num_mlps=1)
     mixed = [c for nodes in (40, 3, 32, 17) for c in generate(nodes, 8)]
     assert list(model.solve_many(mixed, 6)) == [model.solve(circuit, 6) for circuit in mixed]
 

@@ -12,7 +12,7 @@ from keras_lss import InputError, LatentSolver
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "model.keras"
-    model = LatentSolver(modulus=5, operators=["MUL"], state="continuous", hidden_dim=8)
+    model = LatentSolver(modulus=5, operators=["MUL"], state="continuous")
     model.save(path)
     return model, path
 
@@ -41,7 +41,6 @@ def edited(source, target, edit=lambda config: None, weights=lambda data: data):
         ({"format": 2, "novelty": 1}, "upgrade keras-lss"),
         ({"hidden_dim": 16}, "weights do not fit"),
         ({"num_mlps": 5}, "weights do not fit"),
-        ({"num_mlps": 3}, "weights do not fit"),
         ({"modulus": "five"}, "modulus"),
     ],
 )

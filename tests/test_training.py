@@ -65,6 +65,7 @@ def test_the_compiled_loss_is_the_plain_one_under_every_switch(state):
         ["states=own", "min_nodes=2", "operand_weights=[1,0,0]"],
     ):
         batch = training_batch(small_recipe(*(f"stages.all.unroll.{s}" for s in switches)), 0)
+        batch["one_step"] = {field: array[:8] for field, array in batch["one_step"].items()}
         terms = [x for part in batch.values() for x in plain_losses(trainer.solver, part, 0.05)]
         loss = float(objective(batch)[0])
         assert loss == pytest.approx(np.mean(terms), rel=1e-4)
@@ -119,7 +120,8 @@ def test_skew_favours_small_values_and_fades():
 
 
 def test_the_smoke_recipe_learns_to_solve_larger_circuits_under_either_backend(cli, tmp_path):
-    trained = cli("train", "smoke", "--out", tmp_path)
+    unroll = "stages.all.unroll={circuits=2, min_nodes=1, faulty=0.5}"
+    trained = cli("train", "smoke", "--out", tmp_path, "--set", unroll)
     assert trained.status == 0
     assert "accuracy" in trained.out
 

@@ -31,7 +31,7 @@ def read_for_model(file: Path, model: str) -> Iterator["Record"]:
 
 
 def solve(
-    file: Annotated[Path, typer.Argument(help="Text or JSON Lines; - is standard input.")],
+    file: options.CircuitFile,
     model: options.Model = DEFAULT_MODEL,
     max_iterations: options.MaxIterations = None,
     as_json: options.Json = False,
@@ -57,7 +57,7 @@ def solve(
 
 
 def generate(
-    nodes: Annotated[int, typer.Option(min=1, help="Nodes in each circuit.")],
+    nodes: options.Nodes,
     count: Annotated[int, typer.Option(min=1, help="How many circuits.")] = 1,
     shape: options.Shape = options.ShapeName.random,
     depth: options.Depth = None,

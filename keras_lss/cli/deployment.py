@@ -28,14 +28,13 @@ def export(
     ] = None,
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
-    from keras_lss.models.solving import SPARE_ITERATIONS
-    from keras_lss.models.spec import read_spec
+    from keras_lss.files import refuse_occupied
+    from keras_lss.models.spec import default_cap, read_spec
 
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: already exists and is not empty; choose another --out")
+    refuse_occupied(out)
     if max_nodes > (capacity := read_spec(find_model(model)).name_capacity):
         raise InputError(f"--max-nodes {max_nodes} is over the model's {capacity:,} names")
-    max_iterations = max_iterations or max_nodes + SPARE_ITERATIONS
+    max_iterations = max_iterations or default_cap(max_nodes)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
     # From JAX the graph would be bound to one platform, and could not parse strings.
@@ -43,7 +42,7 @@ def export(
     solver = load_model(model)
     from keras_lss.serving.export import export as write
 
-    compared = write(solver, out.resolve(), max_nodes, max_iterations)
+    compared = write(solver, out, max_nodes, max_iterations)
     print(
         f"wrote {out}, for up to {max_nodes} nodes and {max_iterations} iterations; "
         f"it agrees with `solve` on {compared} circuits",

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,6 +16,8 @@ class ShapeName(StrEnum):
 Model = Annotated[
     str, typer.Option(metavar="M", help="A shipped model's name, a run folder or a .keras file.")
 ]
+CircuitFile = Annotated[Path, typer.Argument(help="Text or JSON Lines; - is standard input.")]
+Nodes = Annotated[int, typer.Option(min=1, max=32_768, help="Nodes in each circuit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, a line for each result.")]
 MaxIterations = Annotated[
     int | None, typer.Option(min=1, help="Give up after this many.  [default: nodes + 8]")

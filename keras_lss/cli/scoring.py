@@ -93,9 +93,10 @@ def verify(
     No errors means that the arithmetic was right in every case, each under one draw of
     names. It does not prove that attention finds the operands in every circuit.
     """
+    solver = load_model(model)
     from keras_lss.evaluation.verify import verify as run
 
-    report = run(load_model(model), seed)
+    report = run(solver, seed)
     if as_json:
         print(json.dumps(report))
         return

@@ -23,9 +23,8 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     z = NormalDist().inv_cdf(0.975)
     centre = successes + z**2 / 2
     spread = z * (successes * (trials - successes) / trials + z**2 / 4) ** 0.5
-    return max(0.0, (centre - spread) / (trials + z**2)), min(
-        1.0, (centre + spread) / (trials + z**2)
-    )
+    low, high = ((centre + side * spread) / (trials + z**2) for side in (-1, 1))
+    return round(abs(low), 6), round(high, 6)
 
 
 def score(
@@ -62,7 +61,7 @@ def score(
         "circuits": count,
         "solved": solved,
         "accuracy": solved / count,
-        "interval": [round(bound, 6) for bound in wilson_interval(solved, count)],
+        "interval": wilson_interval(solved, count),
         "node_accuracy": right_nodes / nodes,
         "converged": converged,
         "mean_iterations": round(iterations / count, 2),

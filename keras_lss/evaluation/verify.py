@@ -5,7 +5,7 @@ A report: nothing in training imports this.
 
 from collections.abc import Iterator
 from itertools import islice, product
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,9 @@ from keras_lss.circuits.exact import correct_step
 from keras_lss.circuits.names import random_names
 from keras_lss.errors import InputError
 from keras_lss.models.inputs import renamed_inputs
+from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.models.rollout import Rollout
 from keras_lss.models.spec import ModelSpec
-
-if TYPE_CHECKING:
-    from keras_lss.models.latent_solver import LatentSolver
 
 MAX_MODULUS = 127
 GROUPS = ("distinct", "repeated", "empty", "leaf")
@@ -45,7 +44,7 @@ def all_cases(spec: ModelSpec) -> Iterator[Case]:
         yield Case("leaf", (), (literal,), ())
 
 
-def verify(model: "LatentSolver", seed: int = 0) -> dict[str, Any]:
+def verify(model: LatentSolver, seed: int = 0) -> dict[str, Any]:
     """Count the cases and errors of each group, and list the wrong cases."""
     if model.spec.modulus > MAX_MODULUS:
         raise InputError(f"verify takes a modulus up to {MAX_MODULUS}, not {model.spec.modulus}")
@@ -67,7 +66,7 @@ def verify(model: "LatentSolver", seed: int = 0) -> dict[str, Any]:
 
 
 def _one_step(
-    model: "LatentSolver", cases: list[Case], sources: int, size: int, rng: np.random.Generator
+    model: LatentSolver, cases: list[Case], sources: int, size: int, rng: np.random.Generator
 ) -> Iterator[tuple[Case, int, int, int]]:
     modulus, symbols = model.spec.modulus, model.spec.modulus + 1
     batch = blank_batch(1, size)
@@ -81,10 +80,10 @@ def _one_step(
         batch["operands"][0, node, : len(operands)] = operands
         batch["operators"][0, node, : len(case.operators)] = case.operators
 
-    inputs = renamed_inputs(batch, random_names(rng, 1, size))
-    unused_state = np.zeros((1, size, model.spec.hidden_dim), np.float32)
-    _, found, _ = model.compiled_advance(inputs, unused_state, values, np.ones((1, size), bool))
-    columns = (values, correct_step(batch, values, modulus), np.asarray(found))
+    rollout = Rollout(model, renamed_inputs(batch, random_names(rng, 1, size)))
+    rollout.overwrite(values)
+    rollout.advance()
+    columns = (values, correct_step(batch, values, modulus), rollout.values)
     return zip(cases, *(column[0, sources:].tolist() for column in columns), strict=False)
 
 

@@ -1,5 +1,8 @@
-"""The projection, normalisation and embedding that the layers share."""
+"""The initialisation, projection, normalisation and embedding that the layers share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -9,10 +12,30 @@ from keras_lss.backend import Tensor
 
 Shape = tuple[Any, ...]
 
+_BLANK = ContextVar("blank_weights", default=False)
+
+
+@contextmanager
+def blank_weights() -> Iterator[None]:
+    """Build with zeros, for weights about to be loaded: JAX takes seconds to draw random ones."""
+    token = _BLANK.set(True)
+    try:
+        yield
+    finally:
+        _BLANK.reset(token)
+
+
+def _normal(stddev: float) -> keras.initializers.Initializer:
+    return (
+        keras.initializers.Zeros()
+        if _BLANK.get()
+        else keras.initializers.RandomNormal(stddev=stddev)
+    )
+
 
 def linear(input_dim: int, output_dim: int, name: str, gain: float = 1.0) -> keras.layers.Dense:
     """A built, bias-free `Dense`: Muon would take a bias, and miss a 3-D kernel."""
-    initializer = keras.initializers.RandomNormal(stddev=gain / input_dim**0.5)
+    initializer = _normal(gain / input_dim**0.5)
     layer = keras.layers.Dense(
         output_dim, use_bias=False, kernel_initializer=initializer, name=name
     )
@@ -27,8 +50,7 @@ def rms_norm(x: Tensor) -> Tensor:
 
 def embedding_table(layer: keras.layers.Layer, name: str, rows: int, dim: int) -> keras.Variable:
     """A weight of `layer`. Muon leaves to Adam whatever has "embedding" in its name."""
-    initializer = keras.initializers.RandomNormal(stddev=0.5)
-    return layer.add_weight((rows, dim), initializer, name=f"{name}_embedding")
+    return layer.add_weight((rows, dim), _normal(0.5), name=f"{name}_embedding")
 
 
 def embed(table: keras.Variable, rows: Tensor) -> Tensor:

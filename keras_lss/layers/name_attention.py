@@ -43,18 +43,11 @@ class NameAttention(keras.layers.Layer):
         self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
     ) -> Tensor:
         batch, nodes = ops.shape(hidden)[:2]
-        query = self.query(ops.concatenate([hidden, *ops.unstack(operand_codes, axis=2)], -1))
-        scale = ops.reshape(ops.cast(sharpness, query.dtype), (-1, 1, 1)) / self.key_dim**0.5
-        query = self._split_heads(query * scale)  # [batch, heads, nodes, key_dim]
-        key = self._split_heads(self.key(ops.concatenate([hidden, codes], -1)))
+        query, key, padding = self._queries_and_keys(hidden, codes, operand_codes, sharpness)
         value = self._split_heads(self.value(hidden))
-        padding = ops.all(codes == 0, axis=-1)[:, None, None, :]
 
         def attend(query: Tensor) -> Tensor:
-            logits = ops.where(padding, -1e9, ops.matmul(query, ops.swapaxes(key, -1, -2)))
-            top = ops.stop_gradient(ops.relu(ops.max(logits, axis=-1, keepdims=True)))
-            weights = ops.exp(logits - top)
-            total = ops.sum(weights, axis=-1, keepdims=True) + ops.exp(-top)
+            weights, total = _unnormalised_weights(query, key, padding)
             return ops.matmul(weights, value) / total
 
         if isinstance(nodes, int) and nodes <= QUERY_CHUNK:
@@ -69,6 +62,25 @@ class NameAttention(keras.layers.Layer):
         found = ops.swapaxes(found, 1, 2)
         return self.mix(ops.reshape(found, (batch, nodes, self.num_heads * self.value_dim)))
 
+    def attention_weights(
+        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
+    ) -> Tensor:
+        """[batch, heads, nodes, nodes], for analysis. What a row lacks of 1 went to the sink."""
+        weights, total = _unnormalised_weights(
+            *self._queries_and_keys(hidden, codes, operand_codes, sharpness)
+        )
+        return weights / total
+
+    def _queries_and_keys(
+        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Both [batch, heads, nodes, key_dim], and which keys are padding."""
+        query = self.query(ops.concatenate([hidden, *ops.unstack(operand_codes, axis=2)], -1))
+        scale = ops.reshape(ops.cast(sharpness, query.dtype), (-1, 1, 1)) / self.key_dim**0.5
+        key = self.key(ops.concatenate([hidden, codes], -1))
+        padding = ops.all(codes == 0, axis=-1)[:, None, None, :]
+        return self._split_heads(query * scale), self._split_heads(key), padding
+
     def _split_heads(self, x: Tensor) -> Tensor:
         batch, nodes, width = ops.shape(x)
         heads = ops.reshape(x, (batch, nodes, self.num_heads, width // self.num_heads))
@@ -80,3 +92,11 @@ class NameAttention(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         names = ("num_heads", "key_dim", "value_dim")
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def _unnormalised_weights(query: Tensor, key: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
+    """The softmax's numerators, and its denominator with the sink's term."""
+    logits = ops.where(padding, -1e9, ops.matmul(query, ops.swapaxes(key, -1, -2)))
+    top = ops.stop_gradient(ops.relu(ops.max(logits, axis=-1, keepdims=True)))
+    weights = ops.exp(logits - top)
+    return weights, ops.sum(weights, axis=-1, keepdims=True) + ops.exp(-top)

@@ -49,12 +49,18 @@ class RecurrentBlock(keras.layers.Layer):
     def call(
         self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
     ) -> Tensor:
+        return self.residual_stream(hidden, codes, operand_codes, sharpness)[-1]
+
+    def residual_stream(
+        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
+    ) -> list[Tensor]:
+        """`hidden` as it stands after the attention, and after each MLP."""
         hidden += self.attention(rms_norm(hidden), codes, operand_codes, sharpness=sharpness)
         shape = ops.shape(hidden)
-        hidden = ops.reshape(hidden, (-1, shape[-1]))  # XLA's CPU kernels favour plain matrices.
+        stream = [ops.reshape(hidden, (-1, shape[-1]))]  # XLA's CPU kernels favour plain matrices.
         for mlp in self.mlps:
-            hidden += mlp(rms_norm(hidden))
-        return ops.reshape(hidden, shape)
+            stream.append(stream[-1] + mlp(rms_norm(stream[-1])))
+        return [ops.reshape(stage, shape) for stage in stream]
 
     def compute_output_shape(self, hidden_shape: Shape) -> Shape:
         return hidden_shape

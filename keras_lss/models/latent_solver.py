@@ -9,19 +9,20 @@ One iteration:
 Training, solving and export each run their own loop around `step`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
-from keras_lss.backend import Tensor, compile_function
+from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
 from keras_lss.circuits.names import CODE_BITS
 from keras_lss.circuits.parser import parse
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
 from keras_lss.layers.common import rms_norm
+from keras_lss.models.rollout import CompiledSteps
 from keras_lss.models.solving import Solution, solve_all
 from keras_lss.models.spec import ModelSpec
 from keras_lss.recipe.loading import validate
@@ -33,6 +34,13 @@ class Equations(NamedTuple):
     embedding: Tensor  # [batch, nodes, hidden_dim]
     codes: Tensor  # [batch, nodes, 32]
     operand_codes: Tensor  # [batch, nodes, 3, 32]
+
+
+class Iteration(NamedTuple):
+    state: Tensor  # [batch, nodes, hidden_dim]
+    values: Tensor  # [batch, nodes]
+    stopped: Tensor  # [batch]
+    logits: Tensor  # [batch, nodes, modulus + 1]
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -87,31 +95,20 @@ class LatentSolver(keras.Model):
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.step(self.encode(inputs), self.anchor.embed(inputs["values"]))[0]
 
-    def advance(
-        self, inputs: Mapping[str, Tensor], state: Tensor, values: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """One iteration of solving: the next state and values, and which circuits stop.
+    def advance(self, inputs: Mapping[str, Tensor], state: Tensor, values: Tensor) -> Iteration:
+        """One iteration of solving.
 
         A discrete model stops at a fixed point, a continuous one when no node is empty.
         """
         logits, state = self.step(self.encode(inputs), state)
-        new_values = ops.argmax(logits, axis=-1)
-        settled = (
-            new_values == values if self.spec.state == "discrete" else new_values != self.empty
-        )
-        return state, new_values, ops.all(settled | (inputs["names"] == ABSENT), axis=1)
+        found = ops.argmax(logits, axis=-1)
+        settled = found == values if self.spec.state == "discrete" else found != self.empty
+        stopped = ops.all(settled | (inputs["names"] == ABSENT), axis=1)
+        return Iteration(state, found, stopped, logits)
 
     @cached_property
-    def compiled_advance(self) -> Callable[..., tuple[Tensor, Tensor, Tensor]]:
-        """`advance`, which first takes the state from `values` wherever `reset` is true."""
-
-        def advance(
-            inputs: Mapping[str, Tensor], state: Tensor, values: Tensor, reset: Tensor
-        ) -> Any:
-            state = ops.where(reset[..., None], self.anchor.embed(values), state)
-            return self.advance(inputs, state, values)
-
-        return compile_function(advance, self)
+    def compiled_steps(self) -> CompiledSteps:
+        return CompiledSteps(self)
 
     def solve(self, circuit: str | Circuit, max_iterations: int | None = None) -> Solution:
         """Solve one circuit, given as text in either spelling or as a `Circuit`."""

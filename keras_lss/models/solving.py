@@ -11,18 +11,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_lss.circuits.circuit import Circuit, Ints, blank_batch, stack
+from keras_lss.circuits.circuit import Circuit, Ints, blank_batch
 from keras_lss.errors import InputError
 from keras_lss.models.inputs import model_inputs
+from keras_lss.models.rollout import Rollout, batch_rows
+from keras_lss.models.spec import default_cap
 
 if TYPE_CHECKING:
     from keras_lss.models.latent_solver import LatentSolver
 
-# A circuit of n nodes is at most n − 1 deep; the rest of the default cap is slack.
-SPARE_ITERATIONS = 8
-
 _SMALLEST_SIZE = 32
-_NODES_A_BATCH = 512
 _NODES_READ_AHEAD = 2**17
 
 
@@ -77,31 +75,28 @@ def _solve_at_size(
     size: int,
     max_iterations: int | None,
 ) -> Iterator[tuple[int, Solution]]:
-    rows = max(1, _NODES_A_BATCH // size)
-    inputs = model_inputs(blank_batch(rows, size))
-    state = np.zeros((rows, size, model.spec.hidden_dim), np.float32)
-    values = np.zeros((rows, size), np.int32)
+    rows = batch_rows(size)
+    rollout = Rollout(model, model_inputs(blank_batch(rows, size)))
     iterations = np.zeros(rows, int)
     running: dict[int, tuple[int, Circuit]] = {}
 
     while waiting or running:
-        reset = np.zeros((rows, size), bool)
         for row in range(rows):
             if waiting and row not in running:
                 running[row] = _, circuit = waiting.popleft()
-                for field, array in model_inputs(stack([circuit], size)).items():
-                    inputs[field][row] = array[0]
-                values[row], iterations[row], reset[row] = model.empty, 0, True
+                rollout.restart(row, circuit)
+                iterations[row] = 0
 
-        state, values, stopped = model.compiled_advance(inputs, state, values, reset)
-        values, stopped = np.array(values), np.asarray(stopped)
+        stopped = rollout.advance()
         iterations += 1
 
         for row, (index, circuit) in list(running.items()):
-            cap = max_iterations or len(circuit) + SPARE_ITERATIONS
-            if stopped[row] or iterations[row] == cap:
+            if stopped[row] or iterations[row] == (max_iterations or default_cap(len(circuit))):
                 del running[row]
-                yield index, _solution(circuit, values[row], int(iterations[row]), stopped[row])
+                yield (
+                    index,
+                    _solution(circuit, rollout.values[row], int(iterations[row]), stopped[row]),
+                )
 
 
 def _solution(circuit: Circuit, values: Ints, iterations: int, stopped: bool) -> Solution:

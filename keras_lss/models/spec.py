@@ -22,6 +22,11 @@ _REGISTERED_NAME = "keras_lss>LatentSolver"
 _MAX_UNPACKED_BYTES = 2**31
 
 
+def default_cap(nodes: Any) -> Any:
+    """Iterations after which solving gives up: the deepest circuit needs nodes + 1."""
+    return nodes + 8
+
+
 class ModelSpec(Architecture):
     format: Literal[1] = 1
     modulus: Modulus = MODULUS

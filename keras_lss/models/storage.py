@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_lss.errors import InputError
 from keras_lss.files import replacing
+from keras_lss.layers.common import blank_weights
 from keras_lss.models.latent_solver import LatentSolver
 from keras_lss.models.spec import read_spec
 from keras_lss.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
@@ -25,7 +26,8 @@ def load(model: str | Path = DEFAULT_MODEL) -> LatentSolver:
     the stored settings, makes a `LatentSolver` from them, and fills in the weights.
     """
     path = find_model(model)
-    solver = LatentSolver(**read_spec(path).model_dump())
+    with blank_weights():
+        solver = LatentSolver(**read_spec(path).model_dump())
     with tempfile.TemporaryDirectory() as folder:
         # Keras picks a reader by the suffix, so hand it the file under a name we trust.
         trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))

@@ -13,7 +13,7 @@ from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
 from keras_lss.models.inputs import model_inputs
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.solving import SPARE_ITERATIONS
+from keras_lss.models.spec import default_cap
 from keras_lss.serving.checks import check_circuit, check_shapes
 from keras_lss.serving.text import parse_text
 
@@ -93,10 +93,10 @@ class Endpoints:
 
         iterations, _, values, stopped = tf.while_loop(
             lambda _, __, ___, stopped: ~stopped[0],
-            lambda done, state, values, _: (done + 1, *model.advance(inputs, state, values)),
+            lambda done, state, values, _: (done + 1, *model.advance(inputs, state, values)[:3]),
             (0, state, values, tf.constant([False])),
             shape_invariants=tuple(map(tf.TensorShape, shapes)),
-            maximum_iterations=tf.minimum(nodes + SPARE_ITERATIONS, self.max_iterations),
+            maximum_iterations=tf.minimum(default_cap(nodes), self.max_iterations),
         )
         filled = present & (values != model.empty)
         return {

@@ -1,6 +1,5 @@
 """Write a SavedModel, prove it against `solve`, and only then put it in place."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,10 @@ import tensorflow as tf
 from keras_lss.circuits import stack, to_text
 from keras_lss.circuits.circuit import ABSENT
 from keras_lss.errors import RunError
-from keras_lss.files import write_json
+from keras_lss.files import new_folder, write_json
 from keras_lss.layers.name_attention import QUERY_CHUNK
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.solving import SPARE_ITERATIONS
+from keras_lss.models.spec import default_cap
 from keras_lss.serving.endpoints import TENSOR_SIGNATURE, TEXT_SIGNATURE, Endpoints
 
 FORMAT = 1
@@ -30,20 +29,15 @@ def export(model: LatentSolver, out: Path, max_nodes: int, max_iterations: int) 
     archive.add_endpoint("serving_default", endpoints.solve_tensors, TENSOR_SIGNATURE)
     archive.add_endpoint("solve_text", endpoints.solve_text, TEXT_SIGNATURE)
     limits = {"max_nodes": max_nodes, "max_iterations": max_iterations}
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".partial-") as scratch:
-            folder = Path(scratch, "export")
+    with new_folder(out) as folder:
+        try:
             archive.write_out(str(folder), verbose=False)
-            (folder / "assets.extra").mkdir()
-            about = {"format": FORMAT, **limits, "model": model.spec.model_dump()}
-            write_json(folder / "assets.extra" / "keras_lss.json", about)
-            compared = _compare(tf.saved_model.load(str(folder)), endpoints)
-            folder.replace(out)
-    except (OSError, tf.errors.OpError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error.message.partition("\n")[0]
-        raise RunError(f"{out}: nothing was written: {cause}") from None
-    return compared
+        except tf.errors.OpError as error:  # How TensorFlow reports a full disk.
+            raise OSError(error.message.partition("\n")[0]) from None
+        (folder / "assets.extra").mkdir()
+        about = {"format": FORMAT, **limits, "model": model.spec.model_dump()}
+        write_json(folder / "assets.extra" / "keras_lss.json", about)
+        return _compare(tf.saved_model.load(str(folder)), endpoints)
 
 
 def _compare(saved: Any, endpoints: Endpoints) -> int:
@@ -58,9 +52,7 @@ def _compare(saved: Any, endpoints: Endpoints) -> int:
         saved.signatures["solve_text"](circuit=tf.constant([to_text(c) for c in circuits])),
     )
     for row, circuit in enumerate(circuits):
-        solution = model.solve(
-            circuit, min(len(circuit) + SPARE_ITERATIONS, endpoints.max_iterations)
-        )
+        solution = model.solve(circuit, min(default_cap(len(circuit)), endpoints.max_iterations))
         values = [ABSENT if value is None else value for value in solution.values.values()]
         for reply in replies:
             if (

@@ -1,0 +1,148 @@
+"""`trace`, `stress` and `interpret`."""
+
+import json
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from keras_lss.cli import options
+from keras_lss.cli.circuits import read_for_model
+from keras_lss.cli.startup import load_model
+from keras_lss.errors import InputError
+from keras_lss.files import refuse_occupied, write_text
+from keras_lss.shipped import DEFAULT_MODEL, find_model
+
+MAX_PAGE_NODES = 1_024
+
+
+def trace(
+    file: options.CircuitFile,
+    model: options.Model = DEFAULT_MODEL,
+    number: Annotated[int, typer.Option("--circuit", min=1, help="Which circuit of the file.")] = 1,
+    faults: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--fault",
+            metavar="NODE=VALUE@ITERATION",
+            help="Overwrite a node after that iteration; repeatable. VALUE may be 'empty'.",
+        ),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page in place of the table.")
+    ] = None,
+    max_iterations: options.MaxIterations = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show each node's value and confidence at each iteration.
+
+    Exit status: 0 if it converged, 1 if not, 2 for bad input.
+    """
+    from keras_lss.circuits.faults import parse_faults
+
+    record = next(islice(read_for_model(file, model), number - 1, None), None)
+    if record is None:
+        raise InputError(f"{file}: holds fewer than {number} circuits")
+    parse_faults(faults or [], record.circuit)
+    if html:
+        _check_page(html, file, len(record.circuit))
+
+    solver = load_model(model)
+    from keras_lss.interpret import trace_views, tracing
+
+    result = tracing.trace(
+        solver, record.circuit, faults or [], max_iterations=max_iterations, attention=bool(html)
+    )
+    if html:
+        write_text(html, trace_views.as_html(result))
+        print(f"wrote {html}", file=sys.stderr)
+    if as_json:
+        print(json.dumps(trace_views.as_json(result)))
+    elif not html:
+        print(trace_views.as_table(result))
+    if not result.converged:
+        print("the circuit did not converge", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _check_page(page: Path, source: Path, nodes: int) -> None:
+    if nodes > MAX_PAGE_NODES:
+        raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {nodes:,}")
+    if page.is_dir() or not page.parent.is_dir():
+        raise InputError(f"--html {page}: expected a file in a folder that exists")
+    if page.resolve() == source.resolve():
+        raise InputError(f"--html {page}: would overwrite the circuit")
+
+
+def stress(
+    model: options.Model = DEFAULT_MODEL,
+    nodes: options.Nodes = 128,
+    count: Annotated[int, typer.Option(min=1, help="Circuits, for each kind of fault.")] = 1_024,
+    drift_count: Annotated[int, typer.Option(min=0, help="Circuits to keep iterating.")] = 32,
+    drift_iterations: Annotated[int, typer.Option(min=1, help="How long past their stop.")] = 1_000,
+    seed: options.Seed = 0,
+    max_iterations: options.MaxIterations = None,
+    as_json: options.Json = False,
+) -> None:
+    """Inject faults and count the recoveries; iterate past convergence and measure drift."""
+    solver = load_model(model)
+    from tqdm import tqdm
+
+    from keras_lss.interpret import fault_recovery, state_drift
+    from keras_lss.interpret.stress_summary import drift_row, recovery_rows, stress_table
+
+    def circuits(count: int, label: str) -> Any:
+        drawn = solver.spec.circuits(nodes, count, seed=seed)
+        return tqdm(drawn, label, count, unit="circuit", leave=False, disable=None)
+
+    outcomes = fault_recovery(
+        solver, circuits(count, "faults"), seed=seed, max_iterations=max_iterations
+    )
+    drift = state_drift(solver, circuits(drift_count, "drift"), drift_iterations)
+    recoveries, drifted = recovery_rows(outcomes), drift_row(drift, drift_count)
+    if as_json:
+        for row in (*recoveries, drifted):
+            print(json.dumps({"nodes": nodes, **row}))
+    else:
+        print(stress_table(recoveries, drifted))
+
+
+def interpret(
+    model: options.Model = DEFAULT_MODEL,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
+        "report"
+    ),
+    beside: Annotated[
+        str | None,
+        typer.Option(
+            metavar="M",
+            help="The model to compare drift with.  [default: the shipped one of the other kind]",
+        ),
+    ] = None,
+    nodes: options.Nodes = 256,
+    trained_depth: Annotated[
+        int | None,
+        typer.Option(min=1, help="The deepest it saw.  [default: from the recipe beside it, or 6]"),
+    ] = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Write a report on how the model works, with figures and their data."""
+    from keras_lss.models.spec import read_spec
+    from keras_lss.recipe.loading import load_recipe
+    from keras_lss.recipe.settings import Task
+
+    refuse_occupied(out)
+    path = find_model(model)
+    beside = beside or ("continuous" if read_spec(path).state == "discrete" else DEFAULT_MODEL)
+    read_spec(find_model(beside))
+    if trained_depth is None:
+        recipe = path.with_name("recipe.toml")
+        trained_depth = (load_recipe(recipe).task if recipe.exists() else Task()).max_depth
+
+    models = {name: load_model(name) for name in (model, beside)}
+    from keras_lss.interpret.report import write_report
+
+    print(write_report(models, out, nodes=nodes, trained_depth=trained_depth, seed=seed), end="")
+    print(f"wrote {out / 'report.md'}", file=sys.stderr)

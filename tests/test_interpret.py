@@ -1,0 +1,212 @@
+"""Each analysis on a case with a known answer, and on an untrained model."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+from helpers import json_lines
+
+from keras_lss import InputError, LatentSolver, interpret
+from keras_lss.circuits import generate, parse
+from keras_lss.interpret import findings
+from keras_lss.interpret.fourier import powers_of_a_generator, spectrum_of
+from keras_lss.interpret.report import write_report
+from keras_lss.layers.common import blank_weights
+
+CHAIN = "a = 3; b = a; c = b; d = c"
+
+
+def fetcher(slot=0, memory=0.0, state="discrete"):
+    """A model with set weights, mod 5: head 2 copies the operand in `slot`.
+
+    With `memory`, a node that holds a value keeps it, right or wrong.
+    """
+    with blank_weights():
+        model = LatentSolver(modulus=5, state=state, hidden_dim=32, value_dim=8, num_mlps=1)
+
+    def put(variable, row, column, block):
+        array = np.array(variable.numpy())
+        array[row : row + len(block), column : column + block.shape[1]] = block
+        variable.assign(array)
+
+    attention, values, symbols = model.block.attention, np.eye(5), np.eye(6)
+    put(model.anchor.table, 0, 0, symbols)  # Dimensions 0-5 hold the state, 8-13 the answer.
+    put(model.node_embedding.literal, 1, 8, 9 * values)
+    put(attention.query.kernel, 32 + 32 * slot, 64, np.eye(32))
+    put(attention.key.kernel, 32, 64, np.eye(32))
+    put(attention.value.kernel, 0, 16, symbols)
+    put(attention.mix.kernel, 16, 8, symbols)
+    put(model.head.read_out.kernel, 8, 0, symbols)
+    put(model.head.read_out.kernel, 0, 0, memory * values)
+    return model
+
+
+@pytest.fixture(scope="module")
+def copier():
+    return fetcher()
+
+
+@pytest.fixture(scope="module")
+def untrained():
+    keras.utils.set_random_seed(0)
+    return LatentSolver(modulus=11, num_mlps=1)
+
+
+def test_a_trace_agrees_with_solve_and_shows_a_repair(shipped):
+    clean = interpret.trace(shipped, CHAIN)
+    assert (clean.iterations, clean.converged) == (shipped.solve(CHAIN).iterations, True)
+    assert clean.values[2].tolist() == [3, 3, -1, -1]
+    assert (clean.confidence[1:] > 0.5).all()
+
+    faulted = interpret.trace(shipped, CHAIN, ["b=9@7"])
+    assert faulted.values[7:].tolist() == [
+        [3, 9, 3, 3],
+        [3, 3, 9, 3],
+        [3, 3, 3, 9],
+        [3] * 4,
+        [3] * 4,
+    ]
+    assert faulted.status[8].tolist() == ["right", "repaired", "wrong", "right"]
+    assert np.argwhere(faulted.injected).tolist() == [[7, 1]]
+
+
+def test_a_trace_records_the_attention_that_was_set(copier):
+    result = interpret.trace(copier, CHAIN, attention=True)
+    assert result.attended[0, 2, 1:, 0].tolist() == [0, 1, 2]
+    np.testing.assert_allclose(result.attention[0, 2, 1:, 0], 1, atol=1e-3)
+    np.testing.assert_allclose(result.attention[0, 0], 1 / 5, atol=1e-3)  # Four nodes, one sink.
+
+
+def test_the_trace_command_prints_a_table_or_json(cli):
+    arguments, text = ("trace", "-", "--fault", "b=empty@2"), b"a = 3; b = a * 2"
+    table = cli(*arguments, stdin=text).out.splitlines()
+    assert [line.split()[0] for line in table[:-1]] == ["node", "a", "_1", "b"]
+    assert ".!" in table[3]
+    b = json.loads(cli(*arguments, "--json", stdin=text).out)["nodes"][1]
+    assert (b["values"], b["status"][-1]) == ([None, None, None, 6, 6], "repaired")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--fault", "z=1@1"], "no node 'z'"),
+        (["--fault", "a=1"], "NODE=VALUE@ITERATION"),
+        (["--fault", "a=1@99999"], "limit"),
+        (["--fault", "a=1@5", "--max-iterations", "2"], "past the cap"),
+        (["--circuit", "2"], "fewer than 2"),
+        (["--html", "no/such/t.html"], "folder that exists"),
+    ],
+)
+def test_bad_trace_options_are_refused(cli, options, cause):
+    result = cli("trace", "-", *options, stdin=b"a = 3")
+    assert (result.status, cause in result.err) == (2, True)
+
+
+def test_stress_tells_a_model_that_recomputes_from_one_that_remembers(copier):
+    circuits = [parse(CHAIN, 5)] * 8
+    recomputes = interpret.fault_recovery(copier, circuits)
+    assert len(recomputes) == 6
+    assert all(outcome.solved.all() for outcome in recomputes.values())
+    assert recomputes["edited_leaf"].iterations.min() > recomputes["clean"].iterations.max()
+
+    remembers = interpret.fault_recovery(fetcher(memory=100.0), circuits)
+    assert remembers.pop("clean").solved.all()
+    assert not any(outcome.solved.any() for outcome in remembers.values())
+
+
+def test_the_shipped_model_recovers_from_every_fault_and_does_not_drift(cli):
+    options = ("--nodes", 64, "--count", 16, "--drift-count", 8, "--drift-iterations", 20)
+    *faults, drift = json_lines(cli("stress", *options, "--json").out)
+    assert [row["recovered"] for row in faults] == [16] * 6
+    assert (drift["solved_throughout"], drift["distance"]) == (8, 0)
+
+
+def test_drift_measures_a_state_that_is_known_to_turn():
+    model = fetcher(state="continuous")
+    model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
+    model.node_embedding.literal.assign(model.node_embedding.literal / 9)
+    # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
+    states = [np.eye(32)[5]]
+    for _ in range(6):
+        hidden = states[-1] + np.eye(32)[8 + 3]
+        states.append(hidden / np.sqrt(np.mean(hidden**2)))
+    expected = np.linalg.norm(states[1:] - states[1], axis=1) / np.linalg.norm(states[1])
+    distance, right = interpret.state_drift(model, [parse("a = 3", 5)], 5)
+    np.testing.assert_allclose(distance[0], expected, atol=1e-4)
+    assert (right == 1).all()
+
+
+@pytest.mark.parametrize("slot", [0, 2])
+def test_relative_variance_finds_the_head_that_was_set(slot):
+    variance = interpret.relative_variance(fetcher(slot))
+    expected = np.zeros((4, 3, 2))
+    expected[2, slot, 0] = 15 / 16
+    np.testing.assert_allclose(variance, expected, atol=1e-3)
+
+
+def test_switching_that_head_off_confirms_it(copier):
+    before = copier.get_weights()
+    ablation = interpret.head_ablation(copier)
+    assert ablation[[0, 1, 2, 4], 0].tolist() == [1, 1, 1, 1]
+    assert ablation[3, 0] < 0.3
+    assert findings.slots_served(interpret.relative_variance(copier), ablation) == [(2, 0, True)]
+    assert all(map(np.array_equal, before, copier.get_weights()))
+
+
+def test_norm_amplification_finds_the_factor_that_was_set(copier):
+    gains = interpret.norm_amplification(copier)
+    assert gains[2, 0] == pytest.approx((32 / 6) ** 0.5)
+    assert findings.factors_carried(gains) == [(2, "value")]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_spectrum_finds_planted_sinusoids(sign):
+    a, b, c = 2 * np.pi / 23 * np.indices((23, 23, 23))
+    planted = [
+        np.cos(4 * b),
+        np.sin(2 * (a + sign * b)),
+        7 + np.cos(5 * (a + sign * (b + c))),
+        np.cos(a + 2 * c),
+    ]
+    spectrum = spectrum_of(np.array(planted)[..., None], sign)
+    np.testing.assert_allclose(spectrum.groups, np.eye(4), atol=1e-9)
+    assert np.argwhere(spectrum.result > 1e-9).tolist() == [[2, 4]]
+    assert findings.result_stage(spectrum) == 2
+
+
+def test_a_product_is_a_sum_over_discrete_logarithms():
+    a, b, c = powers_of_a_generator(23)[np.indices((22, 22, 22))]
+    assert spectrum_of(np.eye(23)[a * b * c % 23][None], 1).groups[0, 2] == pytest.approx(1)
+    with blank_weights(), pytest.raises(InputError, match="prime"):
+        interpret.fourier_spectrum(LatentSolver(modulus=9), "MUL")
+
+
+def test_a_copied_operand_has_one_operands_spectrum(copier):
+    np.testing.assert_allclose(interpret.fourier_spectrum(copier, "ADD").groups[:, 0], 1, atol=1e-3)
+
+
+def test_a_chain_of_copies_fills_one_node_an_iteration(copier):
+    fills = interpret.first_fill(copier, [parse(CHAIN, 5)])
+    assert fills.iteration.tolist() == [1, 2, 3, 4]
+    assert interpret.fit_line(*fills) == pytest.approx((1, 1, 1))
+
+
+def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
+    text = write_report({"new": untrained}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
+    claims = [line for line in text.splitlines() if line.startswith("- ")]
+    assert len(claims) == 8
+    assert all(claim.startswith("- Nothing found") for claim in claims)
+    outcomes = interpret.fault_recovery(untrained, generate(32, 16, modulus=11), max_iterations=9)
+    assert not any(outcome.solved.any() for outcome in outcomes.values())
+
+
+def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
+    result = cli("interpret", "--out", tmp_path, "--nodes", 32)
+    assert result.out.count("Confirmed") == 3
+    assert result.out.count("the result appears after MLP") == 3
+    assert "(continuous)" in result.out
+    for stem in ("slots", "factors", "fourier", "first_fill", "drift"):
+        assert (tmp_path / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
+        assert json.loads((tmp_path / f"{stem}.json").read_text())["format"] == 1
+    assert cli("interpret", "--out", tmp_path).status == 2
