@@ -50,7 +50,7 @@ def test_eval_uses_a_files_values_and_warns_if_they_are_not_exact(cli):
         (["solve", AUTHORS, "--model", AUTHORS], "not a .keras file"),
         (["solve", AUTHORS, "--model", AUTHORS.parent], "holds no model.keras"),
         (["eval", "--sizes", "32;64"], "--sizes"),
-        (["eval", "--sizes", "0"], "1 to 32,768"),
+        (["eval", "--sizes", "0"], "1 to 20,000"),
         (["generate", "--nodes", "4", "--depth", "4"], "impossible"),
         (["train", "nothing"], "shipped recipes: "),
         (["train", "smoke", "--seed", "-1"], "seed"),

@@ -55,7 +55,7 @@ def test_both_spellings_give_the_right_values_in_order(text, values):
         ("a = 1 2", "expected an operator"),
         ("a == 1", "one '='"),
         ("a = " + "(" * 1001 + "1" + ")" * 1001, "limit of 1,000"),
-        ("a = 1\n" * 40_000, "limit of 32,768 nodes"),
+        ("a = 1\n" * 40_000, "limit of 20,000 nodes"),
         ("a = 1" + "+1" * 70_000, "limit of"),
         (" " * 4_000_001, "limit of 4,000,000 characters"),
     ],

@@ -8,7 +8,7 @@ from keras_lss.circuits.reader import read_circuits
 
 TEXT = "\nα = 7\n\nb\xa0=\tα * α\n"
 JSON_LINES = (
-    '\n{"circuit": "α = 7; b = α * α", "id": 4}\n \n{"circuit": "3 = c", "values": {"c": 26}}'
+    '\n{"circuit": "α = 7; b = α * α", "id": 4}\n \n{"circuit": "3 = c", "values": {"c": 26.0}}'
 )
 
 
@@ -31,6 +31,7 @@ def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, newline):
     [
         (b"", "input: line 1: the circuit is empty"),
         (b"\n\na = b", "input: line 3: 'b' is not defined"),
+        (b'[{"circuit": "a = 1"}]', "line 1: a JSON array"),
         (b"a = 1 # caf\xe9", "not UTF-8"),
         (b'{"circuit": "a = 1"}\n{"circuit": ', "line 2: not JSON"),
         (b'{"circuit": "a = 1"}\n[1]', "line 2: expected an object"),

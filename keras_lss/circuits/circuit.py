@@ -17,7 +17,6 @@ OPERATORS: tuple[Operator, ...] = get_args(Operator)
 ADD, SUB, MUL = range(3)
 ABSENT = -1
 MAX_OPERANDS = 3
-MAX_NODES = 32_768
 MODULUS = 23
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from keras_lss.circuits.circuit import (
     ABSENT,
-    MAX_NODES,
     MAX_OPERANDS,
     MODULUS,
     OPERATORS,
@@ -18,6 +17,7 @@ from keras_lss.circuits.circuit import (
     blank_batch,
 )
 from keras_lss.errors import InputError
+from keras_lss.limits import MAX_NODES
 
 Shape = Literal["random", "chain", "wide"]
 

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 
-from keras_lss.circuits.circuit import MAX_NODES, MODULUS, Circuit, blank_batch
+from keras_lss.circuits.circuit import MODULUS, Circuit, blank_batch
 from keras_lss.circuits.expression import MIXED, ExpressionParser, quote
 from keras_lss.circuits.rewrite import Node, Operand
 from keras_lss.errors import InputError
+from keras_lss.limits import MAX_NODES
 
 MAX_CHARACTERS = 4_000_000
+MAX_SYMBOLS = 4 * MAX_NODES  # Each node takes in at most two more operators and operands.
 
 # Patterns that the SavedModel's parser shares, so they hold in RE2 too.
 LINE_END = "\r\n|[\r\x85\u2028\u2029]"
@@ -18,7 +21,7 @@ SEPARATOR = r"[;,]|<EQ_SEP>"
 
 _PASTED = {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "\ufeff": " ", "\u200b": " "}
 _TOKEN = re.compile(r"\*\*|[-+*/÷^%()=]|[^-+*/÷^%()=\s]+")
-_NUMBER_FIRST = re.compile(rf"(?:^|{SEPARATOR})[^\S\n]*(?:[-+] *)?[0-9][0-9.]*\s*=", re.MULTILINE)
+_NUMBER_FIRST = re.compile(r"\s*(?:[-+]\s*)?[0-9][0-9.]*\s*=")
 _TOO_MANY_NODES = f"the circuit needs more than the limit of {MAX_NODES:,} nodes"
 
 
@@ -33,11 +36,13 @@ def parse(text: str, modulus: int = MODULUS) -> Circuit:
     if text.count("=") > MAX_NODES:
         raise InputError(_TOO_MANY_NODES)
 
-    parser = ExpressionParser(bool(_NUMBER_FIRST.search(text)), modulus)
+    equations = list(islice(_equations(text), MAX_NODES + 1))  # Any more have no "=".
+    authors_form = any(_NUMBER_FIRST.match(equation) for _, equation in equations)
+    parser = ExpressionParser(authors_form, modulus)
     nodes: dict[str, Node] = {}
     places: dict[str, str] = {}
     first_uses: dict[str, str] = {}
-    for place, equation in _equations(text):
+    for place, equation in equations:
         try:
             name, node = _parse_equation(equation, parser)
             if name in nodes:
@@ -62,18 +67,25 @@ def parse(text: str, modulus: int = MODULUS) -> Circuit:
 
 def _equations(text: str) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
         parts = [part for part in re.split(SEPARATOR, line) if part.strip()]
         for index, part in enumerate(parts, 1):
             yield f"line {number}" + (f", equation {index}" if len(parts) > 1 else ""), part
+
+
+def _tokens(side: str) -> list[str]:
+    tokens = [match[0] for match in islice(_TOKEN.finditer(side), MAX_SYMBOLS + 1)]
+    if len(tokens) > MAX_SYMBOLS:
+        raise InputError(f"the equation is longer than the limit of {MAX_SYMBOLS:,} symbols")
+    return tokens
 
 
 def _parse_equation(equation: str, parser: ExpressionParser) -> tuple[str, Node]:
     sides = equation.split("=")
     if len(sides) != 2 or not all(side.strip() for side in sides):
         raise InputError(f"{quote(equation.strip())} is not an equation with one '=' and two sides")
-    target, source = (_TOKEN.findall(side) for side in sides[:: -1 if parser.authors_form else 1])
-    if len(source) > 4 * MAX_NODES:  # A node takes in at most two more operands and operators.
-        raise InputError(f"the equation is longer than the limit of {4 * MAX_NODES:,} symbols")
+    target, source = map(_tokens, reversed(sides) if parser.authors_form else sides)
 
     if parser.authors_form and (len(target) > 1 or target[0].isdigit()):
         raise InputError(

@@ -28,6 +28,8 @@ def read_circuits(path: Path, modulus: int) -> Iterator[Record]:
     with located(name), open_text(sys.stdin.buffer if path == STANDARD_INPUT else path) as file:
         lines = ((number, line) for number, line in _lines(file) if line.strip())
         number, first = next(lines, (1, ""))
+        if first.lstrip().startswith("["):
+            raise InputError(f"line {number}: a JSON array; write one object a line (JSON Lines)")
         if not first.lstrip().startswith("{"):
             text = "\n" * (number - 1) + first + file.read(MAX_CHARACTERS)
             yield Record(parse(text, modulus), {}, name)
@@ -58,8 +60,13 @@ def _parse_json(line: str, modulus: int) -> tuple[Circuit, dict[str, int]]:
         circuit = parse(entry["circuit"], modulus)
 
     values = {} if entry.get("values") is None else entry["values"]
-    if not isinstance(values, dict) or any(type(value) is not int for value in values.values()):
+    if not isinstance(values, dict) or not all(map(_is_whole, values.values())):
         raise InputError('"values" must map names to integers')
     if unknown := values.keys() - set(circuit.names):
         raise InputError(f'"values" has {min(unknown)!r}, which the circuit does not define')
-    return circuit, {name: value % modulus for name, value in values.items()}
+    return circuit, {name: int(value) % modulus for name, value in values.items()}
+
+
+def _is_whole(value: object) -> bool:
+    """Data-frame libraries write 7 as 7.0."""
+    return type(value) is int or (type(value) is float and value.is_integer())

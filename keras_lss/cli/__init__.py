@@ -1,5 +1,6 @@
 """The `keras-lss` command. Commands import what they need when they run, to start quickly."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -45,6 +46,8 @@ def _program(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             app()

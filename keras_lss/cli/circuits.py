@@ -12,6 +12,7 @@ import typer
 from keras_lss.cli import options
 from keras_lss.cli.startup import load_model
 from keras_lss.errors import located
+from keras_lss.limits import MAX_MODULUS
 from keras_lss.shipped import DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def generate(
     shape: options.Shape = options.ShapeName.random,
     depth: options.Depth = None,
     seed: options.Seed = 0,
-    modulus: Annotated[int, typer.Option(min=2, max=1_000, help="Values are mod this.")] = 23,
+    modulus: Annotated[int, typer.Option(min=2, max=MAX_MODULUS, help="Values are mod this.")] = 23,
     operators: Annotated[str, typer.Option(help="Those to draw from.")] = "ADD,SUB,MUL",
 ) -> None:
     """Print random circuits, with their values, as JSON Lines."""

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from keras_lss.limits import MAX_NODES
+
 
 class ShapeName(StrEnum):
     random = "random"
@@ -17,7 +19,7 @@ Model = Annotated[
     str, typer.Option(metavar="M", help="A shipped model's name, a run folder or a .keras file.")
 ]
 CircuitFile = Annotated[Path, typer.Argument(help="Text or JSON Lines; - is standard input.")]
-Nodes = Annotated[int, typer.Option(min=1, max=32_768, help="Nodes in each circuit.")]
+Nodes = Annotated[int, typer.Option(min=1, max=MAX_NODES, help="Nodes in each circuit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, a line for each result.")]
 MaxIterations = Annotated[
     int | None, typer.Option(min=1, help="Give up after this many.  [default: nodes + 8]")

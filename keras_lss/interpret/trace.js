@@ -24,6 +24,7 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 function curve(from, to) {
+  if (from === to) return `M${to.x + 8},${to.y + BOX.height / 2} c0,18 -16,18 -16,0`;
   const [start, end] = [from.y + BOX.height / 2, to.y - BOX.height / 2];
   return `M${from.x},${start} C${from.x},${start + 24} ${to.x},${end - 24} ${to.x},${end}`;
 }

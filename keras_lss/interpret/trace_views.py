@@ -13,8 +13,8 @@ from keras_lss.interpret.tracing import Trace
 
 FORMAT = 1
 
-_MARKS = {"empty": " ", "right": " ", "wrong": "x", "repaired": "+"}
-_LEGEND = "value and confidence; . empty, ! injected, x wrong, + repaired"
+_MARKS = {"empty": " ", "right": " ", "wrong": "x", "repaired": "r"}
+_LEGEND = "value and confidence; . empty, ! injected, x wrong, r repaired"
 
 
 def as_json(trace: Trace) -> dict[str, Any]:
@@ -47,7 +47,7 @@ def as_table(trace: Trace) -> str:
     nodes = sorted(as_json(trace)["nodes"], key=lambda node: node["depth"])
     rows = range(trace.iterations + 1)
     width = max(len("node"), *(len(node["name"]) for node in nodes))
-    lines = [f"{'node':<{width}} depth" + "".join(f"{row:>4}     " for row in rows)]
+    lines = [f"{'node':<{width}} depth" + "".join(f"{row:>4}      " for row in rows)]
     lines += [
         f"{node['name']:<{width}} {node['depth']:>5}" + "".join(_cell(node, row) for row in rows)
         for node in nodes
@@ -61,7 +61,7 @@ def _cell(node: dict[str, Any], row: int) -> str:
     value, confidence = node["values"][row], node["confidence"][row]
     mark = "!" if row in node["injected"] else _MARKS[node["status"][row]]
     sure = "" if confidence is None else f"{confidence:.0%}"
-    return f"{'.' if value is None else value:>4}{mark}{sure:<4}"
+    return f"{'.' if value is None else value:>4}{mark} {sure:<4}"
 
 
 def as_html(trace: Trace) -> str:

@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from keras_lss.circuits.circuit import MAX_NODES, MODULUS, OPERATORS, Operator
+from keras_lss.circuits.circuit import MODULUS, OPERATORS, Operator
+from keras_lss.limits import MAX_MODULUS, MAX_NODES
 
 FORMAT = 1
 
@@ -16,7 +17,7 @@ Count = Annotated[int, Field(ge=0)]
 Size = Annotated[int, Field(gt=0, le=MAX_NODES)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
-Modulus = Annotated[int, Field(ge=2, le=1_000)]
+Modulus = Annotated[int, Field(ge=2, le=MAX_MODULUS)]
 Operators = Annotated[tuple[Operator, ...], Field(min_length=1, strict=False)]
 
 
