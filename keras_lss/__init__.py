@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from keras_lss import circuits, interpret, layers, losses
     from keras_lss.errors import InputError, RunError
     from keras_lss.models.latent_solver import LatentSolver
+    from keras_lss.models.solver import Solver
     from keras_lss.models.solving import Solution
     from keras_lss.models.storage import load
 
@@ -22,6 +23,7 @@ __all__ = [
     "LatentSolver",
     "RunError",
     "Solution",
+    "Solver",
     "circuits",
     "interpret",
     "layers",
@@ -35,6 +37,7 @@ _HOMES = {
     "LatentSolver": "models.latent_solver",
     "RunError": "errors",
     "Solution": "models.solving",
+    "Solver": "models.solver",
     "load": "models.storage",
 }
 

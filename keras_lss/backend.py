@@ -1,8 +1,8 @@
-"""Everything that differs between JAX and TensorFlow. Importing this imports Keras."""
+"""What differs between JAX and TensorFlow on one device. Importing this imports Keras."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import keras
 from keras import ops
@@ -11,8 +11,8 @@ Tensor: TypeAlias = Any
 Logs = dict[str, Tensor]
 Carry = TypeVar("Carry")
 
-_JAX = keras.backend.backend() == "jax"
-if _JAX:
+JAX = keras.backend.backend() == "jax"
+if JAX:
     import jax
 else:
     import tensorflow as tf
@@ -24,7 +24,7 @@ def bounded_loop(
     """Run `body` `count` times, differentiably. `count` is a tensor, at most `bound`."""
     if bound == 1:
         return body(0, carry)
-    if _JAX:  # JAX cannot differentiate a while loop.
+    if JAX:  # JAX cannot differentiate a while loop.
         return jax.lax.fori_loop(
             0, bound, lambda i, old: jax.lax.cond(i < count, body, lambda _, x: x, i, old), carry
         )
@@ -37,69 +37,89 @@ def bounded_loop(
     )[1]
 
 
+def uniform(shape: Any, seed: Tensor, stream: int) -> Tensor:
+    """Draws from [0, 1) that follow from an integer tensor, which `keras.random` cannot take."""
+    if JAX:
+        return jax.random.uniform(jax.random.fold_in(jax.random.key(seed), stream), shape)
+    return tf.random.stateless_uniform(shape, [seed, stream])
+
+
 def compile_function(function: Callable[..., Any], layer: keras.Layer) -> Callable[..., Any]:
     """Compile with XLA a `function` of arrays that reads the current weights of `layer`."""
-    if not _JAX:
+    if not JAX:
         return tf.function(function, jit_compile=True, autograph=False)
+    variables = layer.variables
 
     @jax.jit
     def stateless(weights: list[Tensor], *arguments: Any) -> Any:
-        with keras.StatelessScope(list(zip(layer.variables, weights, strict=True))):
+        with keras.StatelessScope(list(zip(variables, weights, strict=True))):
             return function(*arguments)
 
-    return lambda *arguments: stateless([v.value for v in layer.variables], *arguments)
-
-
-def as_dataset(batches: Iterator[Any]) -> Any:
-    """Batches of one shape, for `fit`. Keras would hide the batch size from TensorFlow."""
-    if _JAX:
-        return ((batch,) for batch in batches)
-    first = next(batches)
-    signature = keras.tree.map_structure(tf.TensorSpec.from_tensor, _tensors(first))
-    return tf.data.Dataset.from_generator(
-        lambda: ((batch,) for batch in chain([first], batches)), output_signature=(signature,)
-    )
-
-
-def _tensors(arrays: Any) -> Any:
-    return keras.tree.map_structure(ops.convert_to_tensor, arrays)
+    return lambda *arguments: stateless([v.value for v in variables], *arguments)
 
 
 def devices() -> list[str]:
     """The devices that the backend sees, the one it computes on first."""
-    if _JAX:
+    if JAX:
         return [f"{device.platform}:{device.id} ({device.device_kind})" for device in jax.devices()]
     found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     return [device.name.removeprefix("/device:").lower() for device in found]
 
 
+class Objective(NamedTuple):
+    loss: Tensor  # A mean,
+    terms: Tensor  # over this many terms.
+    logs: Logs
+
+
 class ObjectiveModel(keras.Model):
     """A model whose `train_step` minimises `objective`, which is written once for both."""
 
-    def objective(self, batch: Any) -> tuple[Tensor, Logs]:
+    def objective(self, batch: Any) -> Objective:
         raise NotImplementedError
 
     def train_step(self, *arguments: Any) -> Any:
-        return self._jax_step(*arguments) if _JAX else self._tensorflow_step(*arguments)
+        return self._jax_step(*arguments) if JAX else self._tensorflow_step(*arguments)
 
     def _tensorflow_step(self, data: Any) -> Logs:
         batch, _, _ = keras.utils.unpack_x_y_sample_weight(data)
-        with tf.GradientTape() as tape:
-            loss, logs = self.objective(batch)
-        self.optimizer.apply(
-            tape.gradient(loss, self.trainable_variables), self.trainable_variables
-        )
+        replica = tf.distribute.get_replica_context()
+        if replica.num_replicas_in_sync == 1:
+            gradients, objective = self._tensorflow_gradients(batch)
+            logs = objective.logs
+        else:  # Keras sums the replicas' gradients, and their shards may differ in padding.
+            gradients, objective = self._compiled_gradients(batch)
+            share = objective.terms / replica.all_reduce("SUM", objective.terms)
+            gradients = [share * gradient for gradient in gradients]
+            logs = replica.all_reduce("SUM", {k: share * v for k, v in objective.logs.items()})
+        self.optimizer.apply(gradients, self.trainable_variables)
         return logs
+
+    def _tensorflow_gradients(self, batch: Any) -> tuple[list[Tensor], Objective]:
+        with tf.GradientTape() as tape:
+            objective = self.objective(batch)
+        variables = self.trainable_variables
+        gradients = tape.gradient(objective.loss, variables)
+        return [
+            ops.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
+            for gradient, variable in zip(gradients, variables, strict=True)
+        ], objective
+
+    @cached_property
+    def _compiled_gradients(self) -> Callable[..., Any]:
+        """XLA cannot compile a step that spans replicas, but it can each one's own part."""
+        return compile_function(self._tensorflow_gradients, self)
 
     def _jax_step(self, state: Any, data: Any) -> tuple[Logs, Any]:
         batch, _, _ = keras.utils.unpack_x_y_sample_weight(data)
         trainable, fixed, optimizer, metrics = state
 
-        def objective(trainable: list[Tensor]) -> tuple[Tensor, Logs]:
+        def loss_and_logs(trainable: list[Tensor]) -> tuple[Tensor, Logs]:
             variables = [*self.trainable_variables, *self.non_trainable_variables]
             with keras.StatelessScope(list(zip(variables, [*trainable, *fixed], strict=True))):
-                return self.objective(batch)
+                objective = self.objective(batch)
+            return objective.loss, objective.logs
 
-        gradients, logs = jax.grad(objective, has_aux=True)(trainable)
+        gradients, logs = jax.grad(loss_and_logs, has_aux=True)(trainable)
         trainable, optimizer = self.optimizer.stateless_apply(optimizer, gradients, trainable)
         return logs, (trainable, fixed, optimizer, metrics)

@@ -1,9 +1,9 @@
-"""Mechanism 2a, latent supervision by depth.
+"""Mechanism 2, latent supervision. With p = softmax(Head(hidden_t[node])):
 
-    target(node, t) = value(node)  if depth(node) < t,  else empty
-    loss            = Σ_t Σ_node  CE(Head(hidden_t[node]), target(node, t))
+    2a, by depth         −log p[value(node) if depth(node) < t, else empty]
+    2b, self-scheduled   −log(p[value(node)] + α · p[empty])
 
-The trainer divides the sum by its number of terms.
+The trainer takes the mean over iterations t and nodes.
 """
 
 from typing import Any
@@ -16,12 +16,29 @@ from numpy.typing import ArrayLike
 from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MODULUS, Ints
 
-__all__ = ["LatentSupervision", "depth_targets"]
+__all__ = ["LatentSupervision", "depth_targets", "self_scheduled"]
 
 
 def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = MODULUS) -> Ints:
     """The true state after `iteration` steps, with `modulus` for empty."""
     return np.where(np.less(depths, iteration), values, modulus).astype(np.int32)
+
+
+def self_scheduled(
+    values: Tensor, logits: Tensor, alpha: Tensor, label_smoothing: float = 0.0
+) -> Tensor:
+    """The loss of each node, against its true value; −1 costs nothing.
+
+    A node does best to stay empty until it would be right with a chance above `alpha`.
+    `label_smoothing` also keeps `empty` within reach while `alpha` is 0.
+    """
+    values, classes = ops.cast(values, "int32"), logits.shape[-1]
+    log_p = ops.log_softmax(logits)
+    right = ops.sum(ops.one_hot(values, classes) * log_p, axis=-1)
+    abstaining = log_p[..., -1] + ops.where(alpha > 0, ops.log(alpha + 1e-30), -1e9)
+    credit = ops.logsumexp(ops.stack([right, abstaining]), axis=0)
+    smoothed = (1 - label_smoothing) * credit + label_smoothing * ops.mean(log_p, axis=-1)
+    return ops.where(values == ABSENT, 0.0, -smoothed)
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")

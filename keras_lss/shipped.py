@@ -15,7 +15,16 @@ def _folder(name: str) -> Path:
 
 
 def shipped_recipes() -> dict[str, Path]:
-    return {file.stem: file for file in sorted(_folder("recipes").glob("*.toml"))}
+    folder = _folder("recipes")
+    files = [*sorted(folder.glob("*.toml")), *sorted(folder.glob("*/*.toml"))]
+    return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
+
+
+def recipe_name(source: str | Path) -> str:
+    """For folders and tables: the file's stem, but `paper-ds` for `paper/ds`."""
+    path = Path(source)
+    nested = f"{path.parent.name}/{path.stem}"
+    return nested.replace("/", "-") if nested in shipped_recipes() else path.stem
 
 
 def find_recipe(source: str | Path) -> Path:

@@ -1,9 +1,8 @@
 import keras
 import numpy as np
 import pytest
-from helpers import authors_circuits, json_lines, run_process
+from helpers import authors_circuits, json_lines, logged, run_process
 from keras import ops
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from keras_lss.backend import compile_function
 from keras_lss.circuits import Circuit, depths, evaluate
@@ -11,7 +10,7 @@ from keras_lss.circuits.exact import correct_step
 from keras_lss.losses import depth_targets
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.examples import training_batch
-from keras_lss.training.run import fit_steps, make_trainer
+from keras_lss.training.fitting import fit_steps, make_trainer
 
 
 def small_recipe(*overrides):
@@ -22,7 +21,7 @@ def small_recipe(*overrides):
 def plain_losses(solver, examples, smoothing):
     """Every term of the loss, from a Python loop and the paper's own definition of the target."""
     step = compile_function(
-        lambda x, state: solver.step(solver.encode(x), state, x["sharpness"]), solver
+        lambda x, state: solver.step(solver.encode(x), state, sharpness=x["sharpness"]), solver
     )
     table, empty = solver.anchor.table.numpy(), solver.empty
     circuits = [
@@ -91,7 +90,7 @@ def test_gradients_flow_back_through_a_continuous_state():
     trainer.compile(optimizer=keras.optimizers.SGD(1.0), jit_compile=True)
     objective, batch = compile_function(trainer.objective, trainer), training_batch(recipe, 0)
 
-    # The embedding of `empty` enters at the first iteration alone, yet moves every later loss.
+    # The embeddings enter every state, and through it every later loss.
     table = trainer.solver.anchor.table
     weights, before = trainer.get_weights(), table.numpy().copy()
     fit_steps(trainer, recipe, range(1))
@@ -132,9 +131,9 @@ def test_the_smoke_recipe_learns_to_solve_larger_circuits_under_either_backend(c
     assert score["solved"] >= 56
     assert score["mean_iterations"] > 8
 
-    losses = EventAccumulator(str(tmp_path / "logs")).Reload().Scalars("loss")
-    assert [event.step for event in losses] == list(range(100, load_recipe("smoke").steps + 1, 100))
-    assert losses[-1].value < losses[0].value
+    losses = logged(tmp_path, "loss")
+    assert list(losses) == [100, 200, 300, 400, 500]
+    assert losses[500] < losses[100]
 
     (tmp_path / "c.txt").write_text(authors_circuits()[0]["circuit"])
     command = ("solve", tmp_path / "c.txt", "--model", tmp_path / "model.keras", "--json")

@@ -47,9 +47,9 @@ def _nearest_offsets() -> np.ndarray:
     return np.flatnonzero(weights == weights[1:].min())
 
 
-def random_names(rng: np.random.Generator, count: int, nodes: int) -> Ints:
+def random_names(rng: np.random.Generator, count: int, nodes: int, capacity: int) -> Ints:
     """[count, nodes]: distinct names for each circuit, drawn uniformly."""
-    rows = [rng.choice(NAME_CAPACITY, nodes, replace=False) for _ in range(count)]
+    rows = [rng.choice(capacity, nodes, replace=False) for _ in range(count)]
     return np.array(rows, np.int32)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from keras_lss import __version__
-from keras_lss.cli import circuits, deployment, inside, scoring, training
+from keras_lss.cli import circuits, comparing, deployment, inside, scoring, training
 from keras_lss.errors import InputError, RunError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(training.train)
 app.command()(circuits.solve)
 app.command("eval")(scoring.evaluate)
 app.command()(circuits.generate)
+app.command()(comparing.compare)
 app.command()(scoring.verify)
 app.command()(inside.trace)
 app.command()(inside.stress)

@@ -27,7 +27,7 @@ def read_for_model(file: Path, model: str) -> Iterator["Record"]:
     spec = read_spec(find_model(model))
     for record in read_circuits(file, spec.modulus):
         with located(record.place):
-            spec.check(record.circuit)
+            spec.admit(record.circuit)
         yield record
 
 
@@ -36,6 +36,7 @@ def solve(
     model: options.Model = DEFAULT_MODEL,
     max_iterations: options.MaxIterations = None,
     as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
 ) -> None:
     """Solve each circuit in FILE.
 
@@ -43,7 +44,8 @@ def solve(
     """
     circuits = [record.circuit for record in read_for_model(file, model)]
     unconverged = 0
-    for number, solution in enumerate(load_model(model).solve_many(circuits, max_iterations), 1):
+    solutions = load_model(model, allow_import).solve_many(circuits, max_iterations)
+    for number, solution in enumerate(solutions, 1):
         unconverged += not solution.converged
         if as_json:
             print(json.dumps(asdict(solution)))

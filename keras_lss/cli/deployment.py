@@ -11,35 +11,43 @@ from typing import Annotated
 import typer
 
 from keras_lss.cli import options
-from keras_lss.cli.startup import load_model, start_backend
+from keras_lss.cli.startup import load_latent_model, start_backend
 from keras_lss.errors import InputError, RunError
 from keras_lss.shipped import DEFAULT_MODEL, find_model
+
+_DEFAULT_MAX_NODES = 4_096
 
 
 def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     model: options.Model = DEFAULT_MODEL,
-    max_nodes: Annotated[int, typer.Option(min=1, help="Refuse larger circuits.")] = 4_096,
+    max_nodes: Annotated[
+        int | None,
+        typer.Option(min=1, help="Refuse larger circuits.  [default: 4096, or the model's names]"),
+    ] = None,
     max_iterations: Annotated[
         int | None,
         typer.Option(
             min=1, max=2**31 - 1, help="Stop any circuit after this many.  [default: max-nodes + 8]"
         ),
     ] = None,
+    allow_import: options.AllowImport = None,
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
     from keras_lss.files import refuse_occupied
     from keras_lss.models.spec import default_cap, read_spec
 
     refuse_occupied(out)
-    if max_nodes > (capacity := read_spec(find_model(model)).name_capacity):
+    capacity = read_spec(find_model(model)).name_capacity
+    max_nodes = max_nodes or min(_DEFAULT_MAX_NODES, capacity)
+    if max_nodes > capacity:
         raise InputError(f"--max-nodes {max_nodes} is over the model's {capacity:,} names")
     max_iterations = max_iterations or default_cap(max_nodes)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
     # From JAX the graph would be bound to one platform, and could not parse strings.
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    solver = load_model(model)
+    solver = load_latent_model(model, allow_import, "export")
     from keras_lss.serving.export import export as write
 
     compared = write(solver, out, max_nodes, max_iterations)
@@ -56,7 +64,7 @@ def doctor(as_json: options.Json = False) -> None:
     from keras_lss.environment import describe_environment
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.shipped import shipped_recipes
-    from keras_lss.training.run import fit_steps, make_trainer
+    from keras_lss.training.fitting import fit_steps, make_trainer
 
     report = describe_environment()
     if not as_json:  # Before the step, so that it shows even if the step fails.

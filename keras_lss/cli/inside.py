@@ -10,9 +10,10 @@ import typer
 
 from keras_lss.cli import options
 from keras_lss.cli.circuits import read_for_model
-from keras_lss.cli.startup import load_model
+from keras_lss.cli.startup import load_latent_model
 from keras_lss.errors import InputError
 from keras_lss.files import refuse_occupied, write_text
+from keras_lss.limits import MAX_NODES
 from keras_lss.shipped import DEFAULT_MODEL, find_model
 
 MAX_PAGE_NODES = 1_024
@@ -35,6 +36,7 @@ def trace(
     ] = None,
     max_iterations: options.MaxIterations = None,
     as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
 ) -> None:
     """Show each node's value and confidence at each iteration.
 
@@ -47,13 +49,16 @@ def trace(
         raise InputError(f"{file}: holds fewer than {number} circuits")
     parse_faults(faults or [], record.circuit)
     if html:
-        _check_page(html, file, len(record.circuit))
+        options.check_output_file("--html", html, file)
+        if (nodes := len(record.circuit)) > MAX_PAGE_NODES:
+            raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {nodes:,}")
 
-    solver = load_model(model)
+    solver = load_latent_model(model, allow_import, "trace")
     from keras_lss.interpret import trace_views, tracing
 
+    attention = bool(html) and not solver.spec.block
     result = tracing.trace(
-        solver, record.circuit, faults or [], max_iterations=max_iterations, attention=bool(html)
+        solver, record.circuit, faults or [], max_iterations=max_iterations, attention=attention
     )
     if html:
         write_text(html, trace_views.as_html(result))
@@ -67,15 +72,6 @@ def trace(
         raise typer.Exit(1)
 
 
-def _check_page(page: Path, source: Path, nodes: int) -> None:
-    if nodes > MAX_PAGE_NODES:
-        raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {nodes:,}")
-    if page.is_dir() or not page.parent.is_dir():
-        raise InputError(f"--html {page}: expected a file in a folder that exists")
-    if page.resolve() == source.resolve():
-        raise InputError(f"--html {page}: would overwrite the circuit")
-
-
 def stress(
     model: options.Model = DEFAULT_MODEL,
     nodes: options.Nodes = 128,
@@ -85,9 +81,10 @@ def stress(
     seed: options.Seed = 0,
     max_iterations: options.MaxIterations = None,
     as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
 ) -> None:
     """Inject faults and count the recoveries; iterate past convergence and measure drift."""
-    solver = load_model(model)
+    solver = load_latent_model(model, allow_import, "stress")
     from tqdm import tqdm
 
     from keras_lss.interpret import fault_recovery, state_drift
@@ -121,12 +118,15 @@ def interpret(
             help="The model to compare drift with.  [default: the shipped one of the other kind]",
         ),
     ] = None,
-    nodes: options.Nodes = 256,
+    nodes: Annotated[
+        int, typer.Option(min=1, max=MAX_NODES, help="For first fill; at most the model's names.")
+    ] = 256,
     trained_depth: Annotated[
         int | None,
         typer.Option(min=1, help="The deepest it saw.  [default: from the recipe beside it, or 6]"),
     ] = None,
     seed: options.Seed = 0,
+    allow_import: options.AllowImport = None,
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
     from keras_lss.models.spec import read_spec
@@ -141,7 +141,7 @@ def interpret(
         recipe = path.with_name("recipe.toml")
         trained_depth = (load_recipe(recipe).task if recipe.exists() else Task()).max_depth
 
-    models = {name: load_model(name) for name in (model, beside)}
+    models = {name: load_latent_model(name, allow_import, "interpret") for name in (model, beside)}
     from keras_lss.interpret.report import write_report
 
     print(write_report(models, out, nodes=nodes, trained_depth=trained_depth, seed=seed), end="")

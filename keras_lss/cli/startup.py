@@ -6,43 +6,80 @@ import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, located
 from keras_lss.shipped import find_model
 
 if TYPE_CHECKING:
     from keras_lss.models.latent_solver import LatentSolver
+    from keras_lss.models.solver import Solver
+    from keras_lss.recipe.architecture import Architecture
+    from keras_lss.training.cluster import Cluster
 
 _ADVICE = "set KERAS_BACKEND to jax or tensorflow"
 
 
-def start_backend() -> None:
+def start_backend(cluster: "Cluster | None" = None, model: "Architecture | None" = None) -> None:
     _reuse_freed_memory()
+    _keep_compiled_programs()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         with _silence():
             import keras
 
-            if (name := keras.backend.backend()) in ("jax", "tensorflow"):
-                from keras_lss.backend import devices
+            if (name := keras.backend.backend()) not in ("jax", "tensorflow"):
+                raise InputError(f"the Keras backend {name!r} is not supported; {_ADVICE}")
+            if model and model.kind != "latent":
+                import keras_nlp  # noqa: F401  # It starts TensorFlow, even under JAX.
+        from keras_lss.backend import devices
 
-                devices()  # Looking for accelerators is noisy too.
+        if cluster:  # Not in silence: JAX logs why a process could not join, and aborts.
+            from keras_lss.training.distribution import join
+
+            join(cluster)
+        with _silence():
+            devices()  # Looking for accelerators is noisy too.
+    except InputError:
+        raise
     except (ImportError, ValueError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"the Keras backend does not start ({cause}); {_ADVICE}") from None
-    if name not in ("jax", "tensorflow"):
-        raise InputError(f"the Keras backend {name!r} is not supported; {_ADVICE}")
 
 
-def load_model(source: str) -> "LatentSolver":
-    from keras_lss.models.spec import read_spec
+def load_model(source: str, allow_import: str | None) -> "Solver":
+    from keras_lss.models.spec import read_allowed_spec
 
-    read_spec(find_model(source))  # Refuse a bad file before the slow import.
-    start_backend()
+    # A bad file is refused before the slow import.
+    start_backend(model=read_allowed_spec(find_model(source), allow_import))
     from keras_lss.models.storage import load
 
-    return load(source)
+    return load(source, allow_import=allow_import)
+
+
+def load_latent_model(source: str, allow_import: str | None, action: str) -> "LatentSolver":
+    from keras_lss.models.spec import read_spec
+
+    spec = read_spec(find_model(source))
+    with located(source):
+        spec.refuse_baseline(action)
+    return cast("LatentSolver", load_model(source, allow_import))
+
+
+def _keep_compiled_programs() -> None:
+    """Have JAX keep them between commands, unless the user has chosen a place or none."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras-lss")
+        cache.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # No home, or a read-only one.
+        return
+    if os.access(cache, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
 
 
 def _reuse_freed_memory() -> None:

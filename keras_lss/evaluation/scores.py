@@ -1,17 +1,27 @@
 """How many circuits a model solves."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from keras_lss.circuits.circuit import Circuit
 from keras_lss.circuits.exact import evaluate
-
-if TYPE_CHECKING:
-    from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.models.solving import Solution
 
 Answered = tuple[Circuit, Mapping[str, int]]
+Solve = Callable[[Iterable[Circuit]], Iterator[Solution]]
+
+
+class Attempt(NamedTuple):
+    circuit: Circuit
+    solution: Solution
+    right: list[bool]  # For each named node.
+
+    @property
+    def solved(self) -> bool:
+        """The model stopped by itself, with every named node right."""
+        return self.solution.converged and all(self.right)
 
 
 def exact_answers(circuit: Circuit) -> dict[str, int]:
@@ -27,35 +37,31 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     return round(abs(low), 6), round(high, 6)
 
 
-def score(
-    model: "LatentSolver",
-    circuits: Iterable[Circuit | Answered],
-    max_iterations: int | None = None,
-) -> dict[str, Any]:
-    """Score a stream of circuits, each against the answers it comes with or the exact ones.
-
-    A circuit is solved if the model stopped by itself with every named node right.
-    """
-    unscored: deque[Mapping[str, int]] = deque()
+def attempts(solve: Solve, circuits: Iterable[Circuit | Answered]) -> Iterator[Attempt]:
+    """Mark a stream of circuits, each against the answers it comes with or the exact ones."""
+    unmarked: deque[Answered] = deque()
 
     def questions() -> Iterator[Circuit]:
         for item in circuits:
-            circuit, answers = (item, exact_answers(item)) if isinstance(item, Circuit) else item
-            unscored.append(answers)
-            yield circuit
+            unmarked.append((item, exact_answers(item)) if isinstance(item, Circuit) else item)
+            yield unmarked[-1][0]
 
+    for solution in solve(questions()):
+        circuit, answers = unmarked.popleft()
+        yield Attempt(circuit, solution, [solution.values[n] == answers[n] for n in circuit.names])
+
+
+def score(marked: Iterable[Attempt]) -> dict[str, Any]:
     count = solved = converged = nodes = right_nodes = iterations = most_iterations = largest = 0
-    for solution in model.solve_many(questions(), max_iterations):
-        answers = unscored.popleft()
-        right = sum(solution.values[name] == value for name, value in answers.items())
+    for attempt in marked:
         count += 1
-        solved += solution.converged and right == len(answers)
-        converged += solution.converged
-        nodes += len(answers)
-        right_nodes += right
-        iterations += solution.iterations
-        most_iterations = max(most_iterations, solution.iterations)
-        largest = max(largest, len(answers))
+        solved += attempt.solved
+        converged += attempt.solution.converged
+        nodes += len(attempt.right)
+        right_nodes += sum(attempt.right)
+        iterations += attempt.solution.iterations
+        most_iterations = max(most_iterations, attempt.solution.iterations)
+        largest = max(largest, len(attempt.right))
     return {
         "nodes": largest,
         "circuits": count,

@@ -53,7 +53,8 @@ def verify(model: LatentSolver, seed: int = 0) -> dict[str, Any]:
     wrong = []
     # Each circuit has one source node for every slot and symbol, and then the cases.
     sources = MAX_OPERANDS * (model.spec.modulus + 1)
-    size = max(256, 2 * sources)
+    model.spec.check_size(sources + 1)
+    size = min(max(256, 2 * sources), model.spec.name_capacity)
     cases = all_cases(model.spec)
     while chunk := list(islice(cases, size - sources)):
         for case, own, expected, found in _one_step(model, chunk, sources, size, rng):
@@ -80,7 +81,8 @@ def _one_step(
         batch["operands"][0, node, : len(operands)] = operands
         batch["operators"][0, node, : len(case.operators)] = case.operators
 
-    rollout = Rollout(model, renamed_inputs(batch, random_names(rng, 1, size)))
+    names = random_names(rng, 1, size, model.spec.name_capacity)
+    rollout = Rollout(model, renamed_inputs(batch, names))
     rollout.overwrite(values)
     rollout.advance()
     columns = (values, correct_step(batch, values, modulus), rollout.values)

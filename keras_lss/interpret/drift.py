@@ -20,7 +20,11 @@ class Drift(NamedTuple):
 
 def state_drift(model: LatentSolver, circuits: Iterable[Circuit], iterations: int) -> Drift:
     """Follow each circuit that the model solves for `iterations` past its stop."""
-    tracks = [t for batch in equal_batches(circuits) for t in _follow(model, batch, iterations)]
+    tracks = [
+        t
+        for batch in equal_batches(model.spec, circuits)
+        for t in _follow(model, batch, iterations)
+    ]
     both = np.reshape(tracks, (len(tracks), iterations + 1, 2))
     return Drift(both[..., 0], both[..., 1])
 

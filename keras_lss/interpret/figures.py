@@ -15,8 +15,12 @@ from keras_lss.interpret.heads import FACTORS, VARIED
 SLOTS = ("first", "second", "third")
 
 
-def _panels(rows: int, columns: int, width: float = 3.4) -> tuple[Figure, np.ndarray]:
-    figure = Figure((width * columns, 2.9 * rows), dpi=110, layout="constrained")
+def _panels(
+    rows: int, columns: int, width: float = 3.4, heads: int = 0
+) -> tuple[Figure, np.ndarray]:
+    figure = Figure(
+        (width * columns, max(2.9 * rows, 1 + heads / 4)), dpi=110, layout="constrained"
+    )
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -38,7 +42,7 @@ def _heads(count: int) -> list[str]:
 
 
 def slots(variance: np.ndarray, ablation: np.ndarray) -> Figure:
-    figure, ((*varied, off),) = _panels(1, 3)
+    figure, ((*varied, off),) = _panels(1, 3, heads=len(variance))
     heads = _heads(len(variance))
     for index, axes in enumerate(varied):
         _grid(
@@ -52,7 +56,7 @@ def slots(variance: np.ndarray, ablation: np.ndarray) -> Figure:
 
 
 def factors(amplification: np.ndarray) -> Figure:
-    figure, ((axes,),) = _panels(1, 1, 4.2)
+    figure, ((axes,),) = _panels(1, 1, 4.2, heads=len(amplification))
     _grid(
         axes, "Norm amplification (chance is 1)", amplification, _heads(len(amplification)), FACTORS
     )

@@ -24,7 +24,7 @@ class Line(NamedTuple):
 
 def first_fill(model: LatentSolver, circuits: Iterable[Circuit]) -> FirstFill:
     all_depths, all_fills = [], []
-    for batch in equal_batches(circuits):
+    for batch in equal_batches(model.spec, circuits):
         rollout = Rollout.of(model, batch)
         fills = np.full(rollout.values.shape, np.nan)
         for iteration in range(1, default_cap(len(batch[0])) + 1):

@@ -36,6 +36,7 @@ def powers_of_a_generator(modulus: int) -> np.ndarray | None:
 def fourier_spectrum(model: LatentSolver, operator: Operator) -> Spectrum:
     """The spectrum of the residual stream of `a op b op c`, over all a, b and c."""
     modulus = model.spec.modulus
+    model.spec.refuse_user_block()
     if operator not in model.spec.operators:
         raise InputError(f"the model was not trained on {operator}")
     if modulus > MAX_MODULUS:
@@ -49,7 +50,7 @@ def fourier_spectrum(model: LatentSolver, operator: Operator) -> Spectrum:
     operators = np.full((len(values), MAX_OPERANDS - 1), OPERATORS.index(operator))
     chunks = [
         with_leaves_filled(model, batch).residual_stream()[:, 0, probes]
-        for batch, probes in probe_circuits(modulus, values, operators)
+        for batch, probes in probe_circuits(model.spec, values, operators)
     ]
     stream = np.concatenate(chunks, axis=1)
     return spectrum_of(stream.reshape(len(stream), *cube, -1), -1 if operator == "SUB" else 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import keras
 import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS, blank_batch
@@ -11,7 +12,7 @@ from keras_lss.interpret.probes import probe_circuits, with_leaves_filled
 from keras_lss.models.latent_solver import LatentSolver
 
 VARIED = ("name", "value")
-FACTORS = ("value", "literal", "operators")
+FACTORS = ("value", "literal", "operators", "name")
 
 _LEAVES = 31
 _BASES = 8
@@ -26,7 +27,7 @@ def relative_variance(model: LatentSolver, seed: int = 0) -> np.ndarray:
     16 variants. A head that follows the operand's name scores 15/16; one that ignores it, 0.
     """
     rng, modulus = np.random.default_rng(seed), model.spec.modulus
-    result = np.zeros((model.spec.num_heads, MAX_OPERANDS, len(VARIED)))
+    result = np.zeros((len(_heads(model)), MAX_OPERANDS, len(VARIED)))
     for slot, varied in np.ndindex(result.shape[1:]):
         # The last node reads leaves 0, 1 and 2. Within a base, only one thing differs.
         batch = blank_batch(_BASES * _VARIANTS, _LEAVES + 1)
@@ -40,9 +41,9 @@ def relative_variance(model: LatentSolver, seed: int = 0) -> np.ndarray:
         else:
             batch["literals"][:, slot] = (batch["literals"][:, slot] + variant) % modulus
 
-        weights = with_leaves_filled(model, batch).attention()[:, :, -1]
+        bases = ({f: np.split(x, _BASES)[i] for f, x in batch.items()} for i in range(_BASES))
+        weights = np.stack([with_leaves_filled(model, b).attention()[:, :, -1] for b in bases])
         weights = np.concatenate([weights, 1 - weights.sum(-1, keepdims=True)], axis=-1)
-        weights = weights.reshape(_BASES, _VARIANTS, *weights.shape[1:])
         moved, whole = weights.var(axis=1), np.square(weights).mean(axis=1)
         result[:, slot, varied] = moved.sum(axis=(0, 2)) / whole.sum(axis=(0, 2))
     return result
@@ -60,8 +61,8 @@ def head_ablation(model: LatentSolver, seed: int = 0) -> np.ndarray:
     values = np.where(used, rng.integers(modulus, size=used.shape), ABSENT)
     operators = np.where(used[:, 1:], _random_operators(model, rng, len(used)), ABSENT)
 
-    right: list[list[bool]] = [[] for _ in range(1 + model.spec.num_heads)]
-    for batch, probes in probe_circuits(modulus, values, operators):
+    right: list[list[bool]] = [[] for _ in range(1 + len(_heads(model)))]
+    for batch, probes in probe_circuits(model.spec, values, operators):
         ready = with_leaves_filled(model, batch)
         expected = correct_step(batch, batch["literals"], modulus)[0, probes]
         for head, row in enumerate(right, -1):
@@ -77,28 +78,42 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
 
     With E the factor's centred embeddings and W the head's value-output map, this is
     (|E W| / |E|) / (|W| / √hidden_dim), so a head with no preference scores 1.
-    Names are no factor here: they enter queries and keys alone, so no head can carry them.
+    In the node layout names enter queries and keys alone, so their gain is 0.
     """
-    spec, attention, embedding = model.spec, model.block.attention, model.node_embedding
-    # A continuous state keeps its values along the directions that the head reads.
-    discrete = spec.state == "discrete"
-    values = model.anchor.table.numpy() if discrete else model.head.read_out.kernel.numpy().T
-    operators = [_centred(table.numpy()) for table in (embedding.first, embedding.second)]
-    factors = (_centred(values), _centred(embedding.literal.numpy()), np.concatenate(operators))
+    maps = [
+        attention.value.kernel.numpy()[:, channels] @ attention.mix.kernel.numpy()[channels]
+        for attention, channels in _heads(model)
+    ]
 
-    reads = np.split(attention.value.kernel.numpy(), spec.num_heads, axis=1)
-    writes = np.split(attention.mix.kernel.numpy(), spec.num_heads)
-
-    def gain(directions: np.ndarray, head: int) -> float:
-        output = np.linalg.norm(directions @ reads[head] @ writes[head])
+    def gain(directions: np.ndarray, through: np.ndarray) -> float:
+        output = np.linalg.norm(directions @ through)
         return float(output / np.linalg.norm(directions)) if output else 0.0
 
-    return np.array(
-        [
-            [gain(factor, head) / (gain(np.eye(spec.hidden_dim), head) or 1) for factor in factors]
-            for head in range(spec.num_heads)
-        ]
+    factors, anything = _factor_embeddings(model), np.eye(model.spec.hidden_dim)
+    return np.array([[gain(f, w) / (gain(anything, w) or 1) for f in factors] for w in maps])
+
+
+def _factor_embeddings(model: LatentSolver) -> list[np.ndarray]:
+    """The centred embeddings of each of FACTORS."""
+    if model.spec.layout == "tokens":
+        tokens = model.token_embedding
+        tables = (model.anchor.table, tokens.number, tokens.operator, tokens.variable)
+        return [_centred(table.numpy()) for table in tables]
+    nodes = model.node_embedding
+    values, literals, *operators = (
+        _centred(table.numpy())
+        for table in (model.anchor.table, nodes.literal, nodes.first, nodes.second)
     )
+    return [values, literals, np.concatenate(operators), np.zeros_like(values)]
+
+
+def _heads(model: LatentSolver) -> list[tuple[keras.layers.Layer, slice]]:
+    """Each head's attention layer, and its channels there. Heads count on across layers."""
+    model.spec.refuse_user_block()
+    block, count = model.block, model.spec.num_heads
+    layers = block.attentions if model.spec.layout == "tokens" else [block.attention]
+    width = layers[0].value.units // count
+    return [(layer, slice(h * width, (h + 1) * width)) for layer in layers for h in range(count)]
 
 
 def _centred(table: np.ndarray) -> np.ndarray:
@@ -113,10 +128,12 @@ def _random_operators(model: LatentSolver, rng: np.random.Generator, count: int)
 @contextmanager
 def _switched_off(model: LatentSolver, head: int) -> Iterator[None]:
     """Zero what `head` writes to the residual stream; −1 is no head."""
-    kernel = model.block.attention.mix.kernel
-    whole = np.array(kernel.numpy())
-    owner = np.arange(len(whole)) // model.spec.value_dim
-    kernel.assign(np.where(owner[:, None] == head, 0, whole))
+    attention, channels = _heads(model)[head]
+    kernel = attention.mix.kernel
+    whole, without = np.array(kernel.numpy()), np.array(kernel.numpy())
+    if head >= 0:
+        without[channels] = 0
+    kernel.assign(without)
     try:
         yield
     finally:

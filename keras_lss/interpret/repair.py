@@ -40,7 +40,7 @@ def fault_recovery(
     rng = np.random.default_rng(seed)
     batches = [
         _paired_runs(model, batch, max_iterations or default_cap(len(batch[0])), rng)
-        for batch in equal_batches(circuits)
+        for batch in equal_batches(model.spec, circuits)
     ]
     return {
         kind: Outcome(*map(np.concatenate, zip(*(batch[kind] for batch in batches), strict=True)))

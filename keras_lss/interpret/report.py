@@ -1,6 +1,6 @@
 """Run every analysis, and write a folder: report.md, with a figure and its data for each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +30,6 @@ _DRIFT_ITERATIONS = 100
 
 
 class Section(NamedTuple):
-    title: str
     claims: list[str]
     figure: Figure | None
     data: dict[str, Any]
@@ -41,23 +40,27 @@ def write_report(
 ) -> str:
     """Analyse the first of `models`; a second is drawn beside it for drift. Returns the text."""
     name, model = next(iter(models.items()))
+    analyses: list[tuple[str, str, Callable[[], Section]]] = [
+        ("slots", "Which head serves which operand", lambda: _slots(model, seed)),
+        ("factors", "What each head carries", lambda: _factors(model)),
+        ("fourier", "Where the arithmetic happens", lambda: _fourier(model)),
+        ("first_fill", "When nodes fill", lambda: _first_fill(model, nodes, trained_depth, seed)),
+        ("drift", "How far the state drifts", lambda: _drift(models, seed)),
+    ]
     with new_folder(out) as folder:
-        sections = {
-            "slots": _slots(model, seed),
-            "factors": _factors(model),
-            "fourier": _fourier(model),
-            "first_fill": _first_fill(model, nodes, trained_depth, seed),
-            "drift": _drift(models, seed),
-        }
         lines = [f"# Inside `{name}`"]
-        for stem, section in sections.items():
-            lines += ["", f"## {section.title}", "", *(f"- {claim}" for claim in section.claims)]
+        for stem, title, analyse in analyses:
+            try:
+                section = analyse()
+            except InputError as error:
+                section = Section([f"Skipped: {error}."], None, {})
+            lines += ["", f"## {title}", "", *(f"- {claim}" for claim in section.claims)]
             write_json(folder / f"{stem}.json", {"format": FORMAT, **_plain(section.data)})
             if section.figure:
                 section.figure.savefig(folder / f"{stem}.png")
                 lines += [
                     "",
-                    f"![{section.title}]({stem}.png)",
+                    f"![{title}]({stem}.png)",
                     "",
                     f"Data: [{stem}.json]({stem}.json)",
                 ]
@@ -76,7 +79,6 @@ def _slots(model: LatentSolver, seed: int) -> Section:
         for head, slot, confirmed in findings.slots_served(variance, ablation)
     ]
     return Section(
-        "Which head serves which operand",
         claims or ["Nothing found: no head follows one operand alone."],
         figures.slots(variance, ablation),
         {"varied": VARIED, "relative_variance": variance, "ablation_accuracy": ablation},
@@ -90,7 +92,6 @@ def _factors(model: LatentSolver) -> Section:
         for head, factor in findings.factors_carried(gains)
     ]
     return Section(
-        "What each head carries",
         claims or ["Nothing found: no head amplifies a factor well above chance."],
         figures.factors(gains),
         {"factors": FACTORS, "amplification": gains},
@@ -118,12 +119,11 @@ def _fourier(model: LatentSolver) -> Section:
                 f"with {shares[stage]:.0%} of the variance, and ends with {shares[-1]:.0%}."
             )
     data = {"group_names": GROUPS, **{name: s._asdict() for name, s in spectra.items()}}
-    return Section(
-        "Where the arithmetic happens", claims, figures.fourier(spectra) if spectra else None, data
-    )
+    return Section(claims, figures.fourier(spectra) if spectra else None, data)
 
 
 def _first_fill(model: LatentSolver, nodes: int, trained_depth: int, seed: int) -> Section:
+    nodes = min(nodes, model.spec.name_capacity)
     fills = first_fill(model, model.spec.circuits(nodes, _CIRCUITS, seed=seed))
     data: dict[str, Any] = {"trained_depth": trained_depth, **fills._asdict()}
     claims = []
@@ -144,17 +144,18 @@ def _first_fill(model: LatentSolver, nodes: int, trained_depth: int, seed: int) 
             claims.append(
                 f"Nothing found {where} the training range: first fill does not follow depth."
             )
-    return Section("When nodes fill", claims, figures.first_fill(fills, trained_depth), data)
+    return Section(claims, figures.first_fill(fills, trained_depth), data)
 
 
 def _drift(models: Mapping[str, LatentSolver], seed: int) -> Section:
     drifts, claims = {}, []
     for name, model in models.items():
-        circuits = model.spec.circuits(_DRIFT_NODES, _CIRCUITS, seed=seed)
+        nodes = min(_DRIFT_NODES, model.spec.name_capacity)
+        circuits = model.spec.circuits(nodes, _CIRCUITS, seed=seed)
         label = f"{name} ({model.spec.state})"
         drifts[label] = distance, right = state_drift(model, circuits, _DRIFT_ITERATIONS)
         claims.append(
-            f"`{label}` solves {len(right)} of {_CIRCUITS} circuits of {_DRIFT_NODES} nodes. "
+            f"`{label}` solves {len(right)} of {_CIRCUITS} circuits of {nodes} nodes. "
             f"{_DRIFT_ITERATIONS} iterations on, the state has moved by "
             f"{distance[:, -1].mean():.3f} of its norm, "
             f"and {(right[:, -1] == 1).sum()} are still solved."
@@ -166,7 +167,7 @@ def _drift(models: Mapping[str, LatentSolver], seed: int) -> Section:
         | {key: tracks.mean(axis=0) for key, tracks in drift._asdict().items() if len(tracks)}
         for label, drift in drifts.items()
     }
-    return Section("How far the state drifts", claims, figures.drift(drifts), means)
+    return Section(claims, figures.drift(drifts), means)
 
 
 def _plain(data: Any) -> Any:

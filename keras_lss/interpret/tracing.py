@@ -60,11 +60,15 @@ def trace(
     """
     if isinstance(circuit, str):
         circuit = parse(circuit, model.spec.modulus)
+    circuit = model.spec.admit(circuit)
     planned = parse_faults(faults, circuit)
     last_fault = max((fault.iteration for fault in planned), default=0)
     cap = max_iterations or last_fault + default_cap(len(circuit))
     if cap < last_fault:
         raise InputError(f"the fault at iteration {last_fault} is past the cap of {cap}")
+
+    if attention:
+        model.spec.refuse_user_block()
 
     rollout = Rollout.of(model, [circuit])
     rows, attended, weights = [], [], []

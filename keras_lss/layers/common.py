@@ -1,4 +1,4 @@
-"""The initialisation, projection, normalisation and embedding that the layers share."""
+"""The small pieces that the layers share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_lss.backend import Tensor
+from keras_lss.backend import Tensor, uniform
 
 Shape = tuple[Any, ...]
 
@@ -33,14 +33,48 @@ def _normal(stddev: float) -> keras.initializers.Initializer:
     )
 
 
-def linear(input_dim: int, output_dim: int, name: str, gain: float = 1.0) -> keras.layers.Dense:
+def linear(
+    input_dim: int, output_dim: int, name: str, gain: float = 1.0, dtype: Any = None
+) -> keras.layers.Dense:
     """A built, bias-free `Dense`: Muon would take a bias, and miss a 3-D kernel."""
     initializer = _normal(gain / input_dim**0.5)
     layer = keras.layers.Dense(
-        output_dim, use_bias=False, kernel_initializer=initializer, name=name
+        output_dim, use_bias=False, kernel_initializer=initializer, name=name, dtype=dtype
     )
     layer.build((None, input_dim))
     return layer
+
+
+def gelu_mlp(hidden_dim: int, mlp_dim: int, name: str) -> keras.Sequential:
+    up, down = linear(hidden_dim, mlp_dim, "up"), linear(mlp_dim, hidden_dim, "down", gain=0.5)
+    mlp = keras.Sequential([up, keras.layers.Activation("gelu"), down], name=name)
+    mlp.build((None, None, hidden_dim))
+    return mlp
+
+
+def split_heads(x: Tensor, num_heads: int) -> Tensor:
+    """[batch, length, width] -> [batch, heads, length, width / heads]."""
+    batch, length, width = ops.shape(x)
+    return ops.swapaxes(ops.reshape(x, (batch, length, num_heads, width // num_heads)), 1, 2)
+
+
+def join_heads(x: Tensor) -> Tensor:
+    batch, heads, length, width = ops.shape(x)
+    return ops.reshape(ops.swapaxes(x, 1, 2), (batch, length, heads * width))
+
+
+def softmax(logits: Tensor, allowed: Tensor) -> Tensor:
+    """Over the allowed places of the last axis, in float32."""
+    return ops.cast(
+        ops.softmax(ops.where(allowed, ops.cast(logits, "float32"), -1e9)), logits.dtype
+    )
+
+
+def dropout(x: Tensor, rate: float, seed: Tensor | None, site: int) -> Tensor:
+    """Seeded from the batch: Keras's generator cannot run in a JAX loop, and is not resumed."""
+    if seed is None:
+        return x
+    return ops.where(uniform(ops.shape(x), seed, site) < rate, 0, x / (1 - rate))
 
 
 def rms_norm(x: Tensor) -> Tensor:
@@ -54,5 +88,8 @@ def embedding_table(layer: keras.layers.Layer, name: str, rows: int, dim: int) -
 
 
 def embed(table: keras.Variable, rows: Tensor) -> Tensor:
-    """Look up by one-hot product: for tables this small, its gradient beats a scatter's."""
+    """Look up by one-hot product: for tables this small, its gradient beats a scatter's.
+
+    A row outside the table gives zeros.
+    """
     return ops.matmul(ops.one_hot(rows, table.shape[0], dtype=table.dtype), table)

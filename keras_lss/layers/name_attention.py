@@ -15,7 +15,7 @@ import keras
 from keras import ops
 
 from keras_lss.backend import Tensor
-from keras_lss.layers.common import Shape, linear
+from keras_lss.layers.common import Shape, join_heads, linear, split_heads
 
 # Queries are taken this many at a time, so that memory grows linearly with nodes.
 QUERY_CHUNK = 128
@@ -44,7 +44,7 @@ class NameAttention(keras.layers.Layer):
     ) -> Tensor:
         batch, nodes = ops.shape(hidden)[:2]
         query, key, padding = self._queries_and_keys(hidden, codes, operand_codes, sharpness)
-        value = self._split_heads(self.value(hidden))
+        value = split_heads(self.value(hidden), self.num_heads)
 
         def attend(query: Tensor) -> Tensor:
             weights, total = _unnormalised_weights(query, key, padding)
@@ -58,9 +58,7 @@ class NameAttention(keras.layers.Layer):
             chunks = ops.reshape(query, (batch, self.num_heads, -1, QUERY_CHUNK, self.key_dim))
             found = ops.moveaxis(ops.map(attend, ops.moveaxis(chunks, 2, 0)), 0, 2)
             found = ops.reshape(found, (batch, self.num_heads, -1, self.value_dim))[:, :, :nodes]
-
-        found = ops.swapaxes(found, 1, 2)
-        return self.mix(ops.reshape(found, (batch, nodes, self.num_heads * self.value_dim)))
+        return self.mix(join_heads(found))
 
     def attention_weights(
         self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
@@ -79,12 +77,7 @@ class NameAttention(keras.layers.Layer):
         scale = ops.reshape(ops.cast(sharpness, query.dtype), (-1, 1, 1)) / self.key_dim**0.5
         key = self.key(ops.concatenate([hidden, codes], -1))
         padding = ops.all(codes == 0, axis=-1)[:, None, None, :]
-        return self._split_heads(query * scale), self._split_heads(key), padding
-
-    def _split_heads(self, x: Tensor) -> Tensor:
-        batch, nodes, width = ops.shape(x)
-        heads = ops.reshape(x, (batch, nodes, self.num_heads, width // self.num_heads))
-        return ops.swapaxes(heads, 1, 2)
+        return split_heads(query * scale, self.num_heads), split_heads(key, self.num_heads), padding
 
     def compute_output_shape(self, hidden_shape: Shape) -> Shape:
         return hidden_shape

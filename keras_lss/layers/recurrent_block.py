@@ -62,6 +62,12 @@ class RecurrentBlock(keras.layers.Layer):
             stream.append(stream[-1] + mlp(rms_norm(stream[-1])))
         return [ops.reshape(stage, shape) for stage in stream]
 
+    def attention_weights(
+        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
+    ) -> Tensor:
+        """[batch, heads, nodes, nodes]. What a row lacks of 1 went to the sink."""
+        return self.attention.attention_weights(rms_norm(hidden), codes, operand_codes, sharpness)
+
     def compute_output_shape(self, hidden_shape: Shape) -> Shape:
         return hidden_shape
 

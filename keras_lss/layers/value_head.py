@@ -20,7 +20,9 @@ class ValueHead(keras.layers.Layer):
         self.modulus = modulus
 
     def build(self, hidden_shape: Shape) -> None:
-        self.read_out = linear(hidden_shape[-1], self.modulus + 1, "read_out", gain=0.1)
+        self.read_out = linear(
+            hidden_shape[-1], self.modulus + 1, "read_out", gain=0.1, dtype=self.dtype_policy
+        )
 
     def call(self, hidden: Tensor) -> Tensor:
         return self.read_out(rms_norm(hidden))

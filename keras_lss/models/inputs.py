@@ -1,12 +1,12 @@
 """The model's input: each node's equation, written with names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from keras_lss.circuits.circuit import ABSENT, Batch, Ints
+from keras_lss.circuits.circuit import ABSENT, Batch, Circuit, Ints, stack
 
 
 def model_inputs(batch: Mapping[str, Any], xp: ModuleType = np) -> dict[str, Any]:
@@ -22,6 +22,13 @@ def model_inputs(batch: Mapping[str, Any], xp: ModuleType = np) -> dict[str, Any
         "operators": batch["operators"],
         "literals": batch["literals"],
     }
+
+
+def full_batches(circuits: Sequence[Circuit], rows: int, nodes: int) -> Iterator[Batch]:
+    """Inputs of one shape. The last batch is filled up with copies of the last circuit."""
+    for start in range(0, len(circuits), rows):
+        batch = circuits[start : start + rows]
+        yield model_inputs(stack([*batch, *[batch[-1]] * (rows - len(batch))], nodes))
 
 
 def renamed_inputs(batch: Batch, names: Ints) -> Batch:

@@ -4,12 +4,12 @@ One iteration:
 
     hidden = Block(state + Embed(equation), names)
     logits = Head(hidden)
-    state  = Embed(argmax(logits))   if discrete,   norm(hidden)   if continuous
+    state  = Embed(argmax(logits))   if discrete,   linear in hidden   if continuous
 
 Training, solving and export each run their own loop around `step`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,21 +19,23 @@ from keras import ops
 from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
 from keras_lss.circuits.names import CODE_BITS
-from keras_lss.circuits.parser import parse
+from keras_lss.circuits.tokens import equation_tokens
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
-from keras_lss.layers.common import rms_norm
+from keras_lss.layers.continuous_carry import ContinuousCarry
+from keras_lss.layers.token_block import TokenBlock
+from keras_lss.layers.token_embedding import TokenEmbedding
+from keras_lss.layers.user_block import UserBlock
+from keras_lss.models.iterating import iterate_until_stopped
 from keras_lss.models.rollout import CompiledSteps
-from keras_lss.models.solving import Solution, solve_all
-from keras_lss.models.spec import ModelSpec
-from keras_lss.recipe.loading import validate
+from keras_lss.models.solver import Solver
+from keras_lss.models.solving import Ending
 
 
 class Equations(NamedTuple):
     """A batch as the block sees it; the same at every iteration."""
 
-    embedding: Tensor  # [batch, nodes, hidden_dim]
-    codes: Tensor  # [batch, nodes, 32]
-    operand_codes: Tensor  # [batch, nodes, 3, 32]
+    embedding: Tensor  # Added to the state.
+    context: tuple[Tensor, Tensor]  # The block's next two arguments.
 
 
 class Iteration(NamedTuple):
@@ -44,53 +46,80 @@ class Iteration(NamedTuple):
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
-class LatentSolver(keras.Model):
+class LatentSolver(Solver):
     """Takes as keywords `modulus`, `operators` and the settings of a recipe's [model] table.
 
     Calling it runs one iteration, from a dict of `model_inputs` and `values`, to logits.
     """
 
+    kind = "latent"
+
     def __init__(self, **kwargs: Any) -> None:
-        settings = {key: kwargs.pop(key) for key in ModelSpec.model_fields if key in kwargs}
         super().__init__(**kwargs)
-        self.spec = spec = validate(ModelSpec, settings)
-        self.empty = spec.modulus
+        spec = self.spec
+        hidden_shape = (None, None, spec.hidden_dim)
+        if spec.layout == "tokens":
+            self._build_token_layout(hidden_shape)
+        else:
+            self._build_node_layout(hidden_shape)
+        # In float32 under mixed precision too, and so are the state, the loss and the argmax.
+        self.head = ValueHead(spec.modulus, name="value_head", dtype="float32")
+        self.anchor = DiscreteAnchor(spec.hidden_dim, name="anchor", dtype="float32")
+        self.head.build(hidden_shape)
+        self.anchor.build((None, None, spec.modulus + 1))
+        if spec.state == "continuous":
+            self.carry = ContinuousCarry(name="carry", dtype="float32")
+            self.carry.build(hidden_shape)
+        self.built = True
+
+    def _build_node_layout(self, hidden_shape: tuple[None, None, int]) -> None:
+        spec = self.spec
         self.name_code = NameCode(name="name_code")
         self.node_embedding = NodeEmbedding(spec.modulus, spec.hidden_dim, name="node_embedding")
+        self.name_code.build((None, None))
+        self.node_embedding.build((None, None))
+        if spec.block:
+            options = spec.block_options or {}
+            self.block = UserBlock(spec.block, options, spec.hidden_dim, name="block")
+            return
         self.block = RecurrentBlock(
             spec.num_heads, spec.key_dim, spec.value_dim, spec.num_mlps, spec.mlp_dim, name="block"
         )
-        self.head = ValueHead(spec.modulus, name="value_head")
-        self.anchor = DiscreteAnchor(spec.hidden_dim, name="anchor")
-
-        # No weight depends on the size of a circuit, so the model is built at once.
-        hidden_shape = (None, None, spec.hidden_dim)
-        self.name_code.build((None, None))
-        self.node_embedding.build((None, None))
         self.block.build(hidden_shape, (None, None, MAX_OPERANDS, CODE_BITS))
-        self.head.build(hidden_shape)
-        self.anchor.build((None, None, spec.modulus + 1))
-        self.built = True
+
+    def _build_token_layout(self, hidden_shape: tuple[None, None, int]) -> None:
+        spec = self.spec
+        self.token_embedding = TokenEmbedding(
+            spec.modulus, spec.name_capacity, spec.hidden_dim, name="token_embedding"
+        )
+        self.block = TokenBlock(
+            spec.num_layers, spec.num_heads, spec.mlp_dim, spec.window, spec.dropout, name="block"
+        )
+        self.token_embedding.build((None, None))
+        self.block.build(hidden_shape)
 
     def encode(self, inputs: Mapping[str, Tensor]) -> Equations:
+        if self.spec.layout == "tokens":
+            tokens, defined_at = equation_tokens(inputs, self.spec.modulus, ops)
+            return Equations(0.0, (self.token_embedding(tokens), defined_at))
+        embedding = self.node_embedding(inputs["literals"], inputs["operators"])
         return Equations(
-            self.node_embedding(inputs["literals"], inputs["operators"]),
-            self.name_code(inputs["names"]),
-            self.name_code(inputs["operand_names"]),
+            ops.cast(embedding, "float32"),
+            (self.name_code(inputs["names"]), self.name_code(inputs["operand_names"])),
         )
 
-    def step(
-        self, equations: Equations, state: Tensor, sharpness: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """One iteration. Returns the logits and the next state."""
-        hidden = self.block(
-            state + equations.embedding,
-            equations.codes,
-            equations.operand_codes,
-            sharpness=self.spec.sharpness if sharpness is None else sharpness,
-        )
+    def step(self, equations: Equations, state: Tensor, **options: Tensor) -> tuple[Tensor, Tensor]:
+        """One iteration. Returns the logits and the next state.
+
+        Training passes `options` on to the block: a `sharpness`, and a `seed` for dropout.
+        """
+        options.setdefault("sharpness", self.spec.sharpness)
+        hidden = self.block(state + equations.embedding, *equations.context, **options)
+        hidden = ops.cast(hidden, "float32")
         logits = self.head(hidden)
-        return logits, self.anchor(logits) if self.spec.state == "discrete" else rms_norm(hidden)
+        if self.spec.state == "discrete":
+            return logits, self.anchor(logits)
+        return logits, self.carry(hidden, logits, ops.convert_to_tensor(self.anchor.table))
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.step(self.encode(inputs), self.anchor.embed(inputs["values"]))[0]
@@ -110,16 +139,7 @@ class LatentSolver(keras.Model):
     def compiled_steps(self) -> CompiledSteps:
         return CompiledSteps(self)
 
-    def solve(self, circuit: str | Circuit, max_iterations: int | None = None) -> Solution:
-        """Solve one circuit, given as text in either spelling or as a `Circuit`."""
-        return next(self.solve_many([circuit], max_iterations))
-
-    def solve_many(
-        self, circuits: Iterable[str | Circuit], max_iterations: int | None = None
-    ) -> Iterator[Solution]:
-        """Solve circuits of any sizes together, and yield their solutions in order."""
-        parsed = (parse(c, self.spec.modulus) if isinstance(c, str) else c for c in circuits)
-        return solve_all(self, parsed, max_iterations)
-
-    def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, **self.spec.model_dump(mode="json")}
+    def solve_at_size(
+        self, circuits: list[Circuit], size: int, max_iterations: int | None
+    ) -> list[Ending]:
+        return iterate_until_stopped(self, circuits, size, max_iterations)

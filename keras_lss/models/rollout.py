@@ -10,23 +10,17 @@ from keras import ops
 
 from keras_lss.backend import Tensor, compile_function
 from keras_lss.circuits.circuit import ABSENT, Batch, Circuit, Ints, stack
-from keras_lss.layers.common import rms_norm
 from keras_lss.models.inputs import model_inputs
+from keras_lss.models.spec import ModelSpec
 
 if TYPE_CHECKING:
     from keras_lss.models.latent_solver import LatentSolver
 
-_NODES_A_BATCH = 512
 
-
-def batch_rows(nodes: int) -> int:
-    return max(1, _NODES_A_BATCH // nodes)
-
-
-def equal_batches(circuits: Iterable[Circuit]) -> Iterator[list[Circuit]]:
-    """Neighbours of one size, a batch at a time."""
-    for nodes, run in groupby(circuits, len):
-        while batch := list(islice(run, batch_rows(nodes))):
+def equal_batches(spec: ModelSpec, circuits: Iterable[Circuit]) -> Iterator[list[Circuit]]:
+    """Neighbours of one size, as the model reads them, a batch at a time."""
+    for nodes, run in groupby(map(spec.admit, circuits), len):
+        while batch := list(islice(run, spec.batch_rows(nodes))):
             yield batch
 
 
@@ -40,15 +34,15 @@ class CompiledSteps:
         def advance(inputs: Batch, state: Tensor, values: Tensor, fresh: Tensor) -> Any:
             return model.advance(inputs, current(state, values, fresh), values)
 
+        def block_arguments(inputs: Batch, *state: Tensor) -> tuple[Tensor, ...]:
+            embedding, context = model.encode(inputs)
+            return current(*state) + embedding, *context, model.spec.sharpness
+
         def attention(inputs: Batch, *state: Tensor) -> Tensor:
-            embedding, *codes = model.encode(inputs)
-            hidden = rms_norm(current(*state) + embedding)
-            return model.block.attention.attention_weights(hidden, *codes, model.spec.sharpness)
+            return model.block.attention_weights(*block_arguments(inputs, *state))
 
         def stream(inputs: Batch, *state: Tensor) -> Tensor:
-            embedding, *codes = model.encode(inputs)
-            hidden = current(*state) + embedding
-            return ops.stack(model.block.residual_stream(hidden, *codes, model.spec.sharpness))
+            return ops.stack(model.block.residual_stream(*block_arguments(inputs, *state)))
 
         self.advance = compile_function(advance, model)
         self.attention = compile_function(attention, model)
@@ -69,8 +63,7 @@ class Rollout:
 
     @classmethod
     def of(cls, model: "LatentSolver", circuits: Sequence[Circuit]) -> Self:
-        for circuit in circuits:
-            model.spec.check(circuit)
+        """`circuits` have been through `spec.admit`."""
         return cls(model, model_inputs(stack(circuits)))
 
     def advance(self) -> np.ndarray:

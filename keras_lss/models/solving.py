@@ -1,24 +1,19 @@
-"""The solving loop: iterate each circuit from the empty state until it stops by itself.
+"""From a stream of circuits of any sizes to their solutions, in order.
 
 A circuit's size alone decides the shape that it runs in, so its neighbours cannot change
-even a rounding. When one stops, the next that waits takes over its row of the batch.
+even a rounding.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from keras_lss.circuits.circuit import Circuit, Ints, blank_batch
+from keras_lss.circuits.circuit import Circuit, Ints
 from keras_lss.errors import InputError
-from keras_lss.models.inputs import model_inputs
-from keras_lss.models.rollout import Rollout, batch_rows
-from keras_lss.models.spec import default_cap
 
 if TYPE_CHECKING:
-    from keras_lss.models.latent_solver import LatentSolver
+    from keras_lss.models.solver import Solver
 
 _SMALLEST_SIZE = 32
 _NODES_READ_AHEAD = 2**17
@@ -36,6 +31,14 @@ class Solution:
     converged: bool
 
 
+class Ending(NamedTuple):
+    """Where a model left a padded circuit."""
+
+    values: Ints  # The modulus stands for empty.
+    iterations: int
+    stopped: bool
+
+
 def padded_size(nodes: int) -> int:
     """The next of 32, 48, 64, 96, 128, …: few compilations, and at most a third padding."""
     step = 2 ** max((nodes - 1).bit_length() - 2, 0)
@@ -43,19 +46,21 @@ def padded_size(nodes: int) -> int:
 
 
 def solve_all(
-    model: "LatentSolver", circuits: Iterable[Circuit], max_iterations: int | None
+    model: "Solver", circuits: Iterable[Circuit], max_iterations: int | None
 ) -> Iterator[Solution]:
     if max_iterations is not None and max_iterations < 1:
         raise InputError(f"max_iterations must be at least 1, not {max_iterations}")
     for window in _windows(circuits):
-        by_size: dict[int, deque[tuple[int, Circuit]]] = defaultdict(deque)
+        admitted = [model.spec.admit(circuit) for circuit in window]
+        by_size: dict[int, list[int]] = defaultdict(list)
         for index, circuit in enumerate(window):
-            model.spec.check(circuit)
-            by_size[padded_size(len(circuit))].append((index, circuit))
-        solutions: dict[int, Solution] = {}
-        for size, waiting in by_size.items():
-            solutions.update(_solve_at_size(model, waiting, size, max_iterations))
-        yield from (solutions[index] for index in range(len(window)))
+            by_size[padded_size(len(circuit))].append(index)
+        endings: dict[int, Ending] = {}
+        for size, indices in by_size.items():
+            found = model.solve_at_size([admitted[i] for i in indices], size, max_iterations)
+            endings.update(zip(indices, found, strict=True))
+        for index, circuit in enumerate(window):
+            yield solution_of(circuit, admitted[index], endings[index])
 
 
 def _windows(circuits: Iterable[Circuit]) -> Iterator[list[Circuit]]:
@@ -69,37 +74,9 @@ def _windows(circuits: Iterable[Circuit]) -> Iterator[list[Circuit]]:
     yield window
 
 
-def _solve_at_size(
-    model: "LatentSolver",
-    waiting: deque[tuple[int, Circuit]],
-    size: int,
-    max_iterations: int | None,
-) -> Iterator[tuple[int, Solution]]:
-    rows = batch_rows(size)
-    rollout = Rollout(model, model_inputs(blank_batch(rows, size)))
-    iterations = np.zeros(rows, int)
-    running: dict[int, tuple[int, Circuit]] = {}
-
-    while waiting or running:
-        for row in range(rows):
-            if waiting and row not in running:
-                running[row] = _, circuit = waiting.popleft()
-                rollout.restart(row, circuit)
-                iterations[row] = 0
-
-        stopped = rollout.advance()
-        iterations += 1
-
-        for row, (index, circuit) in list(running.items()):
-            if stopped[row] or iterations[row] == (max_iterations or default_cap(len(circuit))):
-                del running[row]
-                yield (
-                    index,
-                    _solution(circuit, rollout.values[row], int(iterations[row]), stopped[row]),
-                )
-
-
-def _solution(circuit: Circuit, values: Ints, iterations: int, stopped: bool) -> Solution:
-    found = [None if v == circuit.modulus else v for v in values[: len(circuit)].tolist()]
-    named = dict(zip(circuit.names, found, strict=False))
-    return Solution(named, iterations, converged=bool(stopped) and None not in found)
+def solution_of(circuit: Circuit, admitted: Circuit, ending: Ending) -> Solution:
+    """`admitted` is `circuit` as the model read it, perhaps with its hidden nodes moved."""
+    found = [None if v == circuit.modulus else v for v in ending.values[: len(circuit)].tolist()]
+    by_name = dict(zip(admitted.names, found, strict=False))
+    named = {name: by_name[name] for name in circuit.names}
+    return Solution(named, ending.iterations, converged=ending.stopped and None not in found)

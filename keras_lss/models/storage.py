@@ -1,33 +1,45 @@
-"""Save and load a `LatentSolver` as a .keras file."""
+"""Build a model from its settings, and save and load it as a .keras file."""
 
 import shutil
 import tempfile
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
 from keras_lss.errors import InputError
 from keras_lss.files import replacing
 from keras_lss.layers.common import blank_weights
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.spec import read_spec
+from keras_lss.models.solver import Solver
+from keras_lss.models.spec import ModelSpec, read_allowed_spec
 from keras_lss.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
 
+# Imported on demand: the baselines need keras-nlp, which starts TensorFlow even under JAX.
+_CLASSES = {
+    "latent": "keras_lss.models.latent_solver:LatentSolver",
+    "fixed_depth": "keras_lss.models.fixed_depth_solver:FixedDepthSolver",
+    "cot": "keras_lss.models.cot_solver:ChainOfThoughtSolver",
+}
 
-def save(model: LatentSolver, path: Path) -> None:
+
+def build_model(spec: ModelSpec) -> Solver:
+    return resolve_name(_CLASSES[spec.kind])(**spec.model_dump())
+
+
+def save(model: Solver, path: Path) -> None:
     with replacing(path) as scratch:
         model.save(scratch)
 
 
-def load(model: str | Path = DEFAULT_MODEL) -> LatentSolver:
+def load(model: str | Path = DEFAULT_MODEL, *, allow_import: str | None = None) -> Solver:
     """Open a shipped model by name, a run folder or a .keras file.
 
-    Unlike `keras.saving.load_model`, this builds nothing that the file names: it checks
-    the stored settings, makes a `LatentSolver` from them, and fills in the weights.
+    It checks the stored settings, builds the model from them, and fills in the weights.
+    Nothing that the file names is imported, except a user's block that `allow_import` names too.
     """
     path = find_model(model)
     with blank_weights():
-        solver = LatentSolver(**read_spec(path).model_dump())
+        solver = build_model(read_allowed_spec(path, allow_import))
     with tempfile.TemporaryDirectory() as folder:
         # Keras picks a reader by the suffix, so hand it the file under a name we trust.
         trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.files import open_text
-from keras_lss.recipe.settings import FORMAT, Recipe, Table
+from keras_lss.recipe.settings import FORMAT, Recipe
+from keras_lss.recipe.table import Table
 from keras_lss.shipped import find_recipe
 
 MAX_CHARACTERS = 1_000_000

@@ -1,28 +1,27 @@
-"""Every setting of a recipe. Each class is one TOML table.
+"""Every setting of a recipe. Each class is one TOML table."""
 
-Stored recipes and models rely on these defaults, so a default never changes.
-"""
-
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from keras_lss.circuits.circuit import MODULUS, OPERATORS, Operator
-from keras_lss.limits import MAX_MODULUS, MAX_NODES
+from keras_lss.circuits.circuit import MODULUS, OPERATORS
+from keras_lss.circuits.names import NAME_CAPACITY
+from keras_lss.limits import MAX_NODES
+from keras_lss.recipe.architecture import Architecture
+from keras_lss.recipe.table import (
+    Count,
+    Fraction,
+    Modulus,
+    Operators,
+    Positive,
+    Share,
+    Size,
+    Table,
+    Weight,
+)
 
 FORMAT = 1
-
-Positive = Annotated[int, Field(gt=0)]
-Count = Annotated[int, Field(ge=0)]
-Size = Annotated[int, Field(gt=0, le=MAX_NODES)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Weight = Annotated[float, Field(ge=0)]
-Modulus = Annotated[int, Field(ge=2, le=MAX_MODULUS)]
-Operators = Annotated[tuple[Operator, ...], Field(min_length=1, strict=False)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
 class Task(Table):
@@ -35,26 +34,15 @@ class Task(Table):
     max_depth: Positive = 6
 
 
-class Architecture(Table):
-    """The arguments of `LatentSolver`, apart from the task's."""
-
-    state: Literal["discrete", "continuous"] = "discrete"
-    hidden_dim: Annotated[int, Field(gt=0, le=4_096)] = 96
-    num_heads: Annotated[int, Field(gt=0, le=64)] = 4
-    key_dim: Annotated[int, Field(gt=0, le=512)] = 32
-    value_dim: Annotated[int, Field(gt=0, le=512)] = 24
-    num_mlps: Annotated[int, Field(gt=0, le=64)] = 4
-    mlp_dim: Annotated[int, Field(gt=0, le=16_384)] = 192
-    sharpness: Annotated[float, Field(gt=0)] = 4.0
-
-
 class Loss(Table):
-    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    kind: Literal["supervised", "self_scheduled"] = "supervised"
+    label_smoothing: Fraction = 0.0
 
 
 class Optimizer(Table):
-    """Muon for the block's matrices, Adam for the embeddings and the head."""
+    """With `muon`, Muon takes the block's matrices, and Adam the embeddings and the head."""
 
+    kind: Literal["muon", "adamw"] = "muon"
     learning_rate: Annotated[float, Field(gt=0)] = 0.007
     adam_ratio: Annotated[float, Field(gt=0)] = 1.5
     weight_decay: Weight = 0.4
@@ -72,6 +60,7 @@ class Examples(Table):
     repeats: Share = 0.05
     faulty: Share = 0.0
     fault_rate: Share = 0.1
+    alpha: Annotated[list[Fraction], Field(min_length=2, max_length=2)] = [0.0, 0.0]
 
     @model_validator(mode="after")
     def _some_operands(self) -> Self:
@@ -82,6 +71,7 @@ class Examples(Table):
 
 class Unroll(Examples):
     states: Literal["own", "true"] = "own"
+    iterations: Positive | None = None
 
 
 class Stage(Table):
@@ -94,9 +84,14 @@ class Stage(Table):
     one_step: Examples | None = None
     unroll: Unroll | None = None
 
+    @property
+    def examples(self) -> dict[str, Examples]:
+        both = {"one_step": self.one_step, "unroll": self.unroll}
+        return {kind: examples for kind, examples in both.items() if examples}
+
     @model_validator(mode="after")
     def _some_examples(self) -> Self:
-        if self.one_step is None and self.unroll is None:
+        if not self.examples:
             raise ValueError("a stage needs a one_step table, an unroll table, or both")
         return self
 
@@ -111,6 +106,7 @@ class Validation(Table):
 
 class Run(Table):
     checkpoint_every: Positive = 100
+    precision: Literal["float32", "mixed_bfloat16"] = "float32"
 
 
 class Recipe(Table):
@@ -130,14 +126,49 @@ class Recipe(Table):
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages.values())
 
+    def all_examples(self) -> Iterator[tuple[str, Examples]]:
+        """Every `one_step` and `unroll` table, with its dotted key."""
+        for name, stage in self.stages.items():
+            for kind, examples in stage.examples.items():
+                yield f"stages.{name}.{kind}", examples
+
     @model_validator(mode="after")
     def _within_the_task(self) -> Self:
         if self.task.leaves >= self.task.nodes:
             raise ValueError("task.leaves must be less than task.nodes")
-        for name, stage in self.stages.items():
-            for kind, examples in (("one_step", stage.one_step), ("unroll", stage.unroll)):
-                if examples and (examples.min_nodes or 0) > self.task.nodes:
-                    raise ValueError(f"stages.{name}.{kind}.min_nodes exceeds task.nodes")
-                if examples and (examples.max_depth or 0) > self.task.max_depth:
-                    raise ValueError(f"stages.{name}.{kind}.max_depth exceeds task.max_depth")
+        for key, examples in self.all_examples():
+            if (examples.min_nodes or 0) > self.task.nodes:
+                raise ValueError(f"{key}.min_nodes exceeds task.nodes")
+            if (examples.max_depth or 0) > self.task.max_depth:
+                raise ValueError(f"{key}.max_depth exceeds task.max_depth")
+        return self
+
+    @model_validator(mode="after")
+    def _enough_names(self) -> Self:
+        capacity = self.model.name_capacity
+        if (largest := max([self.task.nodes, *self.validation.sizes])) > capacity:
+            raise ValueError(f"model.name_capacity is too small for circuits of {largest} nodes")
+        if capacity < NAME_CAPACITY and any(s.similar_names for s in self.stages.values()):
+            raise ValueError(f"similar_names needs model.name_capacity = {NAME_CAPACITY}")
+        return self
+
+    @model_validator(mode="after")
+    def _examples_suit_the_loss(self) -> Self:
+        self_scheduled, latent = self.loss.kind == "self_scheduled", self.model.kind == "latent"
+        if self_scheduled and not latent:
+            raise ValueError("the self_scheduled loss needs a latent model")
+        for key, examples in self.all_examples():
+            if any(examples.alpha) and not self_scheduled:
+                raise ValueError(f'{key}.alpha needs loss.kind = "self_scheduled"')
+            if examples.faulty and (self_scheduled or not latent):
+                raise ValueError(f"{key}.faulty needs a latent model and the supervised loss")
+            if (
+                self_scheduled
+                and isinstance(examples, Unroll)
+                and (examples.states == "true" or not examples.iterations)
+            ):
+                raise ValueError(
+                    f'{key} needs states = "own" and a fixed number of iterations, '
+                    "since the self_scheduled loss may not see depths"
+                )
         return self

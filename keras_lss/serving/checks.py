@@ -67,6 +67,10 @@ def check_circuit(
         ),
         "depends on a cycle": grounded | ~present,
     }
+    if spec.causal:
+        rules["an operand comes later, and the model is causal"] = tf.reduce_all(
+            operands < tf.range(nodes)[:, None], axis=1
+        )
     not_empty = require(tf.reduce_any(present), "circuit ", number, " is empty")
     with tf.control_dependencies([not_empty, require_each(rules, labels, number)]):
         return tf.reduce_max(tf.where(present, tf.range(nodes) + 1, 0))

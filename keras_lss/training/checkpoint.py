@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_lss.errors import InputError, RunError, located, refuse_newer
 from keras_lss.files import replacing
+from keras_lss.training.distribution import from_rank_zero
 
 FORMAT = 1
 
@@ -28,6 +29,15 @@ def save_checkpoint(path: Path, trainer: keras.Model, position: Position) -> Non
         raise RunError(f"the weights are not finite at step {position.step}")
     with replacing(path) as scratch:
         np.savez(scratch, *arrays, format=FORMAT, **position._asdict())
+
+
+def share_checkpoint(trainer: keras.Model, position: Position) -> Position:
+    """Give every process what rank 0 has restored, so that only it needs the folder."""
+    variables = _variables(trainer)
+    step, *arrays = from_rank_zero([np.array(position.step), *(v.numpy() for v in variables)])
+    for variable, array in zip(variables, arrays, strict=True):
+        variable.assign(array)
+    return position._replace(step=int(step))
 
 
 def restore_checkpoint(path: Path, trainer: keras.Model) -> Position:

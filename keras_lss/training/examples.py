@@ -10,7 +10,7 @@ from keras_lss.circuits.generator import Distribution
 from keras_lss.circuits.names import random_names, similar_names
 from keras_lss.losses import depth_targets
 from keras_lss.models.inputs import renamed_inputs
-from keras_lss.recipe.settings import Examples, Recipe, Stage, Task, Unroll
+from keras_lss.recipe.settings import Examples, Recipe, Stage, Unroll
 
 # Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
 ITERATIONS_PAST_DEPTH = 2
@@ -34,18 +34,19 @@ def training_batch(recipe: Recipe, step: int) -> dict[str, Batch]:
     rng = np.random.default_rng(
         np.random.SeedSequence(recipe.seed, spawn_key=(_TRAINING_STREAM, step))
     )
-    skew = float(np.interp(step - start, [0, stage.steps], stage.skew))
+    done = (step - start) / stage.steps
     return {
-        kind: _sample(rng, recipe.task, stage, examples, skew)
-        for kind, examples in (("one_step", stage.one_step), ("unroll", stage.unroll))
-        if examples
+        kind: _sample(rng, recipe, stage, examples, done)
+        for kind, examples in stage.examples.items()
     }
 
 
 def _sample(
-    rng: np.random.Generator, task: Task, stage: Stage, examples: Examples, skew: float
+    rng: np.random.Generator, recipe: Recipe, stage: Stage, examples: Examples, done: float
 ) -> Batch:
-    count, max_depth = examples.circuits, examples.max_depth or task.max_depth
+    """`done` is the share of the stage that has passed."""
+    task, count = recipe.task, examples.circuits
+    max_depth = examples.max_depth or task.max_depth
     circuits, depths = Distribution(
         task.nodes,
         task.leaves,
@@ -56,7 +57,7 @@ def _sample(
         repeats=examples.repeats,
     ).sample(rng, count)
 
-    exponents = rng.uniform(0, skew, count)
+    exponents = rng.uniform(0, np.interp(done, [0, 1], stage.skew), count)
     leaves = circuits["literals"][:, : task.leaves]
     leaves[:] = _skewed_values(rng, exponents, task.modulus, task.leaves)
 
@@ -65,33 +66,45 @@ def _sample(
     padding = np.arange(task.nodes) >= sizes[:, None]
     for array in circuits.values():
         array[padding] = ABSENT
-    depth = np.where(padding, 0, depths).max(axis=1)
 
-    start = np.full(depths.shape, task.modulus, np.int32)
+    answers = empty = np.full(padding.shape, task.modulus, np.int32)
+    for _ in range(max_depth + 1):
+        answers = correct_step(circuits, answers, task.modulus)
+
     if isinstance(examples, Unroll):
-        iterations, bound = depth + ITERATIONS_PAST_DEPTH, max_depth + ITERATIONS_PAST_DEPTH
-    else:  # Start from a true state that has something left to compute.
-        iterations, bound = np.ones(count), 1
-        for _ in range(max_depth):
-            start = correct_step(circuits, start, task.modulus)
-        done = rng.integers(1, np.maximum(depth, 1) + 1)
-        start = depth_targets(start, depths, done[:, None], task.modulus)
+        start, bound = empty, examples.iterations or max_depth + ITERATIONS_PAST_DEPTH
+        iterations = examples.iterations or depths[~padding].max() + ITERATIONS_PAST_DEPTH
+    elif recipe.loss.kind == "self_scheduled":  # The leaves show their literals; no depths.
+        start, bound, iterations = correct_step(circuits, empty, task.modulus), 1, 1
+    else:  # A true state that has something left to compute.
+        steps = rng.integers(1, np.maximum(np.where(padding, 0, depths).max(axis=1), 1) + 1)
+        start, bound, iterations = (
+            depth_targets(answers, depths, steps[:, None], task.modulus),
+            1,
+            1,
+        )
 
     faults = _faults(rng, examples, exponents, task.modulus, (count, bound, task.nodes))
     names = np.where(
         rng.random((count, 1)) < stage.similar_names,
         similar_names(rng, count, task.nodes),
-        random_names(rng, count, task.nodes),
+        random_names(rng, count, task.nodes, recipe.model.name_capacity),
     )
-    return {
+    batch = {
         **circuits,
         **renamed_inputs(circuits, names),
+        "answers": answers,
         "start": start,
-        "iterations": iterations.astype(np.int32),
-        "own_states": np.full(count, isinstance(examples, Unroll) and examples.states == "own"),
         "faults": np.where(padding[:, None], ABSENT, faults),
         "sharpness": rng.uniform(1, stage.max_sharpness, count).astype(np.float32),
+        # These are the same for every circuit, so that each device's share of a batch has them.
+        "iterations": np.full(count, iterations, np.int32),
+        "own_states": np.full(count, isinstance(examples, Unroll) and examples.states == "own"),
+        "alpha": np.full(count, np.interp(done, [0, 1], examples.alpha), np.float32),
     }
+    if recipe.model.dropout:
+        batch["seed"] = rng.integers(2**30, size=count, dtype=np.int32)
+    return batch
 
 
 def _skewed_values(

@@ -1,4 +1,4 @@
-"""Muon and its learning-rate schedule."""
+"""The optimiser and its learning-rate schedule."""
 
 import keras
 from keras import ops
@@ -22,11 +22,14 @@ class Trapezoid(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def make_optimizer(settings: Optimizer, steps: int) -> keras.optimizers.Optimizer:
+    schedule = Trapezoid(settings, steps)
+    if settings.kind == "adamw":
+        return keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
     return keras.optimizers.Muon(
-        Trapezoid(settings, steps),
+        schedule,
         weight_decay=settings.weight_decay,
         adam_lr_ratio=settings.adam_ratio,
         adam_beta_2=0.99,
         adam_weight_decay=None,
-        exclude_layers=["read_out"],  # Embeddings are left to Adam by default.
+        exclude_layers=["read_out", "bias"],  # Embeddings are left to Adam by default.
     )

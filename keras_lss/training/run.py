@@ -1,55 +1,57 @@
 """Train a recipe to its end, from wherever its folder stands."""
 
-import time
+import zlib
+from contextlib import closing
 
 import keras
+import numpy as np
 
-from keras_lss.backend import as_dataset
 from keras_lss.environment import describe_environment
-from keras_lss.errors import RunError
-from keras_lss.evaluation.scores import score
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.storage import save
+from keras_lss.errors import InputError, RunError
+from keras_lss.evaluation.scores import attempts, score
+from keras_lss.layers.common import blank_weights
+from keras_lss.models.storage import build_model, save
+from keras_lss.recipe.loading import to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint
-from keras_lss.training.examples import stage_at, training_batch
-from keras_lss.training.optimizer import make_optimizer
-from keras_lss.training.reporting import Progress, ScalarLog
+from keras_lss.training.checkpoint import (
+    Position,
+    restore_checkpoint,
+    save_checkpoint,
+    share_checkpoint,
+)
+from keras_lss.training.cluster import Cluster
+from keras_lss.training.distribution import data_parallel, from_rank_zero
+from keras_lss.training.fitting import fit_from, make_trainer
+from keras_lss.training.reporting import ScalarLog
 from keras_lss.training.run_folder import RunFolder
 from keras_lss.training.trainer import Trainer
 
 
-def make_trainer(recipe: Recipe) -> Trainer:
-    keras.utils.set_random_seed(recipe.seed)
-    task = recipe.task
-    solver = LatentSolver(modulus=task.modulus, operators=task.operators, **dict(recipe.model))
-    trainer = Trainer(solver, recipe.loss.label_smoothing)
-    trainer.compile(optimizer=make_optimizer(recipe.optimizer, recipe.steps), jit_compile=True)
-    trainer.optimizer.build(trainer.trainable_variables)
-    return trainer
+def announce(recipe: Recipe, finished: bool) -> bool:
+    """Every process calls this first. Returns whether rank 0 found the run finished."""
+    ours = np.array([zlib.crc32(to_toml(recipe).encode()), finished], np.uint32)
+    ((checksum, finished),) = from_rank_zero([ours])
+    if checksum != ours[0]:
+        raise InputError("rank 0 has a different recipe or seed; give every process the same")
+    return bool(finished)
 
 
-def fit_steps(
-    trainer: Trainer, recipe: Recipe, steps: range, *callbacks: keras.callbacks.Callback
-) -> dict[str, float]:
-    """Take `steps`, which lie within one stage. Returns the last one's scalars."""
-    batches = as_dataset(training_batch(recipe, step) for step in steps)
-    history = trainer.fit(
-        batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks]
-    )
-    return {name: values[-1] for name, values in history.history.items()}
-
-
-def train(folder: RunFolder) -> None:
+def train(folder: RunFolder, cluster: Cluster) -> None:
     """Train in a folder that the caller has claimed."""
-    trainer = make_trainer(folder.recipe)
-    position = restore_checkpoint(folder.checkpoint, trainer)
     try:
-        folder.record_start(position.step, describe_environment())
-        log = ScalarLog(folder.logs)
-        position = _train_from(position, trainer, folder, log)
-        save(trainer.solver, folder.model)
-        _validate(position, trainer.solver, folder, log)
+        with data_parallel(cluster):
+            trainer = make_trainer(folder.recipe)
+            position = restore_checkpoint(folder.checkpoint, trainer)
+            if cluster.processes > 1:
+                share_checkpoint(trainer, position)
+            environment = describe_environment() | {"replicas": cluster.replicas}
+            folder.record_start(position.step, environment)
+            log = ScalarLog(folder.logs)
+            with closing(fit_from(position, trainer, folder.recipe)) as checkpoints:
+                for position, scalars in checkpoints:
+                    log.write(position.step, scalars)
+                    save_checkpoint(folder.checkpoint, trainer, position)
+        _finish(position, trainer, folder, log)
     except (OSError, RunError) as error:
         cause = f"cannot write: {error.strerror}" if isinstance(error, OSError) else error
         kept = (
@@ -60,38 +62,26 @@ def train(folder: RunFolder) -> None:
         raise RunError(f"{folder.path}: {cause}; {kept}") from None
 
 
-def _train_from(
-    position: Position, trainer: Trainer, folder: RunFolder, log: ScalarLog
-) -> Position:
-    recipe, step = folder.recipe, position.step
-    began = time.monotonic() - position.seconds
-    progress = Progress(step, recipe.steps)
-    compiled_for = None
-    with progress.bar:
-        while step < recipe.steps:
-            name, stage, start = stage_at(recipe, step)
-            if compiled_for != (stage.one_step, stage.unroll):
-                # Shapes may have changed, and TensorFlow would relax them to unknown.
-                trainer.make_train_function(force=True)
-                compiled_for = (stage.one_step, stage.unroll)
-            progress.bar.set_description_str(name, refresh=False)
-            steps = range(step, min(step + recipe.run.checkpoint_every, start + stage.steps))
-            fit_steps(trainer, recipe, steps, progress)
-
-            step = steps.stop
-            position = Position(step, time.monotonic() - began)
-            log.write(
-                step, progress.means() | {"learning_rate": float(trainer.optimizer.learning_rate)}
-            )
-            save_checkpoint(folder.checkpoint, trainer, position)
-    return position
+def follow(recipe: Recipe, cluster: Cluster) -> None:
+    """Take the same steps as rank 0, and touch no file."""
+    with data_parallel(cluster):
+        trainer = make_trainer(recipe)
+        for _ in fit_from(share_checkpoint(trainer, Position()), trainer, recipe):
+            pass
 
 
-def _validate(position: Position, solver: LatentSolver, folder: RunFolder, log: ScalarLog) -> None:
-    recipe, settings = folder.recipe, folder.recipe.validation
+def _finish(position: Position, trainer: Trainer, folder: RunFolder, log: ScalarLog) -> None:
+    """Save and score the model as it will be loaded: on one device, in float32."""
+    with blank_weights():
+        solver = build_model(trainer.solver.spec)
+    solver.set_weights(trainer.solver.get_weights())
+    save(solver, folder.model)
+
+    recipe = folder.recipe
+    count, seed = recipe.validation.count, recipe.validation.seed
     scores = [
-        score(solver, solver.spec.circuits(nodes, settings.count, seed=settings.seed))
-        for nodes in settings.sizes
+        score(attempts(solver.solve_many, solver.spec.circuits(nodes, count, seed=seed)))
+        for nodes in recipe.validation.sizes
     ]
     log.write(position.step, {f"solved/n{row['nodes']}": row["accuracy"] for row in scores})
     folder.finish(

@@ -35,7 +35,7 @@ class RunFolder:
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Hold the folder for this process. It must be new, or hold a run of this recipe."""
-        self._refuse_other_content()  # Before anything is made, and again under the lock.
+        self.refuse_other_content()  # Before anything is made, and again under the lock.
         lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -45,12 +45,12 @@ class RunFolder:
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}") from None
         try:
-            self._refuse_other_content()
+            self.refuse_other_content()
             yield
         finally:
             lock.release()
 
-    def _refuse_other_content(self) -> None:
+    def refuse_other_content(self) -> None:
         if self._recipe.exists():
             _read_json(self._record)
             if changes := differences(load_recipe(self._recipe), self.recipe):

@@ -1,0 +1,70 @@
+"""DeBERTa's disentangled relative attention, made causal.
+
+    logit(i, j) = (q_i · k_j  +  q_i · K r_d  +  k_j · Q r_d) / √(3 head_dim)
+
+where r is a table of distances, and d = min(i − j, window − 1). Distances share the
+content's projections Q and K, as in DeBERTa v2. keras-nlp's version is private.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_lss.backend import Tensor
+from keras_lss.layers.common import Shape, embedding_table, join_heads, linear, softmax, split_heads
+
+
+@keras.saving.register_keras_serializable(package="keras_lss")
+class RelativeAttention(keras.layers.Layer):
+    """Maps `hidden` [batch, length, hidden_dim] to a tensor of the same shape."""
+
+    def __init__(self, num_heads: int, window: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.window = window
+
+    def build(self, hidden_shape: Shape) -> None:
+        width = hidden_shape[-1]
+        self.distances = embedding_table(self, "distance", self.window, width)
+        self.query = linear(width, width, "query")
+        self.key = linear(width, width, "key")
+        self.value = linear(width, width, "value")
+        self.mix = linear(width, width, "mix", gain=0.5)
+
+    def call(self, hidden: Tensor, sharpness: Tensor = 1.0) -> Tensor:
+        value = split_heads(self.value(hidden), self.num_heads)
+        return self.mix(join_heads(ops.matmul(self.attention_weights(hidden, sharpness), value)))
+
+    def attention_weights(self, hidden: Tensor, sharpness: Tensor = 1.0) -> Tensor:
+        """[batch, heads, length, length]."""
+        distances = ops.convert_to_tensor(self.distances)[None]
+        query, key, distance_query, distance_key = (
+            split_heads(project(x), self.num_heads)
+            for x in (hidden, distances)
+            for project in (self.query, self.key)
+        )
+        by_query = ops.matmul(ops.flip(query, 2), ops.swapaxes(distance_key, 2, 3))
+        by_key = ops.matmul(key, ops.swapaxes(distance_query, 2, 3))
+        logits = (
+            ops.matmul(query, ops.swapaxes(key, 2, 3))
+            + ops.flip(ops.flip(self._from_diagonal(by_query), 2), 3)
+            + ops.swapaxes(self._from_diagonal(by_key), 2, 3)
+        )
+        logits *= ops.reshape(ops.cast(sharpness, logits.dtype), (-1, 1, 1, 1))
+        places = ops.arange(ops.shape(hidden)[1])
+        return softmax(logits / (3 * query.shape[-1]) ** 0.5, places[:, None] >= places)
+
+    def _from_diagonal(self, x: Tensor) -> Tensor:
+        """y[…, r, r + d] = x[…, r, min(d, window − 1)]. Below the diagonal it means nothing.
+
+        Rows one longer than the matrix is wide do the shifting; a gather is far slower.
+        """
+        batch, heads, length, _ = ops.shape(x)
+        far = ops.broadcast_to(x[..., -1:], (batch, heads, length, length))
+        rows = ops.concatenate([x, far], axis=-1)[..., : length + 1]
+        flat = ops.reshape(rows, (batch, heads, -1))[..., : length * length]
+        return ops.reshape(flat, (batch, heads, length, length))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"num_heads": self.num_heads, "window": self.window}

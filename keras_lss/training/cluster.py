@@ -1,0 +1,38 @@
+"""Which devices and processes share a run. No backend."""
+
+import re
+from dataclasses import dataclass
+
+from keras_lss.errors import InputError
+from keras_lss.recipe.settings import Recipe
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Every batch is split evenly over `devices` in each of `processes`. Rank 0 alone writes."""
+
+    devices: int = 1
+    processes: int = 1
+    rank: int = 0
+    coordinator: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.rank >= self.processes:
+            raise InputError(f"--rank {self.rank} needs --processes of at least {self.rank + 1}")
+        if (self.processes > 1) != bool(self.coordinator):
+            raise InputError("--coordinator and --processes of 2 or more go together")
+        address = re.fullmatch(r"\S+:([0-9]{1,5})", self.coordinator or "")
+        if self.coordinator and not (address and 0 < int(address[1]) < 2**16):
+            raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
+
+    @property
+    def replicas(self) -> int:
+        return self.devices * self.processes
+
+    def check(self, recipe: Recipe) -> None:
+        for key, examples in recipe.all_examples():
+            if examples.circuits % self.replicas:
+                raise InputError(
+                    f"{key}.circuits is {examples.circuits}, which does not split evenly over "
+                    f"{self.replicas} devices; change it with --set"
+                )

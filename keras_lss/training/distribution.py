@@ -1,0 +1,108 @@
+"""Data parallelism, on each backend's own engine, and the batches that `fit` takes.
+
+Every process draws the same global batch and keeps its share, so the loss is that of one device.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_lss.backend import JAX
+from keras_lss.errors import InputError
+from keras_lss.training.cluster import Cluster
+
+if JAX:
+    import jax
+    from jax.experimental import multihost_utils
+else:
+    import tensorflow as tf
+
+
+def join(cluster: Cluster) -> None:
+    """Call this before the backend first computes. A CPU is split into virtual devices."""
+    if JAX:
+        if cluster.devices > 1:
+            jax.config.update("jax_num_cpu_devices", cluster.devices)
+        if cluster.processes > 1:
+            # Not keras.distribution.initialize, which probes for cloud clusters.
+            jax.distributed.initialize(
+                cluster.coordinator,
+                cluster.processes,
+                cluster.rank,
+                cluster_detection_method="deactivate",
+                coordinator_bind_address=cluster.coordinator,
+            )
+        return
+    if cluster.processes > 1 or _tensorflow_workers() > 1:
+        raise InputError(
+            "TensorFlow cannot train across processes: Keras's fit fails under "
+            "MultiWorkerMirroredStrategy; use KERAS_BACKEND=jax, or --devices on one machine"
+        )
+    if cluster.devices > 1 and not tf.config.list_physical_devices("GPU"):
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        parts = [tf.config.LogicalDeviceConfiguration()] * cluster.devices
+        tf.config.set_logical_device_configuration(cpu, parts)
+
+
+def _tensorflow_workers() -> int:
+    try:
+        return sum(map(len, json.loads(os.environ["TF_CONFIG"])["cluster"].values()))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return 1
+
+
+def data_parallel(cluster: Cluster) -> AbstractContextManager[Any]:
+    """Build, compile and fit a model inside this."""
+    if cluster.replicas == 1:
+        return nullcontext()
+    if JAX:
+        groups = [jax.local_devices(rank) for rank in range(cluster.processes)]
+    else:
+        groups = [tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")]
+    if (fewest := min(map(len, groups))) < cluster.devices:
+        raise InputError(f"--devices {cluster.devices}: the backend finds only {fewest}")
+    chosen = [device for group in groups for device in group[: cluster.devices]]
+    if JAX:
+        return keras.distribution.DataParallel(devices=chosen, auto_shard_dataset=False).scope()
+    return tf.distribute.MirroredStrategy(chosen).scope()
+
+
+def whole_step_compiles() -> bool:
+    """Under `MirroredStrategy`, `ObjectiveModel` compiles each replica's gradients itself."""
+    return JAX or not tf.distribute.has_strategy()
+
+
+def from_rank_zero(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """What rank 0 passed. Every process calls this, with arrays of the same shapes."""
+    if not JAX or jax.process_count() == 1:
+        return arrays
+    return multihost_utils.broadcast_one_to_all(arrays)
+
+
+def as_dataset(batches: Iterator[Any]) -> Any:
+    """Global batches of one shape, for `fit`. Keras would hide the batch size from TensorFlow."""
+    if JAX:
+        return ((_shard(batch, jax.process_index(), jax.process_count()),) for batch in batches)
+
+    strategy = tf.distribute.get_strategy()
+    replicas = strategy.num_replicas_in_sync
+    shards = ((_shard(batch, i, replicas),) for batch in batches for i in range(replicas))
+    first = next(shards)
+    signature = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), first)
+
+    def dataset(_: object = None) -> Any:
+        return tf.data.Dataset.from_generator(
+            lambda: chain([first], shards), output_signature=signature
+        )
+
+    return strategy.distribute_datasets_from_function(dataset) if replicas > 1 else dataset()
+
+
+def _shard(batch: Any, index: int, count: int) -> Any:
+    return keras.tree.map_structure(lambda array: np.split(array, count)[index], batch)

@@ -1,0 +1,122 @@
+import json
+import socket
+import subprocess
+
+import keras
+import numpy as np
+import pytest
+from helpers import COMMAND, logged, run_process
+
+import keras_lss
+from keras_lss.backend import compile_function
+from keras_lss.recipe.loading import load_recipe
+from keras_lss.training.examples import training_batch
+from keras_lss.training.fitting import make_trainer
+
+JAX = keras.backend.backend() == "jax"
+
+# Circuits differ in size and depth, so the shards differ in padding.
+RECIPE = """
+task = { modulus = 3, nodes = 8, leaves = 2, max_depth = 3 }
+model = { hidden_dim = 32, num_heads = 2, num_mlps = 1, mlp_dim = 32 }
+optimizer = { warmup_steps = 0 }
+validation = { sizes = [] }
+run = { checkpoint_every = 1 }
+stages.all = { steps = 4, unroll = { circuits = 4, min_nodes = 1, faulty = 0.5 } }
+"""
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recipe") / "tiny.toml"
+    path.write_text(RECIPE)
+    return path
+
+
+@pytest.fixture(scope="module")
+def alone(recipe):
+    from keras_lss.training.cluster import Cluster
+    from keras_lss.training.run import train
+    from keras_lss.training.run_folder import RunFolder
+
+    folder = RunFolder(recipe.parent / "alone", load_recipe(recipe))
+    with folder.claim():
+        train(folder, Cluster())
+    return folder.path
+
+
+def assert_same_run(folder, alone):
+    assert json.loads((folder / "run.json").read_text())["starts"][0]["replicas"] == 2
+    assert len(logged(folder, "loss")) == 4
+    assert logged(folder, "loss") == pytest.approx(logged(alone, "loss"), rel=1e-4)
+    for ours, theirs in zip(
+        *(keras_lss.load(f).get_weights() for f in (folder, alone)), strict=True
+    ):
+        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_two_devices_train_as_one_does(recipe, alone, tmp_path):
+    result = run_process("train", recipe, "--out", tmp_path, "--devices", 2)
+    assert result.returncode == 0, result.stderr
+    assert_same_run(tmp_path, alone)
+
+
+@pytest.mark.skipif(not JAX, reason="TensorFlow refuses, as the next test shows")
+def test_two_processes_train_as_one_does_and_only_one_writes(recipe, alone, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        cluster = ["--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
+    processes = [
+        subprocess.Popen(
+            [*COMMAND, "train", recipe, *cluster, f"--rank={rank}", f"--out={tmp_path}/{rank}"],
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=300)[1]
+            assert process.returncode == 0, errors
+    finally:
+        for process in processes:
+            process.kill()
+    assert [path.name for path in tmp_path.iterdir()] == ["0"]
+    assert_same_run(tmp_path / "0", alone)
+
+
+@pytest.mark.skipif(JAX, reason="JAX runs it")
+def test_tensorflow_refuses_several_workers(cli, recipe, tmp_path, monkeypatch):
+    by_flags = cli("train", recipe, "--out", tmp_path, "--processes=2", "--coordinator=127.0.0.1:1")
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["127.0.0.1:1"] * 2}}))
+    for result in (by_flags, cli("train", recipe, "--out", tmp_path)):
+        assert (result.status, "MultiWorkerMirroredStrategy" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--devices=3"], "does not split evenly"),
+        (["--processes=2"], "go together"),
+        (["--rank=1"], "--processes"),
+        (["--processes=2", "--coordinator=localhost"], "HOST:PORT"),
+    ],
+)
+def test_a_cluster_that_cannot_work_is_refused(cli, recipe, tmp_path, flags, message):
+    result = cli("train", recipe, "--out", tmp_path, *flags)
+    assert (result.status, message in result.err) == (2, True)
+
+
+def test_mixed_precision_follows_float32_and_keeps_loss_and_argmax_in_it(
+    cli, recipe, alone, tmp_path
+):
+    mixed = "run.precision=mixed_bfloat16"
+    assert cli("train", recipe, "--out", tmp_path, "--set", mixed).status == 0
+    assert logged(tmp_path, "loss") != logged(alone, "loss")
+    assert logged(tmp_path, "loss") == pytest.approx(logged(alone, "loss"), rel=0.05)
+
+    settings = load_recipe(recipe, [mixed])
+    solver, examples = make_trainer(settings).solver, training_batch(settings, 0)["unroll"]
+    assert solver.block.compute_dtype == "bfloat16"
+    step = compile_function(lambda x: solver.advance(x, solver.anchor.embed(x["start"]), 0), solver)
+    assert keras.backend.standardize_dtype(step(examples).logits.dtype) == "float32"
+    assert keras.config.dtype_policy().name == "float32"
