@@ -6,6 +6,19 @@ from types import SimpleNamespace
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also the other backend's slow tests")
+
+
+def pytest_runtest_setup(item):
+    """A slow test whose subject is the same under both backends runs under one of them."""
+    if (mark := item.get_closest_marker("ci_backend")) and not item.config.getoption("--all"):
+        import keras
+
+        if mark.args[0] != keras.backend.backend():
+            pytest.skip(f"runs under {mark.args[0]}, or with --all")
+
+
 @pytest.fixture(scope="session")
 def shipped():
     import keras_lss

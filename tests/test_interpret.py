@@ -126,11 +126,14 @@ def test_drift_measures_a_state_that_is_known_to_turn():
     model = fetcher(state="continuous")
     model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
     model.node_embedding.literal.assign(model.node_embedding.literal / 9)
-    # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
+    model.carry.gate.assign(np.ones(32))
+    # A lone leaf's hidden vector is its state plus its literal, from the embedding of `empty`.
     states = [np.eye(32)[5]]
     for _ in range(6):
         hidden = states[-1] + np.eye(32)[8 + 3]
-        states.append(hidden / np.sqrt(np.mean(hidden**2)))
+        normed = hidden / np.sqrt(np.mean(hidden**2))
+        logits = normed[8:14]
+        states.append(normed + np.pad((logits - logits.mean() + 1) / 6, (0, 26)))
     expected = np.linalg.norm(states[1:] - states[1], axis=1) / np.linalg.norm(states[1])
     distance, right = interpret.state_drift(model, [parse("a = 3", 5)], 5)
     np.testing.assert_allclose(distance[0], expected, atol=1e-4)
@@ -192,6 +195,7 @@ def test_a_chain_of_copies_fills_one_node_an_iteration(copier):
     assert interpret.fit_line(*fills) == pytest.approx((1, 1, 1))
 
 
+@pytest.mark.ci_backend("tensorflow")
 def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     text = write_report({"new": untrained}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
     claims = [line for line in text.splitlines() if line.startswith("- ")]
@@ -201,6 +205,7 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     assert not any(outcome.solved.any() for outcome in outcomes.values())
 
 
+@pytest.mark.ci_backend("jax")
 def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
     result = cli("interpret", "--out", tmp_path, "--nodes", 32)
     assert result.out.count("Confirmed") == 3
@@ -210,3 +215,28 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
         assert (tmp_path / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
         assert json.loads((tmp_path / f"{stem}.json").read_text())["format"] == 1
     assert cli("interpret", "--out", tmp_path).status == 2
+
+
+@pytest.mark.ci_backend("jax")
+@pytest.mark.parametrize(
+    ("settings", "skipped"),
+    [
+        ({"layout": "tokens", "name_capacity": 40, "num_layers": 2, "num_heads": 2}, 0),
+        ({"block": "keras.layers.Identity"}, 3),
+    ],
+    ids=["tokens", "own block"],
+)
+def test_the_report_takes_every_latent_model(settings, skipped, tmp_path):
+    keras.utils.set_random_seed(0)
+    model = LatentSolver(modulus=7, operators=["ADD"], hidden_dim=32, **settings)
+    text = write_report({"new": model}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
+    assert (text.count("- Skipped"), text.count("- Nothing found")) == (skipped, 6 - skipped)
+
+
+def test_token_attention_is_summed_by_equation():
+    with blank_weights():  # Every token attends evenly to those up to itself.
+        model = LatentSolver(layout="tokens", name_capacity=8, num_layers=2, num_heads=2)
+    traced = interpret.trace(model, "a = 1; b = a + a", attention=True, max_iterations=1)
+    # `b` is the ninth token, and four of the nine spell `1 = a <EQ_SEP>`.
+    assert traced.attended[0, :, 1].tolist() == [[1, 0]] * 4
+    np.testing.assert_allclose(traced.attention[0, :, 1], [[5 / 9, 4 / 9]] * 4, rtol=1e-5)

@@ -1,5 +1,7 @@
 """Every method besides ds_ec, at a size that takes seconds."""
 
+from itertools import cycle
+
 import keras
 import numpy as np
 import pytest
@@ -48,6 +50,11 @@ METHODS = {
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 
 
+def alternating(cases):
+    marks = cycle(map(pytest.mark.ci_backend, ("jax", "tensorflow")))
+    return [pytest.param(case, marks=mark) for case, mark in zip(cases, marks, strict=False)]
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, method):
     (tmp_path / "tiny.toml").write_text(TASK)
@@ -73,8 +80,7 @@ def test_all_seven_methods_have_a_paper_recipe():
     }
 
 
-# They are slow to build, so each backend takes every other one.
-@pytest.mark.parametrize("name", PAPER[keras.backend.backend() == "jax" :: 2])
+@pytest.mark.parametrize("name", alternating(PAPER))
 def test_a_paper_recipe_builds_and_takes_a_step(name):
     tiny = ["task={nodes=2, leaves=1, max_depth=1}", "stages.all.unroll.circuits=1"]
     recipe = load_recipe(name, tiny)
@@ -101,7 +107,7 @@ def test_self_scheduled_batches_are_made_without_depths(monkeypatch):
         batch = training_batch(recipe, step)
         one_step = batch["one_step"]
         assert ((one_step["start"] == 23) == (one_step["literals"] < 0)).all()
-    assert set(batch["unroll"]["iterations"]) == {recipe.stages["deep"].unroll.iterations}
+    assert set(batch["unroll"]["iterations"]) == {recipe.stages["abstaining"].unroll.iterations}
     assert (batch["unroll"]["start"] == 23).all()
     with pytest.raises(TypeError):  # The same trap does catch a recipe that uses them.
         training_batch(load_recipe("ds"), 0)
@@ -109,7 +115,7 @@ def test_self_scheduled_batches_are_made_without_depths(monkeypatch):
 
 def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
     monkeypatch.delattr("keras_lss.training.latent_trainer.correct_step")
-    sizes = ["model.num_mlps=1", "stages.deep.unroll.iterations=1"]
+    sizes = ["model.num_mlps=1", "stages.abstaining.unroll.iterations=1"]
     recipe = load_recipe("self_scheduled", sizes)
     trainer = make_trainer(recipe)
     examples = training_batch(recipe, recipe.steps - 1)["unroll"]
@@ -121,15 +127,15 @@ def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
 
 
 def test_alpha_follows_its_schedule():
-    recipe = load_recipe("self_scheduled", ["stages.deep.unroll.alpha=[0.2, 0.6]"])
-    middle = recipe.steps - recipe.stages["deep"].steps // 2
+    recipe = load_recipe("self_scheduled", ["stages.abstaining.unroll.alpha=[0.2, 0.6]"])
+    middle = recipe.steps - recipe.stages["abstaining"].steps // 2
     assert training_batch(recipe, middle)["unroll"]["alpha"] == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize(
     ("recipe", "override", "message"),
     [
-        ("self_scheduled", "stages.deep.unroll.states=true", "may not see depths"),
+        ("self_scheduled", "stages.abstaining.unroll.states=true", "may not see depths"),
         ("ds", "loss.kind=self_scheduled", "may not see depths"),
         ("ds", "stages.deep.unroll.alpha=[0.5, 0.5]", "needs loss.kind"),
         ("feedforward", "stages.deep.unroll.faulty=0.5", "needs a latent model"),

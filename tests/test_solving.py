@@ -10,7 +10,7 @@ from strategies import circuits, quick
 import keras_lss
 from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.evaluation.scores import exact_answers, score, wilson_interval
+from keras_lss.evaluation.scores import attempts, exact_answers, score, wilson_interval
 from keras_lss.evaluation.verify import verify
 from keras_lss.layers.common import blank_weights
 
@@ -33,7 +33,7 @@ def test_the_shipped_model_solves_the_authors_circuits_and_stops_by_itself(shipp
 
 @pytest.mark.parametrize(("nodes", "shape"), [(128, "chain"), (256, "wide"), (1024, "random")])
 def test_the_shipped_model_solves_extremes(shipped, nodes, shape):
-    assert score(shipped, generate(nodes, 2, shape=shape))["solved"] == 2
+    assert score(attempts(shipped.solve_many, generate(nodes, 2, shape=shape)))["solved"] == 2
 
 
 def test_the_shipped_model_solves_algebra(shipped):
@@ -41,12 +41,14 @@ def test_the_shipped_model_solves_algebra(shipped):
     assert shipped.solve("a = 0").values == {"a": 0}
 
 
+@pytest.mark.ci_backend("jax")
 def test_the_shipped_model_gets_every_single_step_right(shipped):
     report = verify(shipped)
     assert report["groups"]["distinct"]["cases"] == 111_113
     assert (report["errors"], report["wrong"]) == (0, [])
 
 
+@pytest.mark.ci_backend("jax")
 def test_verify_lists_the_wrong_cases():
     report = verify(constant_model(0, operators=["ADD"]))
     # A third of all sums mod 3 are zero.
@@ -106,6 +108,7 @@ def test_a_model_refuses_circuits_beyond_it():
 
 
 def test_scores_count_whole_circuits_and_single_nodes():
-    result = score(constant_model(1), [parse("a = 1; b = a", 3), parse("a = 1; b = a + a", 3)])
+    both = [parse("a = 1; b = a", 3), parse("a = 1; b = a + a", 3)]
+    result = score(attempts(constant_model(1).solve_many, both))
     assert (result["solved"], result["node_accuracy"], result["converged"]) == (1, 0.75, 2)
     assert wilson_interval(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)

@@ -29,7 +29,7 @@ def plain_losses(solver, examples, smoothing):
         for row in range(len(examples["names"]))
     ]
     truth, depth = (np.stack([f(c) for c in circuits]) for f in (evaluate, depths))
-    present, own = examples["names"] >= 0, examples["own_states"][:, None]
+    present, own = examples["names"] >= 0, examples["own_states"][:, None] == 1
     values = examples["start"]
     done = np.where(present & (values != empty), depth + 1, 0).max(axis=1, keepdims=True)
     state, faulted = table[values], np.zeros_like(own)

@@ -20,7 +20,7 @@ def as_written(circuit: Circuit) -> Circuit:
         for part in parents[node]:
             if part >= named:
                 owner[part] = min(owner[part], owner[node])
-    order = np.lexsort((np.arange(len(circuit)) < named, owner))
+    order = np.lexsort(np.array([np.arange(len(circuit)) < named, owner]))
     operands, names = circuit.operands[order], node_names(circuit)
     return Circuit(
         names=tuple(names[node] for node in order),

@@ -5,7 +5,7 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -35,10 +35,12 @@ def start_backend(cluster: "Cluster | None" = None, model: "Architecture | None"
                 import keras_nlp  # noqa: F401  # It starts TensorFlow, even under JAX.
         from keras_lss.backend import devices
 
-        if cluster:  # Not in silence: JAX logs why a process could not join, and aborts.
+        if cluster:
             from keras_lss.training.distribution import join
 
-            join(cluster)
+            # JAX logs why a process could not join, and then aborts.
+            with nullcontext() if cluster.processes > 1 else _silence():
+                join(cluster)
         with _silence():
             devices()  # Looking for accelerators is noisy too.
     except InputError:

@@ -23,7 +23,8 @@ class Line(NamedTuple):
 
 
 def first_fill(model: LatentSolver, circuits: Iterable[Circuit]) -> FirstFill:
-    all_depths, all_fills = [], []
+    all_depths: list[np.ndarray] = []
+    all_fills = []
     for batch in equal_batches(model.spec, circuits):
         rollout = Rollout.of(model, batch)
         fills = np.full(rollout.values.shape, np.nan)

@@ -5,9 +5,8 @@ Every process draws the same global batch and keeps its share, so the loss is th
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
 from typing import Any
 
 import keras
@@ -85,21 +84,22 @@ def from_rank_zero(arrays: list[np.ndarray]) -> list[np.ndarray]:
     return multihost_utils.broadcast_one_to_all(arrays)
 
 
-def as_dataset(batches: Iterator[Any]) -> Any:
-    """Global batches of one shape, for `fit`. Keras would hide the batch size from TensorFlow."""
+def as_dataset(batch_at: Callable[[int], Any], steps: range) -> Any:
+    """The global batches of `steps`, for `fit`. Keras would hide their size from TensorFlow."""
     if JAX:
-        return ((_shard(batch, jax.process_index(), jax.process_count()),) for batch in batches)
+        rank, processes = jax.process_index(), jax.process_count()
+        return ((_shard(batch_at(step), rank, processes),) for step in steps)
 
     strategy = tf.distribute.get_strategy()
     replicas = strategy.num_replicas_in_sync
-    shards = ((_shard(batch, i, replicas),) for batch in batches for i in range(replicas))
-    first = next(shards)
-    signature = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), first)
+
+    def shards() -> Iterator[Any]:  # Under a strategy, Keras takes a look and then starts again.
+        for batch in map(batch_at, steps):
+            yield from ((_shard(batch, index, replicas),) for index in range(replicas))
 
     def dataset(_: object = None) -> Any:
-        return tf.data.Dataset.from_generator(
-            lambda: chain([first], shards), output_signature=signature
-        )
+        signature = keras.tree.map_structure(tf.type_spec_from_value, next(shards()))
+        return tf.data.Dataset.from_generator(shards, output_signature=signature)
 
     return strategy.distribute_datasets_from_function(dataset) if replicas > 1 else dataset()
 

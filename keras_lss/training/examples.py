@@ -90,6 +90,7 @@ def _sample(
         similar_names(rng, count, task.nodes),
         random_names(rng, count, task.nodes, recipe.model.name_capacity),
     )
+    own_states = isinstance(examples, Unroll) and examples.states == "own"
     batch = {
         **circuits,
         **renamed_inputs(circuits, names),
@@ -99,7 +100,7 @@ def _sample(
         "sharpness": rng.uniform(1, stage.max_sharpness, count).astype(np.float32),
         # These are the same for every circuit, so that each device's share of a batch has them.
         "iterations": np.full(count, iterations, np.int32),
-        "own_states": np.full(count, isinstance(examples, Unroll) and examples.states == "own"),
+        "own_states": np.full(count, own_states, np.int32),  # MirroredStrategy refuses booleans.
         "alpha": np.full(count, np.interp(done, [0, 1], examples.alpha), np.float32),
     }
     if recipe.model.dropout:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import keras
 
@@ -47,7 +48,7 @@ def fit_steps(
     trainer: Trainer, recipe: Recipe, steps: range, *callbacks: keras.callbacks.Callback
 ) -> dict[str, float]:
     """Take `steps`, which lie within one stage. Returns the last one's scalars."""
-    batches = as_dataset(training_batch(recipe, step) for step in steps)
+    batches = as_dataset(partial(training_batch, recipe), steps)
     history = trainer.fit(
         batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks]
     )

@@ -36,7 +36,7 @@ class LatentTrainer(Trainer):
     def totals(self, examples: Examples) -> Tensor:
         solver, embed = self.solver, self.solver.anchor.embed
         equations, kinds = solver.encode(examples), node_kinds(examples)
-        own = examples["own_states"][:, None]
+        own = examples["own_states"][:, None] == 1
 
         def iteration(index: Tensor, carry: _Carry) -> _Carry:
             faults = ops.take(examples["faults"], index, axis=1)
