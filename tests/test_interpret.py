@@ -126,14 +126,11 @@ def test_drift_measures_a_state_that_is_known_to_turn():
     model = fetcher(state="continuous")
     model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
     model.node_embedding.literal.assign(model.node_embedding.literal / 9)
-    model.carry.gate.assign(np.ones(32))
-    # A lone leaf's hidden vector is its state plus its literal, from the embedding of `empty`.
+    # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
     states = [np.eye(32)[5]]
     for _ in range(6):
         hidden = states[-1] + np.eye(32)[8 + 3]
-        normed = hidden / np.sqrt(np.mean(hidden**2))
-        logits = normed[8:14]
-        states.append(normed + np.pad((logits - logits.mean() + 1) / 6, (0, 26)))
+        states.append(hidden / np.sqrt(np.mean(hidden**2)))
     expected = np.linalg.norm(states[1:] - states[1], axis=1) / np.linalg.norm(states[1])
     distance, right = interpret.state_drift(model, [parse("a = 3", 5)], 5)
     np.testing.assert_allclose(distance[0], expected, atol=1e-4)

@@ -36,7 +36,12 @@ stages.all.unroll.circuits = 8
 """
 METHODS = {
     "self_scheduled": [
-        *("model.state=continuous", "model.num_mlps=1", "loss.kind=self_scheduled"),
+        *(
+            "model.state=continuous",
+            "model.carry=softmax",
+            "model.num_mlps=1",
+            "loss.kind=self_scheduled",
+        ),
         *("stages.all.unroll.iterations=3", "stages.all.unroll.alpha=[0, 0.5]"),
     ],
     "tokens": ["model.layout=tokens", "model.num_layers=1", "model.dropout=0.1"],

@@ -83,14 +83,15 @@ def test_the_unroll_is_as_long_as_the_batch_needs():
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
-def test_gradients_flow_back_through_a_continuous_state():
+@pytest.mark.parametrize("carry", ["hidden", "softmax"])
+def test_gradients_flow_back_through_a_continuous_state(carry):
     stage = "stages.all={steps=1, unroll={circuits=4}}"
-    recipe = small_recipe("model.state=continuous", stage)
+    recipe = small_recipe("model.state=continuous", f"model.carry={carry}", stage)
     trainer = make_trainer(recipe)
     trainer.compile(optimizer=keras.optimizers.SGD(1.0), jit_compile=True)
     objective, batch = compile_function(trainer.objective, trainer), training_batch(recipe, 0)
 
-    # The embeddings enter every state, and through it every later loss.
+    # The embedding of `empty` enters the first state, and through it moves every later loss.
     table = trainer.solver.anchor.table
     weights, before = trainer.get_weights(), table.numpy().copy()
     fit_steps(trainer, recipe, range(1))

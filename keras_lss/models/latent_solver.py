@@ -4,7 +4,9 @@ One iteration:
 
     hidden = Block(state + Embed(equation), names)
     logits = Head(hidden)
-    state  = Embed(argmax(logits))   if discrete,   linear in hidden   if continuous
+    state  = Embed(argmax(logits))      if discrete
+             norm(hidden)               if continuous
+             Embed(softmax(logits))     if continuous, with the softmax carry
 
 Training, solving and export each run their own loop around `step`.
 """
@@ -21,7 +23,7 @@ from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
 from keras_lss.circuits.names import CODE_BITS
 from keras_lss.circuits.tokens import equation_tokens
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
-from keras_lss.layers.continuous_carry import ContinuousCarry
+from keras_lss.layers.common import rms_norm
 from keras_lss.layers.token_block import TokenBlock
 from keras_lss.layers.token_embedding import TokenEmbedding
 from keras_lss.layers.user_block import UserBlock
@@ -67,9 +69,6 @@ class LatentSolver(Solver):
         self.anchor = DiscreteAnchor(spec.hidden_dim, name="anchor", dtype="float32")
         self.head.build(hidden_shape)
         self.anchor.build((None, None, spec.modulus + 1))
-        if spec.state == "continuous":
-            self.carry = ContinuousCarry(name="carry", dtype="float32")
-            self.carry.build(hidden_shape)
         self.built = True
 
     def _build_node_layout(self, hidden_shape: tuple[None, None, int]) -> None:
@@ -119,7 +118,9 @@ class LatentSolver(Solver):
         logits = self.head(hidden)
         if self.spec.state == "discrete":
             return logits, self.anchor(logits)
-        return logits, self.carry(hidden, logits, ops.convert_to_tensor(self.anchor.table))
+        if self.spec.carry == "softmax":
+            return logits, ops.matmul(ops.softmax(logits), self.anchor.table)
+        return logits, rms_norm(hidden)
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.step(self.encode(inputs), self.anchor.embed(inputs["values"]))[0]

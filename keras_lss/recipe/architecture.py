@@ -10,7 +10,7 @@ from keras_lss.recipe.table import Fraction, Table
 MAX_LEARNED_NAMES = 4_096
 
 _ALWAYS = {"kind", "layout", "hidden_dim", "name_capacity"}
-_LATENT = {"state", "sharpness"}
+_LATENT = {"state", "carry", "sharpness"}
 _TRANSFORMER = {"num_layers", "num_heads", "mlp_dim", "dropout"}
 _USED_BY = {
     "the node layout": {*_LATENT, "num_heads", "key_dim", "value_dim", "num_mlps", "mlp_dim"},
@@ -24,6 +24,7 @@ _USED_BY = {
 class Architecture(Table):
     kind: Literal["latent", "fixed_depth", "cot"] = "latent"
     state: Literal["discrete", "continuous"] = "discrete"
+    carry: Literal["hidden", "softmax"] = "hidden"
     layout: Literal["nodes", "tokens"] = "nodes"
     hidden_dim: Annotated[int, Field(gt=0, le=4_096)] = 96
     name_capacity: Annotated[int, Field(gt=0, le=NAME_CAPACITY)] = NAME_CAPACITY
@@ -58,6 +59,8 @@ class Architecture(Table):
             if key not in _ALWAYS | _USED_BY[part] and getattr(self, key) != field.default:
                 raise ValueError(f"{key} has no effect with {part}")
 
+        if self.state == "discrete" and self.carry != "hidden":
+            raise ValueError("carry has no effect with a discrete state")
         if self.kind == "cot" and self.layout != "tokens":
             raise ValueError('cot needs layout = "tokens"')
         if self.layout == "tokens" and self.name_capacity > MAX_LEARNED_NAMES:
