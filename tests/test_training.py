@@ -83,10 +83,9 @@ def test_the_unroll_is_as_long_as_the_batch_needs():
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
-@pytest.mark.parametrize("carry", ["hidden", "softmax"])
-def test_gradients_flow_back_through_a_continuous_state(carry):
+def test_gradients_flow_back_through_a_continuous_state():
     stage = "stages.all={steps=1, unroll={circuits=4}}"
-    recipe = small_recipe("model.state=continuous", f"model.carry={carry}", stage)
+    recipe = small_recipe("model.state=continuous", stage)
     trainer = make_trainer(recipe)
     trainer.compile(optimizer=keras.optimizers.SGD(1.0), jit_compile=True)
     objective, batch = compile_function(trainer.objective, trainer), training_batch(recipe, 0)
@@ -102,6 +101,15 @@ def test_gradients_flow_back_through_a_continuous_state(carry):
         table.assign(before + sign * 0.02 * gradient / np.linalg.norm(gradient))
         losses.append(float(objective(batch)[0]))
     assert (losses[0] - losses[1]) / 0.04 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
+
+    def damped(share):
+        trainer.set_weights(weights)
+        setting = f"stages.all.unroll.state_gradient={share}"
+        fit_steps(trainer, small_recipe("model.state=continuous", stage, setting), range(1))
+        return before - table.numpy()
+
+    distances = [np.linalg.norm(damped(share) - gradient) for share in (0.0, 0.5, 1.0)]
+    assert distances[0] > distances[1] > distances[2] == 0
 
 
 def test_batches_follow_from_the_seed_and_the_step():

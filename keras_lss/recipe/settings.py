@@ -72,6 +72,7 @@ class Examples(Table):
 class Unroll(Examples):
     states: Literal["own", "true"] = "own"
     iterations: Positive | None = None
+    state_gradient: Share = 1.0
 
 
 class Stage(Table):

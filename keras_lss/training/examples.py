@@ -71,7 +71,9 @@ def _sample(
     for _ in range(max_depth + 1):
         answers = correct_step(circuits, answers, task.modulus)
 
+    own_states, state_gradient = False, 1.0
     if isinstance(examples, Unroll):
+        own_states, state_gradient = examples.states == "own", examples.state_gradient
         start, bound = empty, examples.iterations or max_depth + ITERATIONS_PAST_DEPTH
         iterations = examples.iterations or depths[~padding].max() + ITERATIONS_PAST_DEPTH
     elif recipe.loss.kind == "self_scheduled":  # The leaves show their literals; no depths.
@@ -90,7 +92,6 @@ def _sample(
         similar_names(rng, count, task.nodes),
         random_names(rng, count, task.nodes, recipe.model.name_capacity),
     )
-    own_states = isinstance(examples, Unroll) and examples.states == "own"
     batch = {
         **circuits,
         **renamed_inputs(circuits, names),
@@ -101,6 +102,7 @@ def _sample(
         # These are the same for every circuit, so that each device's share of a batch has them.
         "iterations": np.full(count, iterations, np.int32),
         "own_states": np.full(count, own_states, np.int32),  # MirroredStrategy refuses booleans.
+        "state_gradient": np.full(count, state_gradient, np.float32),
         "alpha": np.full(count, np.interp(done, [0, 1], examples.alpha), np.float32),
     }
     if recipe.model.dropout:

@@ -47,6 +47,8 @@ class LatentTrainer(Trainer):
 
             options = {"sharpness": examples["sharpness"], **self.dropout_seed(examples, index)}
             logits, own_state = solver.step(equations, state, **options)
+            if solver.spec.state == "continuous":
+                own_state = _damp_gradient(own_state, examples["state_gradient"][:, None, None])
             answer = ops.argmax(logits, axis=-1)
             reference = ops.where(faulted, values, carry.truth)
             target, losses = self._supervise(examples, reference, logits)
@@ -73,3 +75,9 @@ class LatentTrainer(Trainer):
             return target, self_scheduled(target, logits, alpha, self.settings.label_smoothing)
         target = correct_step(examples, reference, self.solver.spec.modulus, ops)
         return target, self.cross_entropy(target, logits)
+
+
+def _damp_gradient(state: Tensor, share: Tensor) -> Tensor:
+    """Modular arithmetic is chaotic, so a gradient grows at each iteration that it goes back."""
+    frozen = ops.stop_gradient(state)
+    return frozen + share * (state - frozen)
