@@ -12,6 +12,10 @@ class RunError(RuntimeError):
     """Work that started from good input and could not finish."""
 
 
+def exit_status(error: Exception) -> int:
+    return 2 if isinstance(error, InputError) else 1
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put `place` (a file, a line) in front of any `InputError` raised inside."""

@@ -9,7 +9,7 @@ import typer
 
 from keras_lss import __version__
 from keras_lss.cli import circuits, comparing, deployment, inside, scoring, training
-from keras_lss.errors import InputError, RunError
+from keras_lss.errors import InputError, RunError, exit_status
 
 app = typer.Typer(
     add_completion=False,
@@ -54,18 +54,16 @@ def main() -> None:
             app()
         finally:
             sys.stdout.flush()
-    except InputError as error:
-        _fail(error, 2)
-    except RunError as error:
-        _fail(error, 1)
+    except (InputError, RunError) as error:
+        _fail(error)
     except OSError as error:
         # If standard output is what failed, do not let Python try it again on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):  # As under `| head`.
             sys.exit(1)
-        _fail(error, 1)
+        _fail(error)
 
 
-def _fail(error: Exception, status: int) -> None:
+def _fail(error: Exception) -> None:
     print(f"error: {error}", file=sys.stderr)
-    sys.exit(status)
+    sys.exit(exit_status(error))

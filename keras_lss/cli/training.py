@@ -1,8 +1,11 @@
 """`train`."""
 
+import atexit
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,9 +14,11 @@ import typer
 from keras_lss.cli import options
 from keras_lss.cli.startup import start_backend
 from keras_lss.cli.tables import print_scores
+from keras_lss.errors import InputError, RunError, exit_status
 from keras_lss.shipped import recipe_name
 
 if TYPE_CHECKING:
+    from keras_lss.recipe.settings import Recipe
     from keras_lss.training.cluster import Cluster
     from keras_lss.training.run_folder import RunFolder
 
@@ -47,11 +52,11 @@ def train(
     cluster = Cluster(devices, processes, rank, coordinator)
     cluster.check(settings)
     if rank:
-        start_backend(cluster, settings.model)
-        from keras_lss.training import run
+        with _joined(cluster, settings):
+            from keras_lss.training import run
 
-        if not run.announce(settings, finished=False):
-            run.follow(settings, cluster)
+            if not run.announce(settings, finished=False):
+                run.follow(settings, cluster)
         return
 
     folder = RunFolder(out or Path("runs", f"{recipe_name(recipe)}-seed{settings.seed}"), settings)
@@ -68,12 +73,23 @@ def _lead(folder: "RunFolder", cluster: "Cluster") -> None:
     else:
         verb = "resuming" if folder.checkpoint.exists() else "training"
         print(f"{verb} in {folder.path}", file=sys.stderr)
-    start_backend(cluster, folder.recipe.model)
-    from keras_lss.training import run
+    with _joined(cluster, folder.recipe):
+        from keras_lss.training import run
 
-    if not run.announce(folder.recipe, finished):
-        run.train(folder, cluster)
-        print(f"wrote {folder.model}; on validation circuits:", file=sys.stderr)
+        if not run.announce(folder.recipe, finished):
+            run.train(folder, cluster)
+            print(f"wrote {folder.model}; on validation circuits:", file=sys.stderr)
+
+
+@contextmanager
+def _joined(cluster: "Cluster", recipe: "Recipe") -> Iterator[None]:
+    start_backend(cluster, recipe.model)
+    try:
+        yield
+    except (InputError, RunError) as error:
+        if cluster.processes > 1:  # On its way out, JAX would wait minutes for the others.
+            atexit.register(os._exit, exit_status(error))
+        raise
 
 
 def _stop_on_signals() -> None:

@@ -6,14 +6,14 @@ Every process draws the same global batch and keeps its share, so the loss is th
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
 import numpy as np
 
 from keras_lss.backend import JAX
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, RunError
 from keras_lss.training.cluster import Cluster
 
 if JAX:
@@ -29,6 +29,7 @@ def join(cluster: Cluster) -> None:
         if cluster.devices > 1:
             jax.config.update("jax_num_cpu_devices", cluster.devices)
         if cluster.processes > 1:
+            jax.config.update("jax_enable_preemption_service", False)  # It swallows SIGTERM.
             # Not keras.distribution.initialize, which probes for cloud clusters.
             jax.distributed.initialize(
                 cluster.coordinator,
@@ -56,8 +57,20 @@ def _tensorflow_workers() -> int:
         return 1
 
 
-def data_parallel(cluster: Cluster) -> AbstractContextManager[Any]:
+@contextmanager
+def data_parallel(cluster: Cluster) -> Iterator[None]:
     """Build, compile and fit a model inside this."""
+    try:
+        with _scope(cluster):
+            yield
+    except (RuntimeError, ValueError) as error:
+        if cluster.processes == 1 or isinstance(error, InputError | RunError):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise RunError(f"the processes lost step, so see the others' output ({cause})") from None
+
+
+def _scope(cluster: Cluster) -> AbstractContextManager[Any]:
     if cluster.replicas == 1:
         return nullcontext()
     if JAX:
@@ -82,6 +95,13 @@ def from_rank_zero(arrays: list[np.ndarray]) -> list[np.ndarray]:
     if not JAX or jax.process_count() == 1:
         return arrays
     return multihost_utils.broadcast_one_to_all(arrays)
+
+
+def on_every_rank(array: np.ndarray) -> np.ndarray:
+    """What each process passed, in order of rank."""
+    if not JAX or jax.process_count() == 1:
+        return array[None]
+    return multihost_utils.process_allgather(array)
 
 
 def as_dataset(batch_at: Callable[[int], Any], steps: range) -> Any:

@@ -20,7 +20,7 @@ from keras_lss.training.checkpoint import (
     share_checkpoint,
 )
 from keras_lss.training.cluster import Cluster
-from keras_lss.training.distribution import data_parallel, from_rank_zero
+from keras_lss.training.distribution import data_parallel, on_every_rank
 from keras_lss.training.fitting import fit_from, make_trainer
 from keras_lss.training.reporting import ScalarLog
 from keras_lss.training.run_folder import RunFolder
@@ -30,10 +30,12 @@ from keras_lss.training.trainer import Trainer
 def announce(recipe: Recipe, finished: bool) -> bool:
     """Every process calls this first. Returns whether rank 0 found the run finished."""
     ours = np.array([zlib.crc32(to_toml(recipe).encode()), finished], np.uint32)
-    ((checksum, finished),) = from_rank_zero([ours])
-    if checksum != ours[0]:
-        raise InputError("rank 0 has a different recipe or seed; give every process the same")
-    return bool(finished)
+    checksums, flags = on_every_rank(ours).T
+    for rank in np.flatnonzero(checksums != checksums[0]):
+        raise InputError(
+            f"ranks 0 and {rank} differ in recipe or seed; give every process the same"
+        )
+    return bool(flags[0])
 
 
 def train(folder: RunFolder, cluster: Cluster) -> None:
