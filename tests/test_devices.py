@@ -1,6 +1,8 @@
 import json
+import shutil
 import socket
 import subprocess
+from unittest import mock
 
 import keras
 import numpy as np
@@ -10,8 +12,11 @@ from helpers import COMMAND, logged, run_process
 import keras_lss
 from keras_lss.backend import compile_function
 from keras_lss.recipe.loading import load_recipe
+from keras_lss.training import run
+from keras_lss.training.cluster import Cluster
 from keras_lss.training.examples import training_batch
 from keras_lss.training.fitting import make_trainer
+from keras_lss.training.run_folder import RunFolder
 
 JAX = keras.backend.backend() == "jax"
 
@@ -35,34 +40,39 @@ def recipe(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(recipe):
-    from keras_lss.training.cluster import Cluster
-    from keras_lss.training.run import train
-    from keras_lss.training.run_folder import RunFolder
+    """The run on one device. Its checkpoint after each step is kept beside it."""
+    save = run.save_checkpoint
 
-    folder = RunFolder(recipe.parent / "alone", load_recipe(recipe))
-    with folder.claim():
-        train(folder, Cluster())
+    def save_and_keep(path, trainer, position):
+        save(path, trainer, position)
+        shutil.copy(path, recipe.with_name(f"{position.step}.npz"))
+
+    folder = RunFolder(recipe.with_name("alone"), load_recipe(recipe))
+    with folder.claim(), mock.patch.object(run, "save_checkpoint", save_and_keep):
+        run.train(folder, Cluster())
     return folder.path
 
 
-def assert_same_run(folder, alone):
+def assert_same_run(folder, alone, steps):
     assert json.loads((folder / "run.json").read_text())["starts"][0]["replicas"] == 2
-    assert len(logged(folder, "loss")) == 4
-    assert logged(folder, "loss") == pytest.approx(logged(alone, "loss"), rel=1e-4)
-    for ours, theirs in zip(
-        *(keras_lss.load(f).get_weights() for f in (folder, alone)), strict=True
-    ):
+    expected = {step: logged(alone, "loss")[step] for step in steps}
+    assert logged(folder, "loss") == pytest.approx(expected, rel=1e-4)
+    weights = (keras_lss.load(path).get_weights() for path in (folder, alone))
+    for ours, theirs in zip(*weights, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
 def test_two_devices_train_as_one_does(recipe, alone, tmp_path):
     result = run_process("train", recipe, "--out", tmp_path, "--devices", 2)
     assert result.returncode == 0, result.stderr
-    assert_same_run(tmp_path, alone)
+    assert_same_run(tmp_path, alone, [1, 2, 3, 4])
 
 
 @pytest.mark.skipif(not JAX, reason="TensorFlow refuses, as the next test shows")
-def test_two_processes_train_as_one_does_and_only_one_writes(recipe, alone, tmp_path):
+def test_two_processes_resume_as_one_does_and_only_one_writes(recipe, alone, tmp_path):
+    (tmp_path / "0").mkdir()
+    shutil.copy(recipe, tmp_path / "0" / "recipe.toml")
+    shutil.copy(recipe.with_name("1.npz"), tmp_path / "0" / "checkpoint.npz")
     with socket.create_server(("127.0.0.1", 0)) as free:
         cluster = ["--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
     processes = [
@@ -81,7 +91,7 @@ def test_two_processes_train_as_one_does_and_only_one_writes(recipe, alone, tmp_
         for process in processes:
             process.kill()
     assert [path.name for path in tmp_path.iterdir()] == ["0"]
-    assert_same_run(tmp_path / "0", alone)
+    assert_same_run(tmp_path / "0", alone, [2, 3, 4])
 
 
 @pytest.mark.skipif(JAX, reason="JAX runs it")

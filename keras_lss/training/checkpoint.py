@@ -31,27 +31,32 @@ def save_checkpoint(path: Path, trainer: keras.Model, position: Position) -> Non
         np.savez(scratch, *arrays, format=FORMAT, **position._asdict())
 
 
-def share_checkpoint(trainer: keras.Model, position: Position) -> Position:
-    """Give every process what rank 0 has restored, so that only it needs the folder."""
+def restore_checkpoint(path: Path | None, trainer: keras.Model) -> Position:
+    """Load the checkpoint into `trainer`, if there is one.
+
+    Every process calls this, and takes what rank 0 read. The others pass no path.
+    """
     variables = _variables(trainer)
-    step, *arrays = from_rank_zero([np.array(position.step), *(v.numpy() for v in variables)])
+    position, arrays = Position(), [variable.numpy() for variable in variables]
+    if path and path.exists():
+        position, arrays = _read(path, [array.shape for array in arrays])
+    step, *arrays = from_rank_zero([np.array(position.step), *arrays])
     for variable, array in zip(variables, arrays, strict=True):
         variable.assign(array)
     return position._replace(step=int(step))
 
 
-def restore_checkpoint(path: Path, trainer: keras.Model) -> Position:
-    """Load the checkpoint into `trainer`, if there is one."""
-    if not path.exists():
-        return Position()
+def _read(path: Path, shapes: list[tuple[int, ...]]) -> tuple[Position, list[np.ndarray]]:
     with located(path):
         try:
             with np.load(path, allow_pickle=False) as stored:
                 refuse_newer(int(stored["format"]), FORMAT)
-                for index, variable in enumerate(_variables(trainer)):
-                    variable.assign(stored[f"arr_{index}"])
-                return Position(int(stored["step"]), float(stored["seconds"]))
+                arrays = [stored[f"arr_{index}"] for index in range(len(shapes))]
+                position = Position(int(stored["step"]), float(stored["seconds"]))
         except InputError:
             raise
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
             raise InputError("is corrupt; delete it to train again from the first step") from None
+        if [array.shape for array in arrays] != shapes:
+            raise InputError("does not fit the model; delete it to train again from the first step")
+        return position, arrays

@@ -13,12 +13,7 @@ from keras_lss.layers.common import blank_weights
 from keras_lss.models.storage import build_model, save
 from keras_lss.recipe.loading import to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.training.checkpoint import (
-    Position,
-    restore_checkpoint,
-    save_checkpoint,
-    share_checkpoint,
-)
+from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint
 from keras_lss.training.cluster import Cluster
 from keras_lss.training.distribution import data_parallel, on_every_rank
 from keras_lss.training.fitting import fit_from, make_trainer
@@ -44,8 +39,6 @@ def train(folder: RunFolder, cluster: Cluster) -> None:
         with data_parallel(cluster):
             trainer = make_trainer(folder.recipe)
             position = restore_checkpoint(folder.checkpoint, trainer)
-            if cluster.processes > 1:
-                share_checkpoint(trainer, position)
             environment = describe_environment() | {"replicas": cluster.replicas}
             folder.record_start(position.step, environment)
             log = ScalarLog(folder.logs)
@@ -68,7 +61,7 @@ def follow(recipe: Recipe, cluster: Cluster) -> None:
     """Take the same steps as rank 0, and touch no file."""
     with data_parallel(cluster):
         trainer = make_trainer(recipe)
-        for _ in fit_from(share_checkpoint(trainer, Position()), trainer, recipe):
+        for _ in fit_from(restore_checkpoint(None, trainer), trainer, recipe):
             pass
 
 
