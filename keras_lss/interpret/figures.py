@@ -113,6 +113,7 @@ def drift(drifts: Mapping[str, Drift]) -> Figure:
             if len(tracks[index]):
                 axes.plot(tracks[index].mean(axis=0), style, label=label)
         axes.set(xlabel="iterations past the stop", ylabel=title)
+    panels[1].set_ylim(-0.03, 1.03)
     if panels[0].lines:
         panels[0].legend()
     return figure
