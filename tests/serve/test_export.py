@@ -134,3 +134,11 @@ def test_an_export_that_disagrees_with_solve_leaves_nothing(add_only, tmp_path, 
     with pytest.raises(RunError, match="disagree"):
         export(add_only, tmp_path / "out", 16, 4)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_token_layout_exports_and_stays_causal(tmp_path):
+    keras.utils.set_random_seed(0)
+    model = LatentSolver(layout="tokens", name_capacity=8, hidden_dim=8, num_layers=1)
+    export(model, tmp_path / "out", 8, 2)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="b: an operand comes later"):
+        solve_text(tf.saved_model.load(str(tmp_path / "out")), "a = b; 1 = a")
