@@ -31,8 +31,6 @@ def start_backend(cluster: "Cluster | None" = None, model: "Architecture | None"
 
             if (name := keras.backend.backend()) not in ("jax", "tensorflow"):
                 raise InputError(f"the Keras backend {name!r} is not supported; {_ADVICE}")
-            if model and model.kind != "latent":
-                import keras_nlp  # noqa: F401  # It starts TensorFlow, even under JAX.
         from keras_lss.backend import devices
 
         if cluster:
@@ -43,6 +41,8 @@ def start_backend(cluster: "Cluster | None" = None, model: "Architecture | None"
                 join(cluster)
         with _silence():
             devices()  # Looking for accelerators is noisy too.
+            if model and model.kind != "latent":
+                import keras_nlp  # noqa: F401  # It starts TensorFlow, even under JAX.
     except InputError:
         raise
     except (ImportError, ValueError, RuntimeError) as error:
