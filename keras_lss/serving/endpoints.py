@@ -55,28 +55,24 @@ class Endpoints:
         return {"names": names, **self._solve_batch(batch, names)}
 
     def _solve_batch(self, batch: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
-        count, nodes = tf.unstack(tf.shape(labels))
+        count = tf.shape(labels)[0]
 
         def check(number: Tensor) -> Tensor:
             circuit = {field: array[number] for field, array in batch.items()}
             return check_circuit(circuit, labels[number], number, self.model.spec)
 
         def solve(number: Tensor) -> dict[str, Tensor]:
-            size = sizes[number]
-            solution = self._solve(
-                {field: array[number, :size][None] for field, array in batch.items()}
+            return self._solve(
+                {f: array[number, : sizes[number]][None] for f, array in batch.items()}
             )
-            solution["values"] = tf.pad(
-                solution["values"], [[0, nodes - size]], constant_values=ABSENT
-            )
-            return solution
 
         sizes = tf.map_fn(check, tf.range(count), parallel_iterations=1)
-        types = {"values": tf.int32, "iterations": tf.int32, "converged": tf.bool}
+        ragged = tf.RaggedTensorSpec([None], tf.int32, 0)
+        types = {"values": ragged, "iterations": tf.int32, "converged": tf.bool}
         solutions = tf.map_fn(
             solve, tf.range(count), fn_output_signature=types, parallel_iterations=2
         )
-        return solutions | {"values": tf.reshape(solutions["values"], [count, nodes])}
+        return solutions | {"values": solutions["values"].to_tensor(ABSENT, shape=tf.shape(labels))}
 
     def _solve(self, circuit: dict[str, Tensor]) -> dict[str, Tensor]:
         model, inputs = self.model, model_inputs(circuit, ops)

@@ -16,7 +16,7 @@ _WORD = f"(?i:{'|'.join(OPERATORS)})"
 _INTEGER = "[-+]?[0-9]{1,18}"
 _EQUATION = f"({_INTEGER}|{_NAME}( {_WORD} {_NAME}){{0,2}}) = {_NAME}"
 _GRAMMAR = (
-    "expected the authors' form: an integer of at most 18 digits, "
+    "expected an integer of at most 18 digits, "
     "or one to three names joined by ADD, SUB or MUL, then = and a name"
 )
 _CLEAN_UP = (
