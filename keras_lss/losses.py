@@ -9,19 +9,13 @@ The trainer takes the mean over iterations t and nodes.
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
-from numpy.typing import ArrayLike
 
 from keras_lss.backend import Tensor
-from keras_lss.circuits.circuit import ABSENT, MODULUS, Ints
+from keras_lss.circuits.circuit import ABSENT
+from keras_lss.circuits.exact import depth_targets
 
 __all__ = ["LatentSupervision", "depth_targets", "self_scheduled"]
-
-
-def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = MODULUS) -> Ints:
-    """The true state after `iteration` steps, with `modulus` for empty."""
-    return np.where(np.less(depths, iteration), values, modulus).astype(np.int32)
 
 
 def self_scheduled(

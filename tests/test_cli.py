@@ -71,6 +71,7 @@ def test_bad_input_gets_one_line_and_status_2(cli, arguments, cause):
         ["solve", "-"],
         ["eval", "--data", "-"],
         ["train", "-"],
+        ["compare", "ds", "ds"],
     ],
 )
 def test_help_generate_and_input_errors_import_no_backend(arguments):

@@ -4,9 +4,12 @@ import zipfile
 import keras
 import numpy as np
 import pytest
+from helpers import ROOT
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
+from keras_lss.models.spec import ModelSpec
+from keras_lss.recipe.loading import load_recipe
 
 
 @pytest.fixture(scope="module")
@@ -79,3 +82,13 @@ def test_loading_imports_nothing_that_the_file_names(saved, tmp_path, monkeypatc
 
     assert keras_lss.load(edited(saved[1], tmp_path / "m.keras", plant)).spec == saved[0].spec
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("folder", sorted((ROOT / "saved_models").iterdir()), ids=lambda f: f.name)
+def test_each_shipped_model_is_its_recipes_and_solves(folder):
+    recipe = load_recipe(folder.name)
+    assert load_recipe(folder / "recipe.toml") == recipe
+    model = keras_lss.load(folder.name)
+    assert model.spec == ModelSpec.of(recipe)
+    solution = model.solve("7 = a; 5 = b; a ADD b MUL a = c; c SUB b = d")
+    assert (solution.values["d"], solution.converged) == (10, True)

@@ -7,8 +7,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from keras_lss.circuits.circuit import ABSENT, ADD, MUL, SUB, Circuit, Ints
+from keras_lss.circuits.circuit import ABSENT, ADD, MODULUS, MUL, SUB, Circuit, Ints
 
 _FUNCTIONS = {ADD: operator.add, SUB: operator.sub, MUL: operator.mul}
 
@@ -33,6 +34,11 @@ def depths(circuit: Circuit) -> Ints:
     for node in TopologicalSorter(parents).static_order():
         depth[node] = max((depth[parent] + 1 for parent in parents[node]), default=0)
     return np.array(depth, np.int32)
+
+
+def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = MODULUS) -> Ints:
+    """The true state after `iteration` steps, with `modulus` for empty."""
+    return np.where(np.less(depths, iteration), values, modulus).astype(np.int32)
 
 
 def correct_step(batch: Mapping[str, Any], values: Any, modulus: int, xp: ModuleType = np) -> Any:

@@ -5,10 +5,9 @@ so a resumed run needs no record of where the data stood.
 import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, Batch, Ints
-from keras_lss.circuits.exact import correct_step
+from keras_lss.circuits.exact import correct_step, depth_targets
 from keras_lss.circuits.generator import Distribution
 from keras_lss.circuits.names import random_names, similar_names
-from keras_lss.losses import depth_targets
 from keras_lss.models.inputs import renamed_inputs
 from keras_lss.recipe.settings import Examples, Recipe, Stage, Unroll
 
