@@ -1,6 +1,6 @@
 """The speed of a recipe's steps under both backends, beside this machine's matmul.
 
-python benchmarks/training.py [--recipe ds_ec] [--steps 30] [--rounds 3]
+python benchmarks/training.py [--recipe ds_ec] [--steps 100] [--rounds 2]
 """
 
 import argparse
@@ -28,23 +28,22 @@ def seconds(work: Callable[[], object]) -> float:
     return timeit(work, number=1)
 
 
-def bare_steps(trainer: Any, batches: list[Any]) -> Callable[[], object]:
+def bare_steps(trainer: Any) -> Callable[[list[Any]], object]:
     """The compiled step alone, on batches that are already tensors."""
     import keras
 
-    batches = keras.tree.map_structure(keras.ops.convert_to_tensor, batches)
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
         step = tf.function(trainer.train_step, jit_compile=True)
-        return lambda: [float(step((batch,))["loss"]) for batch in batches]
+        return lambda batches: [float(step((batch,))["loss"]) for batch in batches]
 
     import jax
 
     step = jax.jit(trainer.train_step, donate_argnums=0)
     groups = (trainer.trainable_variables, [], trainer.optimizer.variables, [])
 
-    def run() -> None:
+    def run(batches: list[Any]) -> None:
         state = tuple([variable.value.copy() for variable in group] for group in groups)
         for batch in batches:
             _, state = step(state, (batch,))
@@ -56,6 +55,8 @@ def bare_steps(trainer: Any, batches: list[Any]) -> Callable[[], object]:
 def measure(options: argparse.Namespace) -> dict[str, float]:
     """Means for one step of the whole recipe: each stage counts by its length."""
     start_backend()
+    import keras
+
     from keras_lss.training.fitting import fit_steps, make_trainer
     from keras_lss.training.reporting import Progress
 
@@ -65,16 +66,21 @@ def measure(options: argparse.Namespace) -> dict[str, float]:
     for stage in recipe.stages.values():
         steps, weight = range(start, start + options.steps), stage.steps / recipe.steps
         trainer.make_train_function(force=True)
+        batches = [
+            keras.tree.map_structure(keras.ops.convert_to_tensor, training_batch(recipe, step))
+            for step in steps
+        ]
+        bare = bare_steps(trainer)
+        bare(batches[:2])  # These two compile.
+        fit_steps(trainer, recipe, steps[:2])
         ways = {
-            "bare": bare_steps(trainer, [training_batch(recipe, step) for step in steps]),
+            "bare": partial(bare, batches),
             "fit": partial(fit_steps, trainer, recipe, steps, Progress(0, recipe.steps)),
         }
-        # They take turns, so that a busy moment falls on both. The first round compiles.
-        rounds = [
-            {way: seconds(run) for way, run in ways.items()} for _ in range(options.rounds + 1)
-        ]
+        # They take turns, so that a busy moment falls on both.
+        rounds = [{way: seconds(run) for way, run in ways.items()} for _ in range(options.rounds)]
         for way in ways:
-            means[way] += weight * statistics.median(r[way] for r in rounds[1:]) / len(steps)
+            means[way] += weight * statistics.median(r[way] for r in rounds) / len(steps)
         parameters = trainer.solver.count_params()
         means["flops"] += weight * statistics.mean(step_flops(recipe, parameters, s) for s in steps)
         start += stage.steps
@@ -84,8 +90,8 @@ def measure(options: argparse.Namespace) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipe", default="ds_ec")
-    parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=100, help="ds_ec takes 100 in each fit.")
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--measure", action="store_true", help="This backend alone, as JSON.")
     options = parser.parse_args()
     if options.measure:

@@ -6,6 +6,7 @@ Every process draws the same global batch and keeps its share, so the loss is th
 import json
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -108,20 +109,32 @@ def as_dataset(batch_at: Callable[[int], Any], steps: range) -> Any:
     """The global batches of `steps`, for `fit`. Keras would hide their size from TensorFlow."""
     if JAX:
         rank, processes = jax.process_index(), jax.process_count()
-        return ((_shard(batch_at(step), rank, processes),) for step in steps)
+        return ((_shard(batch, rank, processes),) for batch in _drawn_ahead(batch_at, steps))
 
     strategy = tf.distribute.get_strategy()
     replicas = strategy.num_replicas_in_sync
 
     def shards() -> Iterator[Any]:  # Under a strategy, Keras takes a look and then starts again.
-        for batch in map(batch_at, steps):
+        for batch in _drawn_ahead(batch_at, steps):
             yield from ((_shard(batch, index, replicas),) for index in range(replicas))
 
     def dataset(_: object = None) -> Any:
-        signature = keras.tree.map_structure(tf.type_spec_from_value, next(shards()))
+        first = (_shard(batch_at(steps[0]), 0, replicas),)
+        signature = keras.tree.map_structure(tf.type_spec_from_value, first)
         return tf.data.Dataset.from_generator(shards, output_signature=signature)
 
     return strategy.distribute_datasets_from_function(dataset) if replicas > 1 else dataset()
+
+
+def _drawn_ahead(batch_at: Callable[[int], Any], steps: range) -> Iterator[Any]:
+    """`map(batch_at, steps)`, but a thread draws each batch while the one before it trains."""
+    with ThreadPoolExecutor(1) as thread:
+        current = thread.submit(batch_at, steps[0])
+        for step in steps[1:]:
+            coming = thread.submit(batch_at, step)
+            yield current.result()
+            current = coming
+        yield current.result()
 
 
 def _shard(batch: Any, index: int, count: int) -> Any:
