@@ -32,7 +32,7 @@ SHORT = [
 ]
 
 
-@pytest.mark.ci_backend("tensorflow")
+@pytest.mark.ci_backend("jax")
 def test_a_users_block_goes_through_train_resume_and_compare(cli, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLE)
     monkeypatch.setenv("PYTHONPATH", str(EXAMPLE), prepend=":")

@@ -1,7 +1,5 @@
 """Every method besides ds_ec, at a size that takes seconds."""
 
-from itertools import cycle
-
 import keras
 import numpy as np
 import pytest
@@ -55,12 +53,15 @@ METHODS = {
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 
 
-def alternating(cases):
-    marks = cycle(map(pytest.mark.ci_backend, ("jax", "tensorflow")))
-    return [pytest.param(case, marks=mark) for case, mark in zip(cases, marks, strict=False)]
-
-
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method",
+    [
+        *("self_scheduled", "tokens", "cot"),
+        # These two are one class, which each backend then covers.
+        pytest.param("feedforward", marks=pytest.mark.ci_backend("jax")),
+        pytest.param("recurrent", marks=pytest.mark.ci_backend("tensorflow")),
+    ],
+)
 def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, method):
     (tmp_path / "tiny.toml").write_text(TASK)
     out = tmp_path / "run"
@@ -85,11 +86,13 @@ def test_all_seven_methods_have_a_paper_recipe():
     }
 
 
-@pytest.mark.parametrize("name", alternating(PAPER))
+@pytest.mark.ci_backend("tensorflow")
+@pytest.mark.parametrize("name", PAPER)
 def test_a_paper_recipe_builds_and_takes_a_step(name):
     tiny = ["task={nodes=2, leaves=1, max_depth=1}", "stages.all.unroll.circuits=1"]
     recipe = load_recipe(name, tiny)
     trainer = make_trainer(recipe)
+    trainer.run_eagerly = keras.backend.backend() == "tensorflow"  # Compiling takes far longer.
     before = trainer.solver.get_weights()[0].copy()
     assert np.isfinite(fit_steps(trainer, recipe, range(1))["loss"])
     assert not np.array_equal(trainer.solver.get_weights()[0], before)
