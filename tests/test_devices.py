@@ -116,6 +116,7 @@ def test_a_cluster_that_cannot_work_is_refused(cli, recipe, tmp_path, flags, mes
     assert (result.status, message in result.err) == (2, True)
 
 
+@pytest.mark.ci_backend("jax")
 def test_mixed_precision_follows_float32_and_keeps_loss_and_argmax_in_it(
     cli, recipe, alone, tmp_path
 ):

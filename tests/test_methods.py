@@ -56,10 +56,12 @@ PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 @pytest.mark.parametrize(
     "method",
     [
-        *("self_scheduled", "tokens", "cot"),
-        # These two are one class, which each backend then covers.
+        # TensorFlow also takes a step of each in the paper recipes' test.
+        pytest.param("self_scheduled", marks=pytest.mark.ci_backend("jax")),
+        pytest.param("tokens", marks=pytest.mark.ci_backend("jax")),
         pytest.param("feedforward", marks=pytest.mark.ci_backend("jax")),
         pytest.param("recurrent", marks=pytest.mark.ci_backend("tensorflow")),
+        pytest.param("cot", marks=pytest.mark.ci_backend("tensorflow")),
     ],
 )
 def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, method):

@@ -83,6 +83,7 @@ def test_the_unroll_is_as_long_as_the_batch_needs():
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
+@pytest.mark.ci_backend("tensorflow")
 def test_gradients_flow_back_through_a_continuous_state():
     stage = "stages.all={steps=1, unroll={circuits=4}}"
     recipe = small_recipe("model.state=continuous", stage)
