@@ -84,9 +84,11 @@ def test_the_unroll_is_as_long_as_the_batch_needs():
 
 
 @pytest.mark.ci_backend("tensorflow")
-def test_gradients_flow_back_through_a_continuous_state():
+@pytest.mark.parametrize("carry", ["hidden", "softmax"])
+def test_gradients_flow_back_through_a_continuous_state(carry):
     stage = "stages.all={steps=1, unroll={circuits=4}}"
-    recipe = small_recipe("model.state=continuous", stage)
+    settings = ("model.state=continuous", f"model.carry={carry}", stage)
+    recipe = small_recipe(*settings)
     trainer = make_trainer(recipe)
     trainer.compile(optimizer=keras.optimizers.SGD(1.0), jit_compile=True)
     objective, batch = compile_function(trainer.objective, trainer), training_batch(recipe, 0)
@@ -106,7 +108,7 @@ def test_gradients_flow_back_through_a_continuous_state():
     def damped(share):
         trainer.set_weights(weights)
         setting = f"stages.all.unroll.state_gradient={share}"
-        fit_steps(trainer, small_recipe("model.state=continuous", stage, setting), range(1))
+        fit_steps(trainer, small_recipe(*settings, setting), range(1))
         return before - table.numpy()
 
     distances = [np.linalg.norm(damped(share) - gradient) for share in (0.0, 0.5, 1.0)]
