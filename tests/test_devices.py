@@ -55,7 +55,8 @@ def alone(recipe):
 
 def assert_same_run(folder, alone, steps):
     assert json.loads((folder / "run.json").read_text())["starts"][0]["replicas"] == 2
-    expected = {step: logged(alone, "loss")[step] for step in steps}
+    losses = logged(alone, "loss")
+    expected = {step: losses[step] for step in steps}
     assert logged(folder, "loss") == pytest.approx(expected, rel=1e-4)
     weights = (keras_lss.load(path).get_weights() for path in (folder, alone))
     for ours, theirs in zip(*weights, strict=True):

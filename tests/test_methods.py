@@ -53,17 +53,13 @@ METHODS = {
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        # TensorFlow also takes a step of each in the paper recipes' test.
-        pytest.param("self_scheduled", marks=pytest.mark.ci_backend("jax")),
-        pytest.param("tokens", marks=pytest.mark.ci_backend("jax")),
-        pytest.param("feedforward", marks=pytest.mark.ci_backend("jax")),
-        pytest.param("recurrent", marks=pytest.mark.ci_backend("tensorflow")),
-        pytest.param("cot", marks=pytest.mark.ci_backend("tensorflow")),
-    ],
-)
+def under_one_backend(method):
+    """TensorFlow also takes a step of each method in the paper recipes' test."""
+    backend = "tensorflow" if method in ("recurrent", "cot") else "jax"
+    return pytest.param(method, marks=pytest.mark.ci_backend(backend))
+
+
+@pytest.mark.parametrize("method", [under_one_backend(method) for method in METHODS])
 def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, method):
     (tmp_path / "tiny.toml").write_text(TASK)
     out = tmp_path / "run"
