@@ -1,44 +1,159 @@
-"""Reading text in the encodings people use, and writing files whole or not at all."""
+"""Reading files as people save them, and writing files whole or not at all."""
 
+import gzip
 import io
 import json
 import os
+import shutil
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from keras_lss.errors import InputError, RunError
+
+STANDARD_INPUT = Path("-")
+MAX_UNPACKED = 2**30
+
+_GZIP = b"\x1f\x8b"
+_scratch: set[Path] = set()  # Every scratch file and folder in use.
+
+
+class _Arriving(io.RawIOBase):
+    """Hands on bytes as they arrive. The first four come together, to tell the format by."""
+
+    def __init__(self, read: Callable[[int], bytes], limit: int | None = None) -> None:
+        self.read_some, self.limit, self.count, self.head = read, limit, 0, b""
+        while len(self.head) < 4 and (more := read(4 - len(self.head))):
+            self.head += more
+        self.ended = len(self.head) < 4  # A terminal says so only once.
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data, self.head = self.head[: len(buffer)], self.head[len(buffer) :]
+        if not data and not self.ended:
+            data = self.read_some(len(buffer))
+            self.ended = not data
+        self.count += len(data)
+        if self.limit is not None and self.count > self.limit:
+            raise InputError(f"unpacks to more than the limit of {self.limit:,} bytes; unpack it")
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def source_name(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def source_of(path: Path) -> Path | IO[bytes]:
+    """What to open for `path`, where `-` is standard input."""
+    if path != STANDARD_INPUT:
+        return path
+    if sys.stdin is None or sys.stdin.closed:
+        raise InputError("is closed; name a file, or pipe one in")
+    # Unbuffered, since Python cannot exit while a thread waits inside the buffer.
+    return getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+
+
+@contextmanager
+def open_bytes(source: Path | IO[bytes]) -> Iterator[io.BufferedReader]:
+    """Open a file or a pipe, and unpack it if it is gzipped. A stream is left open."""
+    try:
+        with source.open("rb", 0) if isinstance(source, Path) else nullcontext(source) as file:
+            raw = _Arriving(file.read)
+            if raw.head.startswith(_GZIP):
+                raw = _Arriving(gzip.GzipFile(fileobj=raw, mode="rb").read1, MAX_UNPACKED)
+            yield io.BufferedReader(raw)
+    except EOFError:
+        raise InputError("is a truncated gzip file: it ends before its data does") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"is a damaged gzip file ({error})") from None
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}") from None
+
+
+def as_text(file: io.BufferedReader) -> IO[str]:
+    """UTF-8, UTF-16 or UTF-32, with any line ends, less a BOM. A stray byte becomes U+FFFD."""
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="replace")
 
 
 @contextmanager
 def open_text(source: Path | IO[bytes]) -> Iterator[IO[str]]:
-    """Open UTF-8, UTF-16 or UTF-32 text, with any line ends, dropping a BOM."""
+    with open_bytes(source) as file:
+        yield as_text(file)
+
+
+def numbered_lines(file: IO[str], limit: int) -> Iterator[tuple[int, str]]:
+    """The lines of `file`, none of which may be longer than `limit`."""
+    for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+        if len(line) > limit:
+            raise InputError(f"line {number}: over the limit of {limit:,} characters")
+        yield number, line.removeprefix("\ufeff")  # Joined files keep their BOMs.
+
+
+def remove_scratch() -> None:
+    """Delete every scratch file and folder in use, for a process that exits without unwinding."""
+    for path in _scratch.copy():
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
+
+
+@contextmanager
+def _as_scratch(path: Path) -> Iterator[Path]:
+    _scratch.add(path)
     try:
-        with source.open("rb") if isinstance(source, Path) else source as raw:
-            buffered = io.BufferedReader(raw)  # type: ignore[type-var]
-            yield io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)[:4]))
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}") from None
-    except UnicodeError:
-        raise InputError("is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+        yield path
+    finally:
+        _remove(path)
+        _scratch.discard(path)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` only if the body succeeds.
+    """Yield a scratch path, whose content goes to `path` only if the body succeeds.
 
-    The scratch name is fixed, so what a killed process leaves is overwritten by the next.
+    A file is replaced at once, and a link is followed. A FIFO, a device or this process's own
+    output is written into. Beside a file, the scratch name is fixed, so what a killed process
+    leaves is overwritten by the next.
     """
-    scratch = path.with_name(f".partial-{path.name}")
-    try:
+    stream = _own_output(path)
+    if stream is not None or (path.exists() and not path.is_file()):
+        with _as_scratch(Path(tempfile.mkdtemp(prefix="keras-lss-"))) as folder:
+            yield folder / path.name
+            if stream is not None:
+                stream.flush()
+            with (
+                (folder / path.name).open("rb") as content,
+                os.fdopen(os.dup(stream.fileno()), "wb") if stream else path.open("wb") as out,
+            ):
+                shutil.copyfileobj(content, out)
+        return
+    target = Path(os.path.realpath(path))
+    # The scratch name ends as `path` does, since writers choose the format by it.
+    with _as_scratch(target.with_name(f".partial-{path.name}")) as scratch:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        scratch.replace(target)
+
+
+def _own_output(path: Path) -> IO[str] | None:
+    """The stream that a path such as /dev/stdout leads to. Replacing its file would lose output."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            if stream is not None and os.path.samestat(path.stat(), os.fstat(stream.fileno())):
+                return stream
+    return None
 
 
 def refuse_occupied(out: Path) -> None:
@@ -53,7 +168,7 @@ def new_folder(out: Path) -> Iterator[Path]:
     target = out.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+        with _as_scratch(Path(tempfile.mkdtemp(dir=target.parent, prefix=".partial-"))) as scratch:
             folder = Path(scratch, "content")  # Unlike `scratch`, it has the usual permissions.
             folder.mkdir()
             yield folder

@@ -1,5 +1,5 @@
 """Limits that the command line's options share with the library. It imports nothing."""
 
-# The most that the parser gets through in under a second, so that refusal is always quick.
-MAX_NODES = 20_000
+MAX_NODES = 2**22  # What the longest name code can tell apart.
+DEFAULT_MAX_NODES = 65_536  # For reading a circuit where no model sets the limit.
 MAX_MODULUS = 1_000

@@ -10,7 +10,7 @@ from keras_lss.errors import InputError
 
 LATEST_ITERATION = 10_000
 
-_FAULT = re.compile(r"\s*([^=\s]+)\s*=\s*(empty|[-+]?[0-9]{1,18})\s*@\s*([0-9]{1,18})\s*")
+_FAULT = re.compile(r"([^=]+)=\s*(empty|[-+]?[0-9]{1,18})\s*@\s*([0-9]{1,18})\s*")
 
 
 class Fault(NamedTuple):
@@ -25,10 +25,16 @@ def parse_faults(texts: Iterable[str], circuit: Circuit) -> list[Fault]:
         if not (match := _FAULT.fullmatch(text)):
             raise InputError(f"fault {text!r}: expected NODE=VALUE@ITERATION, such as b=5@3")
         name, value, iteration = match.groups()
+        name = name.strip()
         if name not in names:
             raise InputError(f"fault {text!r}: the circuit has no node {name!r}")
         if int(iteration) > LATEST_ITERATION:
             raise InputError(f"fault {text!r}: past the limit of {LATEST_ITERATION:,} iterations")
+        if circuit.words and value != "empty" and not 0 <= int(value) < circuit.modulus:
+            raise InputError(
+                f"fault {text!r}: {value} is not a symbol of this task, "
+                f"which has 0 to {circuit.modulus - 1}"
+            )
         symbol = circuit.modulus if value == "empty" else int(value) % circuit.modulus
         faults.append(Fault(names.index(name), symbol, int(iteration)))
     return faults

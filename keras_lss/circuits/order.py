@@ -28,4 +28,5 @@ def as_written(circuit: Circuit) -> Circuit:
         operands=np.where(operands == ABSENT, ABSENT, np.argsort(order)[operands]).astype(np.int32),
         operators=circuit.operators[order],
         modulus=circuit.modulus,
+        words=circuit.words,
     )

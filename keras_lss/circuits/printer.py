@@ -2,7 +2,7 @@
 
 from itertools import count, islice
 
-from keras_lss.circuits.circuit import OPERATORS, Circuit
+from keras_lss.circuits.circuit import ABSENT, Circuit
 from keras_lss.errors import InputError
 
 
@@ -15,13 +15,19 @@ def node_names(circuit: Circuit) -> list[str]:
 
 def to_text(circuit: Circuit) -> str:
     """One line that `parse` turns back into `circuit`, with its hidden nodes named."""
-    names = node_names(circuit)
-    if reserved := [name for name in names if name.upper() in OPERATORS]:
-        raise InputError(f"the name {reserved[0]!r} is an operator word in the authors' form")
+    names, operator_words = node_names(circuit), circuit.operator_words
+    reserved = {word.upper() for word in operator_words}
+    for name in names:
+        if name.upper() in reserved:
+            raise InputError(f"the name {name!r} is an operator word in the authors' form")
+        if not name.isidentifier():
+            raise InputError(f"the name {name!r} is not an identifier, so text cannot hold it")
     equations = []
-    for node, parents in circuit.parents().items():
-        words = [names[parents[0]] if parents else str(circuit.literals[node])]
-        for code, parent in zip(circuit.operators[node].tolist(), parents[1:], strict=False):
-            words += [OPERATORS[code], names[parent]]
-        equations.append(f"{' '.join(words)} = {names[node]}")
+    rows = circuit.literals.tolist(), circuit.operands.tolist(), circuit.operators.tolist()
+    for name, literal, operands, operators in zip(names, *rows, strict=True):
+        words = [names[operands[0]] if literal == ABSENT else str(literal)]
+        for code, operand in zip(operators, operands[1:], strict=True):
+            if code != ABSENT:
+                words += [operator_words[code], names[operand]]
+        equations.append(f"{' '.join(words)} = {name}")
     return " <EQ_SEP> ".join(equations)

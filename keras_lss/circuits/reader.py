@@ -1,19 +1,24 @@
-"""Circuit files: one circuit as text, or many as JSON Lines."""
+"""Circuit files: one circuit as text, or many as JSON."""
 
-import json
-import sys
-from collections.abc import Iterator
+import os
+import reprlib
+import stat
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import Any, NamedTuple
 
-from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.parser import MAX_CHARACTERS, parse
+from keras_lss.circuits.arrivals import as_they_arrive
+from keras_lss.circuits.circuit import OPERATORS, Circuit, describe_task
+from keras_lss.circuits.json_entries import json_entries, next_content
+from keras_lss.circuits.parser import max_characters, parse_for
+from keras_lss.circuits.printer import to_text
+from keras_lss.circuits.signature import Signature
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.files import open_text
+from keras_lss.files import numbered_lines, open_text, source_name, source_of
+from keras_lss.limits import DEFAULT_MAX_NODES
 
 FORMAT = 1
-STANDARD_INPUT = Path("-")
 
 
 class Record(NamedTuple):
@@ -22,49 +27,108 @@ class Record(NamedTuple):
     place: str
 
 
-def read_circuits(path: Path, modulus: int) -> Iterator[Record]:
-    """Stream the circuits in `path`. It holds JSON Lines if it starts with a brace."""
-    name = "standard input" if path == STANDARD_INPUT else str(path)
-    with located(name), open_text(sys.stdin.buffer if path == STANDARD_INPUT else path) as file:
-        lines = ((number, line) for number, line in _lines(file) if line.strip())
-        number, first = next(lines, (1, ""))
-        if first.lstrip().startswith("["):
-            raise InputError(f"line {number}: a JSON array; write one object a line (JSON Lines)")
-        if not first.lstrip().startswith("{"):
-            text = "\n" * (number - 1) + first + file.read(MAX_CHARACTERS)
-            yield Record(parse(text, modulus), {}, name)
+def as_record(
+    circuit: Circuit, signature: Signature, values: Mapping[str, int], depth: int
+) -> dict[str, Any]:
+    """The JSON object for one circuit, which says what task it is for."""
+    record = {
+        "circuit": to_text(circuit),
+        "values": {name: int(value) for name, value in values.items()},
+        "depth": int(depth),
+        "modulus": signature.modulus,
+    }
+    if signature.words is not None:
+        record |= {"operators": list(signature.words), "tables": signature.digest}
+    return record | {"keras_lss_format": FORMAT}
+
+
+def read_circuits(
+    path: Path, signature: Signature, max_nodes: int = DEFAULT_MAX_NODES
+) -> Iterator[Record]:
+    """Stream the circuits in `path`. It holds JSON if it starts with a brace or a bracket."""
+    name, limit = source_name(path), max_characters(max_nodes)
+    with located(name), open_text(source_of(path)) as file:
+        lines = numbered_lines(file, limit)
+        number, first = next_content(lines, limit) or (1, "")
+        if not first.lstrip().startswith(("{", "[")):
+            text = "\n" * (number - 1) + first + file.read(limit)
+            yield Record(parse_for(text, signature, max_nodes), {}, name)
             return
-        for number, line in chain([(number, first)], lines):  # noqa: B020
-            with located(f"line {number}"):
-                circuit, values = _parse_json(line, modulus)
-            yield Record(circuit, values, f"{name}: line {number}")
+        for place, entry in json_entries(chain([(number, first)], lines), limit):
+            with located(place):
+                circuit, values = _read_entry(entry, signature, max_nodes)
+            yield Record(circuit, values, f"{name}: {place}")
 
 
-def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_CHARACTERS + 1), ""), 1):
-        if len(line) > MAX_CHARACTERS:
-            raise InputError(f"line {number}: over the limit of {MAX_CHARACTERS:,} characters")
-        yield number, line.removeprefix("\ufeff")  # Joined files keep their BOMs.
+def read_in_groups(
+    path: Path, signature: Signature, max_nodes: int = DEFAULT_MAX_NODES
+) -> Iterator[list[Record]]:
+    """All of a regular file in one list; from a pipe, what has arrived whenever it pauses."""
+    records = read_circuits(path, signature, max_nodes)
+    if _may_pause(path):
+        yield from as_they_arrive(records)
+    else:
+        yield list(records)
 
 
-def _parse_json(line: str, modulus: int) -> tuple[Circuit, dict[str, int]]:
+def _may_pause(path: Path) -> bool:
     try:
-        entry = json.loads(line.replace("\xa0", " ").strip(), strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", "too deeply nested or too long a number")
-        raise InputError(f"not JSON ({cause}); each line must be one whole object") from None
+        source = source_of(path)
+        status = source.stat() if isinstance(source, Path) else os.fstat(source.fileno())
+    except (OSError, ValueError):  # If it cannot be read, reading it says why.
+        return False
+    return not stat.S_ISREG(status.st_mode)
+
+
+def _read_entry(
+    entry: object, signature: Signature, max_nodes: int
+) -> tuple[Circuit, dict[str, int]]:
     if not isinstance(entry, dict) or not isinstance(entry.get("circuit"), str):
         raise InputError('expected an object with a string under "circuit"')
     refuse_newer(entry.get("keras_lss_format"), FORMAT)
+    _refuse_other_tasks(entry, signature)
     with located('in "circuit"'):
-        circuit = parse(entry["circuit"], modulus)
+        circuit = parse_for(entry["circuit"], signature, max_nodes)
 
     values = {} if entry.get("values") is None else entry["values"]
     if not isinstance(values, dict) or not all(map(_is_whole, values.values())):
         raise InputError('"values" must map names to integers')
     if unknown := values.keys() - set(circuit.names):
         raise InputError(f'"values" has {min(unknown)!r}, which the circuit does not define')
-    return circuit, {name: int(value) % modulus for name, value in values.items()}
+    if signature.words is not None:
+        for name, value in values.items():
+            if not 0 <= value < signature.modulus:
+                raise InputError(
+                    f'"values" gives {name!r} the value {reprlib.repr(value)}, '
+                    f"but this task's symbols are 0 to {signature.modulus - 1}"
+                )
+    return circuit, {name: int(value) % signature.modulus for name, value in values.items()}
+
+
+def _refuse_other_tasks(entry: dict[str, Any], signature: Signature) -> None:
+    modulus, words, tables = (entry.get(key) for key in ("modulus", "operators", "tables"))
+    if modulus is not None and not _is_whole(modulus):
+        raise InputError(f'"modulus" must be an integer, not {reprlib.repr(modulus)}')
+    if words is not None and not (isinstance(words, list) and all(type(w) is str for w in words)):
+        raise InputError(f'"operators" must be a list of words, not {reprlib.repr(words)}')
+
+    known = {word.upper() for word in signature.words or OPERATORS}
+    # What `as_record` writes for arithmetic has a modulus and no operators.
+    arithmetic = words is None and modulus is not None and "keras_lss_format" in entry
+    if any(word.upper() not in known for word in words or ()):
+        theirs = f"the operators {', '.join(words or ())}"
+    elif modulus is not None and modulus != signature.modulus:
+        theirs = f"modulus {int(modulus)}"
+    elif tables is not None and signature.words is None:
+        theirs = "operators defined by tables"
+    elif tables is not None and signature.digest not in (None, tables):
+        theirs = "other tables of the same size"
+    elif tables is None and arithmetic and signature.words is not None:
+        theirs = describe_task(signature.modulus, None)
+    else:
+        return
+    ours = describe_task(signature.modulus, signature.words)
+    raise InputError(f"the circuit is for {theirs}, but the model is for {ours}")
 
 
 def _is_whole(value: object) -> bool:

@@ -7,7 +7,10 @@ from strategies import circuits, expressions, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, parse, to_text
-from keras_lss.evaluation.scores import exact_answers
+
+
+def exact_answers(circuit):
+    return dict(zip(circuit.names, evaluate(circuit).tolist(), strict=False))
 
 
 @pytest.mark.parametrize(
@@ -37,10 +40,9 @@ def test_both_spellings_give_the_right_values_in_order(text, values):
         ("a = 1; b = a + 2 * c; c = b", "a cycle"),
         ("a = a", "line 1: a cycle: a -> a"),
         ("a = 6\nb = a / 2", "line 2: '/' (division)"),
-        ("a = 6; b = a ** 2", "line 1, equation 2: '**'"),
         ("a = 1.5", "'1.5' is a decimal"),
         ("1.5 = a", "'1.5' is a decimal"),
-        ("a = 1,5", "'5' is not an equation"),
+        ("a = 1,5", "'1,5' has a comma"),
         ("\n# nothing", "empty"),
         ("7 = a\nb = 3", "line 2: expected one name after '='"),
         ("7 = a\nb = a + a", "cannot be mixed"),
@@ -55,9 +57,9 @@ def test_both_spellings_give_the_right_values_in_order(text, values):
         ("a = 1 2", "expected an operator"),
         ("a == 1", "one '='"),
         ("a = " + "(" * 1001 + "1" + ")" * 1001, "limit of 1,000"),
-        ("a = 1\n" * 40_000, "limit of 20,000 nodes"),
-        ("a = 1" + "+1" * 70_000, "limit of"),
-        (" " * 4_000_001, "limit of 4,000,000 characters"),
+        ("a = 1\n" * 70_000, "model's limit of 65,536 nodes"),
+        ("a = 1" + "+1" * 140_000, "limit of"),
+        (" " * 8_388_609, "limit of 8,388,608 characters"),
     ],
     ids=lambda value: value[:30],
 )

@@ -5,6 +5,7 @@ import pytest
 from keras_lss import InputError
 from keras_lss.circuits import parse
 from keras_lss.circuits.reader import read_circuits
+from keras_lss.circuits.signature import Signature
 
 TEXT = "\nα = 7\n\nb\xa0=\tα * α\n"
 JSON_LINES = (
@@ -14,7 +15,7 @@ JSON_LINES = (
 
 def read(tmp_path, content):
     (tmp_path / "input").write_bytes(content)
-    return list(read_circuits(tmp_path / "input", 23))
+    return list(read_circuits(tmp_path / "input", Signature(), 1_000))
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -31,10 +32,9 @@ def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, newline):
     [
         (b"", "input: line 1: the circuit is empty"),
         (b"\n\na = b", "input: line 3: 'b' is not defined"),
-        (b'[{"circuit": "a = 1"}]', "line 1: a JSON array"),
-        (b"a = 1 # caf\xe9", "not UTF-8"),
+        (b"a = 1; caf\xe9", "not UTF-8"),
         (b'{"circuit": "a = 1"}\n{"circuit": ', "line 2: not JSON"),
-        (b'{"circuit": "a = 1"}\n[1]', "line 2: expected an object"),
+        (b'{"circuit": "a = 1"}\n[1]', "line 2, entry 1: expected an object"),
         (b'{"circuit": "a = 1"}\n\n{"circuit": "a = b"}', 'line 3: in "circuit": line 1: '),
         (b'{"circuit": "a = 1", "values": [1]}', "must map names to integers"),
         (b'{"circuit": "a = 1", "values": {"z": 1}}', "'z'"),
