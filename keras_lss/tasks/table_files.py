@@ -1,0 +1,132 @@
+"""An operator's table from a CSV file, as people and their tools save it."""
+
+import csv
+import re
+import reprlib
+from pathlib import Path
+from typing import NamedTuple
+
+from keras_lss.errors import InputError, located
+from keras_lss.files import open_text
+
+# 7, and also 7.0, 7,0 and 7.000e+00, as spreadsheets and NumPy write it.
+_NUMBER = re.compile(r"[-+]?[0-9]{1,18}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?")
+_STATED_SEPARATOR = re.compile(r'\s*"?sep=(.)', re.IGNORECASE)
+
+
+class Cell(NamedTuple):
+    row: int  # As a spreadsheet counts, from 1.
+    column: int
+    text: str
+
+    @property
+    def place(self) -> str:
+        return f"row {self.row}, column {self.column}"
+
+    @property
+    def integer(self) -> int | None:
+        if not _NUMBER.fullmatch(self.text):
+            return None
+        number = float(self.text.replace(",", "."))
+        return int(number) if number.is_integer() else None
+
+
+def read_table(path: Path, size: int) -> list[list[int]]:
+    """The table over `size` symbols: a row for each left operand, a column for each right one.
+
+    A header row and a label column, if there are any, number the symbols.
+    """
+    limit = 100_000 + 32 * (size + 1) ** 2
+    with located(path), open_text(path) as file:
+        text = file.read(limit + 1)
+        if len(text) > limit:
+            raise InputError(f"is far too long for a table of {size} symbols")
+        return [[_entry(cell, size) for cell in row] for row in _body(_rows(text), size)]
+
+
+def _rows(text: str) -> list[list[Cell]]:
+    """Without titles, comments, empty rows, and empty cells around the table."""
+    lines = ["" if line.lstrip().startswith("#") else line for line in text.split("\n")]
+    if stated := _STATED_SEPARATOR.match(lines[0]):
+        separator, lines[0] = stated[1], ""
+    else:  # Commas come last, since they may be decimal commas.
+        last = next((line.strip() for line in reversed(lines) if re.search("[0-9]", line)), "")
+        separator = next((sign for sign in ";\t," if sign in last), " ")
+    rows: list[list[Cell]] = []
+    row = 0
+    try:
+        for row, texts in enumerate(
+            csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+        ):
+            cells = [Cell(row, column, text.strip()) for column, text in enumerate(texts, 1)]
+            while cells and not cells[-1].text:
+                cells.pop()
+            filled = [cell for cell in cells if cell.text]
+            if filled and (rows or len(filled) > 1 or filled[0].integer is not None):
+                rows.append(cells)
+    except (csv.Error, ValueError) as error:
+        raise InputError(f"row {row + 1}: not CSV ({error})") from None
+    if not rows:
+        raise InputError("the table is empty: it has no row of numbers")
+    margin = min(next(cell.column for cell in cells if cell.text) for cells in rows) - 1
+    return [cells[margin:] for cells in rows]
+
+
+def _body(rows: list[list[Cell]], size: int) -> list[list[Cell]]:
+    """The entries, without labels. The table's shape says whether there are any."""
+    if len(rows) == size + 1 and len(rows[0]) == size and all(len(r) > size for r in rows[1:]):
+        rows[0].insert(0, Cell(rows[0][0].row, 0, ""))  # R leaves out the corner.
+    widths = [len(row) for row in rows]
+    width = size if size in widths and size + 1 not in widths else max(widths, key=widths.count)
+    for row in rows:
+        if len(row) != width:
+            column = row[0].column + min(len(row), width)
+            raise InputError(
+                f"row {row[0].row}, column {column}: the table is ragged: "
+                f"this row has {len(row)} cells, where {width} are expected"
+            )
+    extra = (len(rows) - size, width - size)
+    if extra == (0, 0):
+        return rows
+    if extra == (1, 0):
+        _order(rows[0], size, "a header row", shuffled=False)
+        return rows[1:]
+    if extra == (0, 1):
+        _order([row[0] for row in rows], size, "a label column", shuffled=False)
+        return [row[1:] for row in rows]
+    if extra == (1, 1) and rows[0][0].integer is None:
+        across = _order(rows[0][1:], size, "a header row", shuffled=True)
+        down = _order([row[0] for row in rows[1:]], size, "a label column", shuffled=True)
+        return [[rows[row + 1][column + 1] for column in across] for row in down]
+    advice = "; if the first of each are labels, leave the corner empty" if extra == (1, 1) else ""
+    raise InputError(
+        f"has {len(rows)} rows and {width} columns, but the task has {size} symbols{advice}"
+    )
+
+
+def _order(labels: list[Cell], size: int, kind: str, shuffled: bool) -> list[int]:
+    """Where each symbol stands among `labels`, which only an empty corner lets be shuffled."""
+    places: dict[int, int] = {}
+    for index, cell in enumerate(labels):
+        symbol = cell.integer
+        if (
+            symbol is None
+            or symbol in places
+            or symbol not in (range(size) if shuffled else [index])
+        ):
+            raise InputError(
+                f"{cell.place}: found {reprlib.repr(cell.text)}; with {size} symbols, this must "
+                f"be {kind} that numbers them from 0 to {size - 1}, or there is one too many"
+            )
+        places[symbol] = index
+    return [places[symbol] for symbol in range(size)]
+
+
+def _entry(cell: Cell, size: int) -> int:
+    value = cell.integer
+    if value is None:
+        found = reprlib.repr(cell.text) if cell.text else "an empty cell"
+        raise InputError(f"{cell.place}: expected an integer, found {found}")
+    if not 0 <= value < size:
+        raise InputError(f"{cell.place}: {cell.text} is outside the symbols 0 to {size - 1}")
+    return value
