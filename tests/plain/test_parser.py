@@ -3,10 +3,14 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from strategies import circuits, expressions, quick
+from strategies import circuits, expressions, powers, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, parse, to_text
+from keras_lss.circuits.faults import parse_faults
+from keras_lss.circuits.order import as_written
+
+WORDS = ("MAX", "Beats")
 
 
 def exact_answers(circuit):
@@ -23,6 +27,9 @@ def exact_answers(circuit):
         ("-1 = a; a ADD 3 MUL 2 SUB a Mul 2 = b", {"a": 22, "b": 10}),
         ("α = 7\rβ = 5\r\nγ = α − β × α·1", {"α": 7, "β": 5, "γ": 18}),
         ("\ufeffa\xa0=\t30 # 3 = x; no\n\nA = -1", {"a": 7, "A": 22}),
+        ("a = -2**2; b = 2**3**2; c = a**(0)", {"a": 19, "b": 512 % 23, "c": 1}),
+        ("a = 5**10**100", {"a": pow(5, 10**100, 23)}),
+        ("7 = x_1,500 = x_2", {"x_1": 7, "x_2": 500 % 23}),
         ("add = 2; mul = add * add", {"add": 2, "mul": 4}),
         ("a = 1" + "0" * 5000, {"a": pow(10, 5000, 23)}),
     ],
@@ -55,6 +62,24 @@ def test_both_spellings_give_the_right_values_in_order(text, values):
         ("a = 1 +", "after '+'"),
         ("a = 1; b = 2a", "found '2a'"),
         ("a = 1 2", "expected an operator"),
+        ("a = 3\na += 1", "line 2: '+=' is not supported"),
+        ("a := 3", "':=' is not supported"),
+        ("a <- 3", "'<-' is not supported"),
+        ("let a = 3", "found 'let a'; write the name alone"),
+        ("a: int = 3", "no keyword, type"),
+        ("a = 1\nb = a * 1,000,000", "line 2: '1,000,000' has a comma"),
+        ("1,000 = a", "'1,000' has a comma"),
+        ("a = 0x1f", "not a plain integer"),
+        ("a = 1; b = abs(a)", "line 1, equation 2: expected an operator before '('"),
+        ("// note\na = 1", "use '#'"),
+        ("1 = a; a AND a = b", "this task's operators are ADD, SUB, MUL"),
+        ("a = 2 ^ 3", "use +, -, * and **"),
+        ("a = 2**-1", "exponent after '**' must be a whole number"),
+        ("a = 2; b = a**a", "exponent after '**' must be a whole number"),
+        ("a = **2", "before '**'"),
+        ("a = 9**9**9**9", "limit of 1,000 digits"),
+        ("a = b**0", "'b' is not defined"),
+        ("2 = a; a ** 2 = b", "cannot be mixed"),
         ("a == 1", "one '='"),
         ("a = " + "(" * 1001 + "1" + ")" * 1001, "limit of 1,000"),
         ("a = 1\n" * 70_000, "model's limit of 65,536 nodes"),
@@ -69,11 +94,13 @@ def test_errors_name_the_place_and_the_cause(text, message):
 
 
 @quick
-@given(expressions, st.tuples(*[st.integers(-50, 50)] * 3))
-def test_any_expression_has_pythons_value(expression, values):
+@given(expressions | powers, st.tuples(*[st.integers(-50, 50)] * 3), st.sampled_from([2, 3]))
+def test_any_expression_has_pythons_value(expression, values, max_operands):
     given = dict(zip("abc", values, strict=True))
     text = "".join(f"{name} = {value}\n" for name, value in given.items()) + f"y = {expression}"
-    assert exact_answers(parse(text))["y"] == eval(expression, given) % 23
+    circuit = parse(text, max_operands=max_operands)
+    assert (circuit.operands[:, max_operands:] == -1).all()
+    assert exact_answers(circuit)["y"] == eval(expression, given) % 23
 
 
 @quick
@@ -110,3 +137,49 @@ def test_long_input_overflows_no_stack():
     assert exact_answers(total)["b"] == (2 - 2 * 4_999) % 23
     assert depths(total).max() <= 8
     assert exact_answers(parse("a = " + "-(" * 999 + "1" + ")" * 999)) == {"a": 22}
+
+
+def test_a_power_is_squared_with_no_arithmetic():
+    assert sorted(parse("a = 2**8").literals) == [-1, -1, -1, 2]
+
+
+def test_the_limit_on_nodes_counts_hidden_ones():
+    assert len(parse("a = 1 + 2", max_nodes=3)) == 3
+    with pytest.raises(InputError, match="model's limit of 2 nodes"):
+        parse("a = 1 + 2", max_nodes=2)
+
+
+@pytest.mark.parametrize("given", [None, b"a = 1", 7])
+def test_only_text_is_parsed(given):
+    with pytest.raises(InputError, match=type(given).__name__):
+        parse(given)
+
+
+def test_a_table_task_reads_its_own_words_left_to_right():
+    circuit = parse("2 = a; 1 = add; a max add BEATS a = c", 3, words=WORDS, max_operands=2)
+    written = as_written(circuit)
+    assert to_text(written).split(" <EQ_SEP> ")[2:] == ["a MAX add = _1", "_1 Beats a = c"]
+    assert parse(to_text(written), 3, words=WORDS) == written
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("3 = a", "'3' is not a symbol of this task, which has 0 to 2"),
+        ("-1 = a", "'-1' is not a symbol"),
+        ("1 = a; a MAX 30 = b", "'30' is not a symbol"),
+        ("1 = a; a + a = b", "the sign '+' has no meaning in this task"),
+        ("1 = a; a ADD a = b", "found 'ADD'; this task's operators are MAX, Beats"),
+        ("a = 1", "with the name last"),
+        ("1 = a; a = beats", "the operator word 'beats'"),
+    ],
+)
+def test_a_table_task_refuses_what_is_not_its_own(text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse(text, 3, words=WORDS)
+
+
+def test_a_fault_out_of_range_is_reduced_only_in_arithmetic():
+    assert parse_faults(["a = 4@1", "a=empty@2"], parse("1 = a", 3)) == [(0, 1, 1), (0, 3, 2)]
+    with pytest.raises(InputError, match="4 is not a symbol"):
+        parse_faults(["a=4@1"], parse("1 = a", 3, words=WORDS))

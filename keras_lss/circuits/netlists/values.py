@@ -46,7 +46,7 @@ def assign_bits(declared: Sequence[Wires], inputs: Inputs) -> dict[str, int]:
                 bits[wire] = value >> shift & 1
     if missing := [wire for wire in every if wire not in bits]:
         if len(bits) > sum(map(len, declared[:position])):  # Some were given by name.
-            raise InputError(f"an input is missing: there is no value for {_listed(missing)}")
+            raise InputError(f"an input is missing: there is no value for {_some(missing)}")
         raise InputError(f"input {position + 1} is missing: {_takes(declared)}")
     return {wire: bits[wire] for wire in every}
 
