@@ -155,6 +155,8 @@ def _parse_equation(equation: str, parser: ExpressionParser, limit: int) -> tupl
 
     if equation.startswith(("//", "/*")):
         raise InputError(f"{equation[:2]!r} does not start a comment; use '#'")
+    if equation.startswith("```"):
+        raise InputError("a Markdown code fence is no part of a circuit; remove it")
     if sign := _NOT_EQUALS.search(equation):
         raise InputError(
             f"{sign[0]!r} is not supported; define each name once, by an equation with one '='"

@@ -11,6 +11,7 @@ from keras_lss.files import open_text
 
 # 7, and also 7.0, 7,0 and 7.000e+00, as spreadsheets and NumPy write it.
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?")
+_REMARK = re.compile(r"\s*(?:#+(?: |$)|```)")  # A comment or a code fence, but not #DIV/0!.
 _STATED_SEPARATOR = re.compile(r'\s*"?sep=(.)', re.IGNORECASE)
 
 
@@ -46,7 +47,7 @@ def read_table(path: Path, size: int) -> list[list[int]]:
 
 def _rows(text: str) -> list[list[Cell]]:
     """Without titles, comments, empty rows, and empty cells around the table."""
-    lines = ["" if line.lstrip().startswith("#") else line for line in text.split("\n")]
+    lines = ["" if _REMARK.match(line) else line for line in text.split("\n")]
     if stated := _STATED_SEPARATOR.match(lines[0]):
         separator, lines[0] = stated[1], ""
     else:  # Commas come last, since they may be decimal commas.

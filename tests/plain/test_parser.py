@@ -80,6 +80,7 @@ def test_both_spellings_give_the_right_values_in_order(text, values):
         ("a = 9**9**9**9", "limit of 1,000 digits"),
         ("a = b**0", "'b' is not defined"),
         ("2 = a; a ** 2 = b", "cannot be mixed"),
+        ("```\na = 1\n```", "line 1: a Markdown code fence"),
         ("a == 1", "one '='"),
         ("a = " + "(" * 1001 + "1" + ")" * 1001, "limit of 1,000"),
         ("a = 1\n" * 70_000, "model's limit of 65,536 nodes"),

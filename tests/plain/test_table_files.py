@@ -17,6 +17,7 @@ SAVED = [
     "0,1,2\n0,2,1\n1,0,2\n2,2,0\n",
     "0,0,2,1\n1,1,0,2\n2,2,2,0\n",
     '"0" "1" "2"\n"0" 0 2 1\n"1" 1 0 2\n"2" 2 2 0\n',
+    "```csv\n0,2,1\n1,0,2\n2,2,0\n```\n",
     "My table,,\n\n,BEATS,1,0,2\n,2,2,2,0\n,0,2,0,1\n,1,0,1,2\n",
 ]
 
@@ -39,6 +40,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("0,2,1\n1,0,2,2\n2,2,0", "row 2, column 4: the table is ragged"),
         ("0,2,1\n\n1,,2\n2,2,0", "row 3, column 2: expected an integer, found an empty cell"),
         ("0,2,1\n1,0,2\n2,1.5,0", "row 3, column 2: expected an integer, found '1.5'"),
+        ("0,1,2\n#DIV/0!,2,1\n1,0,2\n2,2,0", "row 2, column 1: expected an integer"),
         ("0,2,3\n1,0,2\n2,2,0", "row 1, column 3: 3 is outside the symbols 0 to 2"),
         ("0,1\n1,0", "2 rows and 2 columns, but the task has 3 symbols"),
         ("0,2,1\n1,0,2\n2,2,0\n0,0,0", "row 1, column 2: found '2'"),
