@@ -61,8 +61,8 @@ def integer_array(field: str, given: ArrayLike, shape: tuple[int, ...] | None) -
 
 def in_range(field: str, array: NDArray[Any], count: int, names: Sequence[str]) -> NDArray[Any]:
     """A read-only int32 copy of `array`, whose entries are -1 (absent) or below `count`."""
-    if array.min() < -1 or array.max() >= count:
-        broken = (array < -1) | (array >= count)
+    broken = (array < -1) | (array >= count)
+    if np.count_nonzero(broken):
         raise InputError(
             f"{_first(broken, names)}: the {field} {array[broken][0]} is outside 0 to {count - 1}"
         )
@@ -75,10 +75,11 @@ def check_slots(
     literals: NDArray[Any], operands: NDArray[Any], operators: NDArray[Any], names: Sequence[str]
 ) -> None:
     """A node is a literal alone, or operands from the left with an operator between each two."""
-    leaf, used, joined = literals >= 0, operands >= 0, operators >= 0
-    first, later = used[:, 0], used[:, 1:]
+    # [slots, nodes], since NumPy is slow on many short rows.
+    leaf, used, joined = literals >= 0, (operands >= 0).T.copy(), (operators >= 0).T.copy()
+    first, later = used[0], used[1:]
     rules = {
-        "has a gap before an operand": later > used[:, :-1],
+        "has a gap before an operand": later > used[:-1],
         "has both a literal and an operand": leaf & first,
         "has neither a literal nor an operand": ~(leaf | first),
         "lacks the operator before an operand": later > joined,
@@ -86,7 +87,7 @@ def check_slots(
     }
     for cause, broken in rules.items():
         if np.count_nonzero(broken):
-            raise InputError(f"{_first(broken, names)} {cause}")
+            raise InputError(f"{_first(broken.T, names)} {cause}")
 
 
 def _first(broken: NDArray[np.bool_], names: Sequence[str]) -> str:
