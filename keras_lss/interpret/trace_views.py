@@ -1,7 +1,5 @@
 """A trace as JSON, as a terminal table, and as one self-contained page."""
 
-import json
-from importlib import resources
 from typing import Any
 
 import numpy as np
@@ -9,6 +7,7 @@ import numpy as np
 from keras_lss.circuits import depths, evaluate
 from keras_lss.circuits.circuit import ABSENT, OPERATORS
 from keras_lss.circuits.printer import node_names
+from keras_lss.interpret.page import render
 from keras_lss.interpret.tracing import Trace
 
 FORMAT = 1
@@ -69,9 +68,4 @@ def as_html(trace: Trace) -> str:
     if trace.attended is not None and trace.attention is not None:
         data["attended"] = trace.attended.tolist()
         data["attention"] = np.rint(100 * trace.attention).astype(int).tolist()
-    # With no "<" in it, nothing that a user named can end the script element.
-    embedded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    files = resources.files(__package__)
-    page = files.joinpath("trace.html").read_text(encoding="utf-8")
-    script = files.joinpath("trace.js").read_text(encoding="utf-8")
-    return page.replace("/*SCRIPT*/", script).replace("/*DATA*/", embedded)
+    return render(data)
