@@ -4,6 +4,8 @@ const HEAD_COLOURS = ["#7b3fb5", "#a85a00", "#00788a", "#c2307f", "#4f7a00", "#3
 const headColour = (head) => HEAD_COLOURS[head % HEAD_COLOURS.length];
 const viewport = document.querySelector("main");
 
+let viewportHeight = 0; // As of the last resize.
+
 function buildDrawing() {
   byId("circuit").style.setProperty("--box-width", `${BOX.width}px`);
   byId("circuit").style.setProperty("--box-height", `${BOX.height}px`);
@@ -26,8 +28,10 @@ function buildDrawing() {
 
 // Lays out for the present width, and keeps the same part of the circuit in view.
 function placeDrawing() {
+  const heightBefore = viewportHeight;
+  viewportHeight = viewport.clientHeight;
   if (viewport.clientWidth === layout.width) return;
-  const anchor = [state.selected, ...drawingOrder].find((node) => node && isInView(node));
+  const anchor = [state.selected, ...drawingOrder].find((node) => node && isWithin(node, heightBefore));
   const offset = anchor && anchor.y - viewport.scrollTop;
 
   layOut(viewport.clientWidth);
@@ -102,10 +106,12 @@ function drawAttention() {
   });
 }
 
-function isInView(node) {
+function isWithin(node, height) {
   const y = node.y - viewport.scrollTop;
-  return y >= BOX.height / 2 + 10 && y <= viewport.clientHeight - BOX.height / 2 - 10;
+  return y >= BOX.height / 2 + 10 && y <= height - BOX.height / 2 - 10;
 }
+
+const isInView = (node) => isWithin(node, viewport.clientHeight);
 
 // Scrolls to the middle one of these nodes, unless one of them can be seen already.
 function reveal(targets) {
