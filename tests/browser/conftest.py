@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from contextlib import contextmanager
@@ -7,6 +8,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from keras_lss.interpret.page import render
+
+# That import loads the backend, whose objects take seconds to scan, at exit above all.
+gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,16 @@
 """What a reader would see on the page."""
 
+import json
+
 
 def node(page, name):
     return page.locator("#nodes").get_by_title(name, exact=True)
 
 
 def boxes(page, selector):
-    return page.eval_on_selector_all(selector, "all => all.map(e => e.getBoundingClientRect())")
+    """They travel as one string, since Playwright is slow to pass many objects."""
+    script = "all => JSON.stringify(all.map(e => e.getBoundingClientRect()))"
+    return json.loads(page.eval_on_selector_all(selector, script))
 
 
 def text(page, selector):
