@@ -3,52 +3,77 @@
     import keras_lss
     keras_lss.load("ds_ec").solve("a = 3; b = a * a").values  # {'a': 3, 'b': 9}
 
-The public API is the `__all__` of this module and of `circuits`, `layers`, `losses` and
-`interpret`. Names load on first use, so importing the package imports no backend.
+The public API is the `__all__` of this module and of `circuits`, `layers`, `losses`, `parts`
+and `interpret`. Names load on first use, so importing the package imports no backend.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from keras_lss.importing import lazy_names
 
 if TYPE_CHECKING:
-    from keras_lss import circuits, interpret, layers, losses
+    from keras_lss import circuits, interpret, layers, losses, parts
+    from keras_lss.api.comparing import compare, reproduce
+    from keras_lss.api.proving import prove
+    from keras_lss.api.scoring import score
+    from keras_lss.api.simulating import Simulation, simulate
+    from keras_lss.api.training import Run, train
+    from keras_lss.comparison.report import Comparison
     from keras_lss.errors import InputError, RunError
+    from keras_lss.evaluation.proof.verdict import Proof
+    from keras_lss.evaluation.scores import Score
     from keras_lss.models.latent_solver import LatentSolver
     from keras_lss.models.solver import Solver
-    from keras_lss.models.solving import Solution
     from keras_lss.models.storage import load
+    from keras_lss.solving.solution import Solution
 
 __all__ = [
+    "Comparison",
     "InputError",
     "LatentSolver",
+    "Proof",
+    "Run",
     "RunError",
+    "Score",
+    "Simulation",
     "Solution",
     "Solver",
     "circuits",
+    "compare",
     "interpret",
     "layers",
     "load",
     "losses",
+    "parts",
+    "prove",
+    "reproduce",
+    "score",
+    "simulate",
+    "train",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-_HOMES = {
-    "InputError": "errors",
-    "LatentSolver": "models.latent_solver",
-    "RunError": "errors",
-    "Solution": "models.solving",
-    "Solver": "models.solver",
-    "load": "models.storage",
-}
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "api.comparing": ("compare", "reproduce"),
+        "api.proving": ("prove",),
+        "api.scoring": ("score",),
+        "api.simulating": ("Simulation", "simulate"),
+        "api.training": ("Run", "train"),
+        "comparison.report": ("Comparison",),
+        "errors": ("InputError", "RunError"),
+        "evaluation.proof.verdict": ("Proof",),
+        "evaluation.scores": ("Score",),
+        "models.latent_solver": ("LatentSolver",),
+        "models.solver": ("Solver",),
+        "models.storage": ("load",),
+        "solving.solution": ("Solution",),
+    },
+    modules=("circuits", "interpret", "layers", "losses", "parts"),
+)
 
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in __all__:
-        return import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+if "KERAS_BACKEND" not in os.environ and not find_spec("tensorflow"):
+    os.environ["KERAS_BACKEND"] = "jax"  # Keras's own default would fail to import.

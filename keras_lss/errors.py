@@ -31,3 +31,20 @@ def refuse_newer(stored: object, known: int) -> None:
         raise InputError(
             f"has format {stored}, newer than this release's {known}; upgrade keras-lss"
         )
+
+
+def summary(error: BaseException) -> str:
+    """Any exception, on one short line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.300}"
+
+
+@contextmanager
+def users_code(place: object) -> Iterator[None]:
+    """Report whatever a user's own part raises as bad input."""
+    with located(place):
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(f"fails when called: {summary(error)}") from None

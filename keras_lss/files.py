@@ -156,6 +156,13 @@ def _own_output(path: Path) -> IO[str] | None:
     return None
 
 
+def check_output_file(flag: str, path: Path, *sources: Path) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"{flag} {path}: expected a file in a folder that exists")
+    if path.resolve() in {source.resolve() for source in sources}:
+        raise InputError(f"{flag} {path}: would overwrite the circuit file")
+
+
 def refuse_occupied(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out}: already exists and is not empty; choose another --out")

@@ -1,10 +1,14 @@
 """Find recipes and models by path, or by the name under which they ship."""
 
+from itertools import takewhile
+from os import PathLike
 from pathlib import Path
 
 from keras_lss.errors import InputError
 
 DEFAULT_MODEL = "ds_ec"
+PROVABLE_MODEL = "provable"
+BOOLEAN_MODEL = "boolean"
 MODEL_FILE = "model.keras"
 
 
@@ -18,6 +22,18 @@ def shipped_recipes() -> dict[str, Path]:
     folder = _folder("recipes")
     files = [*sorted(folder.glob("*.toml")), *sorted(folder.glob("*/*.toml"))]
     return {file.relative_to(folder).with_suffix("").as_posix(): file for file in files}
+
+
+def shipped_models() -> dict[str, Path]:
+    folder = _folder("saved_models")
+    files = [*sorted(folder.glob(f"*/{MODEL_FILE}")), *sorted(folder.glob(f"*/*/{MODEL_FILE}"))]
+    return {file.parent.relative_to(folder).as_posix(): file for file in files}
+
+
+def description(recipe: Path) -> str:
+    """The first sentence of the comment that a shipped recipe begins with."""
+    lines = takewhile(lambda line: line.startswith("#"), recipe.read_text("utf-8").splitlines())
+    return " ".join(line.lstrip("# ") for line in lines).partition(". ")[0].removesuffix(".")
 
 
 def recipe_name(source: str | Path) -> str:
@@ -39,9 +55,11 @@ def find_recipe(source: str | Path) -> Path:
 
 def find_model(source: str | Path) -> Path:
     """A shipped name wins over a folder of that name, which `./name` still reaches."""
-    shipped = {f.parent.name: f for f in sorted(_folder("saved_models").glob(f"*/{MODEL_FILE}"))}
+    shipped = shipped_models()
     if isinstance(source, str) and source in shipped:
         return shipped[source]
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"a model is named by a string or a path, not {type(source).__name__}")
     path = Path(source)
     if path.is_dir():
         if not (path / MODEL_FILE).is_file():

@@ -1,9 +1,40 @@
-"""Circuits: generate, parse, print and evaluate them exactly. NumPy only."""
+"""Circuits: generate, parse, print and evaluate them exactly. NumPy only.
 
-from keras_lss.circuits.circuit import Circuit, stack
-from keras_lss.circuits.exact import depths, evaluate
-from keras_lss.circuits.generator import generate
-from keras_lss.circuits.parser import parse
-from keras_lss.circuits.printer import to_text
+Names load on first use, so code that solves never imports the evaluator.
+"""
 
-__all__ = ["Circuit", "depths", "evaluate", "generate", "parse", "stack", "to_text"]
+from typing import TYPE_CHECKING
+
+from keras_lss.importing import lazy_names
+
+if TYPE_CHECKING:
+    from keras_lss.circuits.circuit import Circuit, stack
+    from keras_lss.circuits.exact import depths, evaluate
+    from keras_lss.circuits.generator import generate
+    from keras_lss.circuits.netlists import Netlist, read_netlist
+    from keras_lss.circuits.parser import parse
+    from keras_lss.circuits.printer import to_text
+
+__all__ = [
+    "Circuit",
+    "Netlist",
+    "depths",
+    "evaluate",
+    "generate",
+    "parse",
+    "read_netlist",
+    "stack",
+    "to_text",
+]
+
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "circuit": ("Circuit", "stack"),
+        "exact": ("depths", "evaluate"),
+        "generator": ("generate",),
+        "netlists": ("Netlist", "read_netlist"),
+        "parser": ("parse",),
+        "printer": ("to_text",),
+    },
+)

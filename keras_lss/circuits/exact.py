@@ -1,67 +1,48 @@
 """The right answers, for training targets and scores. Solving never imports this."""
 
 import operator
-from collections.abc import Mapping
-from graphlib import TopologicalSorter
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from keras_lss.circuits.circuit import ABSENT, ADD, MODULUS, MUL, SUB, Circuit, Ints
+from keras_lss.circuits.circuit import ABSENT, Circuit, Ints, topological_order
+from keras_lss.errors import InputError
 
-_FUNCTIONS = {ADD: operator.add, SUB: operator.sub, MUL: operator.mul}
+Function = Callable[[int, int], int]
+
+ARITHMETIC: tuple[Function, ...] = (operator.add, operator.sub, operator.mul)
 
 
 def evaluate(circuit: Circuit) -> Ints:
-    """The value of every node, hidden ones included."""
-    parents, operators = circuit.parents(), circuit.operators.tolist()
+    """The value of every node of an arithmetic circuit, hidden ones included."""
+    if circuit.words:
+        raise InputError(
+            f"the circuit's operators ({', '.join(circuit.words)}) are defined by a task's "
+            "tables; use that task's `evaluate`, as in model.task.evaluate(circuit)"
+        )
+    return evaluate_with(ARITHMETIC, circuit)
+
+
+def evaluate_with(functions: Sequence[Function], circuit: Circuit) -> Ints:
+    """`functions` holds the meaning of each operator code."""
+    operands, operators = circuit.operands.tolist(), circuit.operators.tolist()
     values = circuit.literals.tolist()
-    for node in TopologicalSorter(parents).static_order():
-        if parents[node]:
-            value, *rest = (values[parent] for parent in parents[node])
-            for code, operand in zip(operators[node], rest, strict=False):
-                value = _FUNCTIONS[code](value, operand)
+    for node in topological_order(circuit):
+        first, *rest = operands[node]
+        if first != ABSENT:
+            value = values[first]
+            for code, operand in zip(operators[node], rest, strict=True):
+                if code != ABSENT:
+                    value = functions[code](value, values[operand])
             values[node] = value % circuit.modulus
     return np.array(values, np.int32)
 
 
 def depths(circuit: Circuit) -> Ints:
     """The depth of every node: 0 for a leaf, else one more than its deepest operand."""
-    parents = circuit.parents()
-    depth = [0] * len(circuit)
-    for node in TopologicalSorter(parents).static_order():
-        depth[node] = max((depth[parent] + 1 for parent in parents[node]), default=0)
-    return np.array(depth, np.int32)
-
-
-def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = MODULUS) -> Ints:
-    """The true state after `iteration` steps, with `modulus` for empty."""
-    return np.where(np.less(depths, iteration), values, modulus).astype(np.int32)
-
-
-def correct_step(batch: Mapping[str, Any], values: Any, modulus: int, xp: ModuleType = np) -> Any:
-    """What one correct iteration makes of `values`, in which `modulus` stands for empty.
-
-    A leaf takes its literal. Any other node is computed from its operands' current
-    values, right or wrong, and is empty if one of them is. Its own value plays no part.
-    From the empty state, t steps fill exactly the nodes of depth under t.
-
-    `values` is [batch, nodes]; `xp` is `numpy` or `keras.ops`.
-    """
-    empty = modulus
-
-    def operand(slot: int) -> Any:
-        return xp.take_along_axis(values, xp.maximum(batch["operands"][..., slot], 0), axis=1)
-
-    def apply(left: Any, code: Any, right: Any) -> Any:
-        result = xp.where(code == ADD, left + right, left * right)
-        result = xp.mod(xp.where(code == SUB, left - right, result), modulus)
-        result = xp.where(xp.maximum(left, right) == empty, empty, result)
-        return xp.where(code == ABSENT, left, result)
-
-    first = xp.where(batch["operands"][..., 0] == ABSENT, empty, operand(0))
-    first = xp.where(batch["literals"] == ABSENT, first, batch["literals"])
-    partial = apply(first, batch["operators"][..., 0], operand(1))
-    return apply(partial, batch["operators"][..., 1], operand(2))
+    operands = circuit.operands.tolist()
+    depth = [-1] * (len(circuit) + 1)  # The last entry serves the absent operand, −1.
+    for node in topological_order(circuit):
+        first, second, third = operands[node]
+        depth[node] = 1 + max(depth[first], depth[second], depth[third])
+    return np.array(depth[:-1], np.int32)

@@ -1,40 +1,27 @@
-"""`solve` and `generate`."""
+"""`solve`, `simulate` and `generate`."""
 
 import json
 import sys
-from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from keras_lss.cli import options
-from keras_lss.cli.startup import load_model
-from keras_lss.errors import located
+from keras_lss.errors import InputError
 from keras_lss.limits import MAX_MODULUS
-from keras_lss.shipped import DEFAULT_MODEL, find_model
+from keras_lss.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.circuits.reader import Record
-
-
-def read_for_model(file: Path, model: str) -> Iterator["Record"]:
-    """The circuits in `file`, read with the model's modulus and checked against it."""
-    from keras_lss.circuits.reader import read_circuits
-    from keras_lss.models.spec import read_spec
-
-    spec = read_spec(find_model(model))
-    for record in read_circuits(file, spec.modulus):
-        with located(record.place):
-            spec.admit(record.circuit)
-        yield record
+    from keras_lss.solving.solution import Solution
+    from keras_lss.tasks.task import Task
 
 
 def solve(
     file: options.CircuitFile,
     model: options.Model = DEFAULT_MODEL,
     max_iterations: options.MaxIterations = None,
+    sharpness: options.Sharpness = None,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
@@ -42,20 +29,64 @@ def solve(
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
-    circuits = [record.circuit for record in read_for_model(file, model)]
-    unconverged = 0
-    solutions = load_model(model, allow_import).solve_many(circuits, max_iterations)
-    for number, solution in enumerate(solutions, 1):
-        unconverged += not solution.converged
-        if as_json:
-            print(json.dumps(asdict(solution)))
-            continue
-        outcome = "converged" if solution.converged else "did not converge"
-        print(f"# circuit {number}: {outcome} in {solution.iterations} iterations")
-        for name, value in solution.values.items():
-            print(f"{name} = {'empty' if value is None else value}")
+    from keras_lss import progress
+    from keras_lss.api.opening import Opened
+    from keras_lss.circuits.reader import read_in_groups
+
+    opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
+    for group in read_in_groups(file, opened.spec.signature, opened.spec.reading_limit):
+        circuits = [opened.checked(record).circuit for record in group]
+        solutions = opened.solver.solve_many(circuits, max_iterations)
+        with progress.shown("solving", len(circuits)):
+            for solution in solutions:
+                number, unconverged = number + 1, unconverged + (not solution.converged)
+                print(json.dumps(vars(solution)) if as_json else _as_text(number, solution))
+                sys.stdout.flush()
     if unconverged:
-        print(f"{unconverged} of {len(circuits)} circuits did not converge", file=sys.stderr)
+        print(f"{unconverged} of {number} circuits did not converge", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _as_text(number: int, solution: "Solution") -> str:
+    values = (f"{name} = {'empty' if v is None else v}" for name, v in solution.values.items())
+    return "\n".join(
+        [f"# circuit {number}: {_outcome(solution.converged, solution.iterations)}", *values]
+    )
+
+
+def _outcome(converged: bool, iterations: int) -> str:
+    return f"{'converged' if converged else 'did not converge'} in {iterations} iterations"
+
+
+def simulate(
+    file: Annotated[Path, typer.Argument(help=".bench, AIGER or Bristol Fashion, gzipped or not.")],
+    inputs: options.NetlistInputs = None,
+    model: options.Model = BOOLEAN_MODEL,
+    max_iterations: options.MaxIterations = None,
+    as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
+) -> None:
+    """Have the network work out every gate of a Boolean netlist, and print its outputs.
+
+    Exit status: 0 if it converged, 1 if not, 2 for bad input.
+    """
+    from keras_lss.api import simulating
+    from keras_lss.circuits.netlists import format_value
+
+    result = simulating.simulate(
+        file, inputs or [], model, max_iterations=max_iterations, allow_import=allow_import
+    )
+    outputs = [
+        None if value is None else format_value(value, width)
+        for value, width in zip(result.outputs, result.widths, strict=True)
+    ]
+    if as_json:
+        ending = {"iterations": result.iterations, "converged": result.converged}
+        print(json.dumps({"outputs": outputs, **ending}))
+    else:
+        print(*(output or "empty" for output in outputs), sep="\n")
+        print(_outcome(result.converged, result.iterations), file=sys.stderr)
+    if not result.converged:
         raise typer.Exit(1)
 
 
@@ -64,23 +95,56 @@ def generate(
     count: Annotated[int, typer.Option(min=1, help="How many circuits.")] = 1,
     shape: options.Shape = options.ShapeName.random,
     depth: options.Depth = None,
+    leaves: options.Leaves = None,
     seed: options.Seed = 0,
-    modulus: Annotated[int, typer.Option(min=2, max=MAX_MODULUS, help="Values are mod this.")] = 23,
-    operators: Annotated[str, typer.Option(help="Those to draw from.")] = "ADD,SUB,MUL",
+    modulus: Annotated[
+        int | None, typer.Option(min=2, max=MAX_MODULUS, help="Values are mod this.  [default: 23]")
+    ] = None,
+    operators: Annotated[
+        str | None, typer.Option(help="Those to draw from.  [default: ADD,SUB,MUL]")
+    ] = None,
+    model: Annotated[str | None, options.model_option("Draw from this model's task.")] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(help="Draw from this recipe's task.", autocompletion=options.complete_recipe),
+    ] = None,
 ) -> None:
     """Print random circuits, with their values, as JSON Lines."""
-    from keras_lss import circuits
-    from keras_lss.circuits.reader import FORMAT
-    from keras_lss.evaluation.scores import exact_answers
+    from keras_lss import progress
+    from keras_lss.circuits import depths
+    from keras_lss.circuits.generator import LEAVES
+    from keras_lss.circuits.reader import as_record
 
-    words = [word.strip().upper() for word in operators.split(",")]
-    for circuit in circuits.generate(
-        nodes, count, shape=shape.value, depth=depth, seed=seed, modulus=modulus, operators=words
-    ):
-        line = {
-            "circuit": circuits.to_text(circuit),
-            "values": exact_answers(circuit),
-            "depth": int(circuits.depths(circuit).max()),
-            "keras_lss_format": FORMAT,
-        }
-        print(json.dumps(line))
+    task = _task(model, recipe, modulus, operators)
+    drawn = task.generate(
+        nodes, count, shape=shape.value, depth=depth, seed=seed, leaves=leaves or LEAVES
+    )
+    with progress.shown("generating", count):
+        for circuit in drawn:
+            deepest = int(depths(circuit).max())
+            print(json.dumps(as_record(circuit, task.signature, task.answers(circuit), deepest)))
+            progress.advance(1)
+
+
+def _task(
+    model: str | None, recipe: str | None, modulus: int | None, operators: str | None
+) -> "Task":
+    from keras_lss.circuits.circuit import MODULUS, OPERATORS
+    from keras_lss.circuits.generator import arithmetic_operators
+    from keras_lss.circuits.signature import Signature
+    from keras_lss.tasks.arithmetic import Arithmetic
+
+    if sum(map(bool, (model, recipe, modulus or operators))) > 1:
+        raise InputError(
+            "name the task once: by --model, by --recipe, or by --modulus and --operators"
+        )
+    if model:
+        from keras_lss.models.model_file import read_spec
+
+        return read_spec(find_model(model)).operations.task
+    if recipe:
+        from keras_lss.recipe.loading import load_recipe
+
+        return load_recipe(recipe).task.task
+    words = OPERATORS if operators is None else [w.strip().upper() for w in operators.split(",")]
+    return Arithmetic(Signature(modulus or MODULUS), arithmetic_operators(words))

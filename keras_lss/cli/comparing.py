@@ -1,6 +1,5 @@
 """`compare`."""
 
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -45,9 +44,12 @@ def compare(
     )
     comparison.prepare()
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop the runs too.
     failures = run_jobs(map(comparison.job, entries), jobs or len(cores()))
     print(comparison.report(failures), end="")
     print(f"wrote table.md, figure.png and circuits.csv in {out}", file=sys.stderr)
     if failures:
         raise typer.Exit(1)
+
+
+def reproduce() -> None:
+    pass

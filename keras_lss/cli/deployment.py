@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -11,9 +10,9 @@ from typing import Annotated
 import typer
 
 from keras_lss.cli import options
-from keras_lss.cli.startup import load_latent_model, start_backend
 from keras_lss.errors import InputError, RunError
-from keras_lss.shipped import DEFAULT_MODEL, find_model
+from keras_lss.shipped import DEFAULT_MODEL
+from keras_lss.startup import start_backend, unused_gpu
 
 _DEFAULT_MAX_NODES = 4_096
 
@@ -34,20 +33,21 @@ def export(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
+    from keras_lss.api.opening import Opened
     from keras_lss.files import refuse_occupied
-    from keras_lss.models.spec import default_cap, read_spec
+    from keras_lss.solving.solution import default_cap
 
     refuse_occupied(out)
-    capacity = read_spec(find_model(model)).name_capacity
+    opened = Opened(model, allow_import)
+    capacity = opened.spec.name_capacity
     max_nodes = max_nodes or min(_DEFAULT_MAX_NODES, capacity)
     if max_nodes > capacity:
         raise InputError(f"--max-nodes {max_nodes} is over the model's {capacity:,} names")
     max_iterations = max_iterations or default_cap(max_nodes)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up, as after Ctrl-C.
     # From JAX the graph would be bound to one platform, and could not parse strings.
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    solver = load_latent_model(model, allow_import, "export")
+    solver = opened.latent("export")
     from keras_lss.serving.export import export as write
 
     compared = write(solver, out, max_nodes, max_iterations)
@@ -61,12 +61,15 @@ def export(
 def doctor(as_json: options.Json = False) -> None:
     """Print versions and devices, and take a training step."""
     start_backend()
-    from keras_lss.environment import describe_environment
+    from keras_lss.backend.environment import describe_environment
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.shipped import shipped_recipes
     from keras_lss.training.fitting import fit_steps, make_trainer
 
     report = describe_environment()
+    if advice := unused_gpu():
+        report["unused_gpu"] = advice
+        print(f"warning: {advice}", file=sys.stderr)
     if not as_json:  # Before the step, so that it shows even if the step fails.
         for key, value in {
             "backend": report["backend"],

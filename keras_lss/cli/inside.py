@@ -4,24 +4,25 @@ import json
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from keras_lss.cli import options
-from keras_lss.cli.circuits import read_for_model
-from keras_lss.cli.startup import load_latent_model
 from keras_lss.errors import InputError
-from keras_lss.files import refuse_occupied, write_text
+from keras_lss.files import check_output_file, refuse_occupied, write_text
 from keras_lss.limits import MAX_NODES
-from keras_lss.shipped import DEFAULT_MODEL, find_model
+from keras_lss.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 MAX_PAGE_NODES = 1_024
 
 
 def trace(
-    file: options.CircuitFile,
-    model: options.Model = DEFAULT_MODEL,
+    file: Annotated[Path, typer.Argument(help="Circuits, or a netlist; - is standard input.")],
+    model: Annotated[
+        str | None, options.model_option("As for solve.  [default: ds_ec; for a netlist, boolean]")
+    ] = None,
+    inputs: options.NetlistInputs = None,
     number: Annotated[int, typer.Option("--circuit", min=1, help="Which circuit of the file.")] = 1,
     faults: Annotated[
         list[str] | None,
@@ -42,23 +43,31 @@ def trace(
 
     Exit status: 0 if it converged, 1 if not, 2 for bad input.
     """
+    from keras_lss.api.opening import Opened
+    from keras_lss.api.simulating import netlist_circuit
     from keras_lss.circuits.faults import parse_faults
+    from keras_lss.circuits.netlists import is_netlist
 
-    record = next(islice(read_for_model(file, model), number - 1, None), None)
-    if record is None:
+    netlist = bool(inputs) or is_netlist(file)
+    opened = Opened(model or (BOOLEAN_MODEL if netlist else DEFAULT_MODEL), allow_import)
+    if netlist:
+        circuits = iter([netlist_circuit(file, inputs or [], opened)[1]])
+    else:
+        circuits = (record.circuit for record in opened.records(file))
+    if (circuit := next(islice(circuits, number - 1, None), None)) is None:
         raise InputError(f"{file}: holds fewer than {number} circuits")
-    parse_faults(faults or [], record.circuit)
+    parse_faults(faults or [], circuit)
     if html:
-        options.check_output_file("--html", html, file)
-        if (nodes := len(record.circuit)) > MAX_PAGE_NODES:
-            raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {nodes:,}")
+        check_output_file("--html", html, file)
+        if len(circuit) > MAX_PAGE_NODES:
+            raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {len(circuit):,}")
 
-    solver = load_latent_model(model, allow_import, "trace")
+    solver = opened.latent("trace")
     from keras_lss.interpret import trace_views, tracing
 
-    attention = bool(html) and not solver.spec.block
+    attention = bool(html and solver.recurrence.attention_layers)
     result = tracing.trace(
-        solver, record.circuit, faults or [], max_iterations=max_iterations, attention=attention
+        solver, circuit, faults or [], max_iterations=max_iterations, attention=attention
     )
     if html:
         write_text(html, trace_views.as_html(result))
@@ -84,21 +93,17 @@ def stress(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Inject faults and count the recoveries; iterate past convergence and measure drift."""
-    solver = load_latent_model(model, allow_import, "stress")
-    from tqdm import tqdm
+    from keras_lss.api.opening import Opened
 
-    from keras_lss.interpret import fault_recovery, state_drift
-    from keras_lss.interpret.stress_summary import drift_row, recovery_rows, stress_table
+    opened = Opened(model, allow_import)
+    opened.spec.check_size(nodes)
+    opened.warn_if_slow(nodes)
+    solver = opened.latent("stress")
+    from keras_lss.interpret.stress import stress_rows, stress_table
 
-    def circuits(count: int, label: str) -> Any:
-        drawn = solver.spec.circuits(nodes, count, seed=seed)
-        return tqdm(drawn, label, count, unit="circuit", leave=False, disable=None)
-
-    outcomes = fault_recovery(
-        solver, circuits(count, "faults"), seed=seed, max_iterations=max_iterations
+    recoveries, drifted = stress_rows(
+        solver, nodes, count, (drift_count, drift_iterations), seed, max_iterations
     )
-    drift = state_drift(solver, circuits(drift_count, "drift"), drift_iterations)
-    recoveries, drifted = recovery_rows(outcomes), drift_row(drift, drift_count)
     if as_json:
         for row in (*recoveries, drifted):
             print(json.dumps({"nodes": nodes, **row}))
@@ -129,19 +134,19 @@ def interpret(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
-    from keras_lss.models.spec import read_spec
+    from keras_lss.api.opening import Opened
     from keras_lss.recipe.loading import load_recipe
-    from keras_lss.recipe.settings import Task
+    from keras_lss.recipe.task import TaskSettings
 
     refuse_occupied(out)
-    path = find_model(model)
-    beside = beside or ("continuous" if read_spec(path).state == "discrete" else DEFAULT_MODEL)
-    read_spec(find_model(beside))
+    opened = {model: Opened(model, allow_import)}
+    beside = beside or ("continuous" if opened[model].spec.state == "discrete" else DEFAULT_MODEL)
+    opened[beside] = Opened(beside, allow_import)
     if trained_depth is None:
-        recipe = path.with_name("recipe.toml")
-        trained_depth = (load_recipe(recipe).task if recipe.exists() else Task()).max_depth
+        recipe = find_model(model).with_name("recipe.toml")
+        trained_depth = (load_recipe(recipe).task if recipe.exists() else TaskSettings()).max_depth
 
-    models = {name: load_latent_model(name, allow_import, "interpret") for name in (model, beside)}
+    models = {name: each.latent("interpret") for name, each in opened.items()}
     from keras_lss.interpret.report import write_report
 
     print(write_report(models, out, nodes=nodes, trained_depth=trained_depth, seed=seed), end="")

@@ -1,13 +1,15 @@
 """Options that several commands share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from keras_lss.errors import InputError
 from keras_lss.limits import MAX_NODES
+from keras_lss.shipped import shipped_models, shipped_recipes
 
 
 class ShapeName(StrEnum):
@@ -16,18 +18,40 @@ class ShapeName(StrEnum):
     wide = "wide"
 
 
-Model = Annotated[
-    str, typer.Option(metavar="M", help="A shipped model's name, a run folder or a .keras file.")
-]
+def complete_model(begun: str) -> list[str]:
+    return [name for name in shipped_models() if name.startswith(begun)]
+
+
+def complete_recipe(begun: str) -> list[str]:
+    return [name for name in shipped_recipes() if name.startswith(begun)]
+
+
+def model_option(help: str) -> Any:
+    return typer.Option(metavar="M", help=help, autocompletion=complete_model)
+
+
+Model = Annotated[str, model_option("A shipped model's name, a run folder or a .keras file.")]
 AllowImport = Annotated[
-    str | None,
-    typer.Option(metavar="PATH", help="Consent to import this block, if the model names it."),
+    list[str] | None,
+    typer.Option(metavar="PATH", help="Consent to import a part that the model names; repeatable."),
+]
+Sharpness = Annotated[
+    float | None, typer.Option(help="A factor on attention logits, in place of the model's own.")
+]
+Leaves = Annotated[int | None, typer.Option(min=1, help="Leaves in each circuit.  [default: 6]")]
+NetlistInputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="VALUE",
+        help="A netlist's input: decimal, 0x… or 0b…, or NAME=VALUE; repeatable.",
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
 ]
-CircuitFile = Annotated[Path, typer.Argument(help="Text or JSON Lines; - is standard input.")]
+CircuitFile = Annotated[Path, typer.Argument(help="Text, JSON or JSON Lines; - is standard input.")]
 Nodes = Annotated[int, typer.Option(min=1, max=MAX_NODES, help="Nodes in each circuit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, a line for each result.")]
 MaxIterations = Annotated[
@@ -39,14 +63,11 @@ Depth = Annotated[int | None, typer.Option(min=0, help="Make every circuit exact
 
 
 def integers(flag: str, text: str) -> list[int]:
-    try:
-        return [int(part) for part in text.split(",")]
-    except ValueError:
-        raise InputError(f"{flag} takes whole numbers with commas between, not {text!r}") from None
-
-
-def check_output_file(flag: str, path: Path, *sources: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"{flag} {path}: expected a file in a folder that exists")
-    if path.resolve() in {source.resolve() for source in sources}:
-        raise InputError(f"{flag} {path}: would overwrite the circuit file")
+    parts = [part.strip() for part in text.split(",")]
+    if not all(re.fullmatch(r"[-+]?[0-9][0-9_]{0,17}(?<!_)", part) for part in parts):
+        raise InputError(f"{flag} takes whole numbers with commas between, not {text!r}")
+    if any(re.fullmatch(r"0[0-9]{2}", part) for part in parts[1:]):
+        raise InputError(
+            f"{flag} {text} is ambiguous: commas separate numbers here, so write 1024 for 1,024"
+        )
+    return [int(part.replace("_", "")) for part in parts]

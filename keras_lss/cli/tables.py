@@ -1,16 +1,21 @@
 """Scores as a table for the terminal."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Mapping
 from typing import Any
 
 _HEADINGS = ("nodes", "circuits", "solved", "accuracy", "95% interval", "nodes right", "iterations")
 _ROW = "{:>6}  {:>8}  {:>6}  {:>8}  {:>15}  {:>11}  {:>10}"
 
 
-def print_scores(scores: Iterable[Mapping[str, Any]]) -> None:
-    for cells in chain([_HEADINGS], map(_cells, scores)):
-        print(_ROW.format(*cells), flush=True)
+class ScoreTable:
+    """Prints each row as it comes, and the headings before the first."""
+
+    def __init__(self, note: str | None = None) -> None:
+        self._unprinted = [*([note] if note else []), _ROW.format(*_HEADINGS)]
+
+    def add(self, score: Mapping[str, Any]) -> None:
+        print(*self._unprinted, _ROW.format(*_cells(score)), sep="\n", flush=True)
+        self._unprinted = []
 
 
 def _cells(score: Mapping[str, Any]) -> tuple[object, ...]:

@@ -2,35 +2,41 @@
 
 import atexit
 import os
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from keras_lss.cli import options
-from keras_lss.cli.startup import start_backend
-from keras_lss.cli.tables import print_scores
+from keras_lss.cli import options, process
+from keras_lss.cli.tables import ScoreTable
+from keras_lss.cluster import Cluster
 from keras_lss.errors import InputError, RunError, exit_status
-from keras_lss.shipped import recipe_name
-
-if TYPE_CHECKING:
-    from keras_lss.recipe.settings import Recipe
-    from keras_lss.training.cluster import Cluster
-    from keras_lss.training.run_folder import RunFolder
 
 
 def train(
-    recipe: Annotated[str, typer.Argument(help="A TOML file, or a shipped recipe's name.")],
+    recipe: Annotated[
+        str,
+        typer.Argument(
+            help="A TOML file, or a shipped recipe's name.", autocompletion=options.complete_recipe
+        ),
+    ],
     out: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The run folder.  [default: runs/RECIPE-seedN]"),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="In place of the recipe's seed.")] = None,
     overrides: options.Overrides = None,
+    init: Annotated[str | None, options.model_option("Start from this model's weights.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Train on these circuits, not drawn ones.")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=256, help="Processes that draw batches.  [default: spare cores, on a GPU]"
+        ),
+    ] = None,
     devices: Annotated[
         int, typer.Option(min=1, max=256, help="Split each batch over this many, in each process.")
     ] = 1,
@@ -41,63 +47,21 @@ def train(
     ] = None,
 ) -> None:
     """Train a recipe, or resume its run."""
-    _stop_on_signals()
-    from keras_lss.recipe.loading import load_recipe
-    from keras_lss.training.cluster import Cluster
-    from keras_lss.training.run_folder import RunFolder
+    process.when_stopped_say("stopped; the same command resumes from the last checkpoint")
+    from keras_lss.api import training
 
-    settings = load_recipe(
-        recipe, [*(overrides or []), *([] if seed is None else [f"seed={seed}"])]
-    )
     cluster = Cluster(devices, processes, rank, coordinator)
-    cluster.check(settings)
-    if rank:
-        with _joined(cluster, settings):
-            from keras_lss.training import run
-
-            if not run.announce(settings, finished=False):
-                run.follow(settings, cluster)
-        return
-
-    folder = RunFolder(out or Path("runs", f"{recipe_name(recipe)}-seed{settings.seed}"), settings)
-    with folder.claim():
-        _lead(folder, cluster)
-        print_scores(folder.metrics().get("validation", []))
-
-
-def _lead(folder: "RunFolder", cluster: "Cluster") -> None:
-    if finished := bool(folder.metrics()):
-        print(f"{folder.path}: this run has finished, and is left as it is", file=sys.stderr)
-        if cluster.processes == 1:
-            return
-    else:
-        verb = "resuming" if folder.checkpoint.exists() else "training"
-        print(f"{verb} in {folder.path}", file=sys.stderr)
-    with _joined(cluster, folder.recipe):
-        from keras_lss.training import run
-
-        if not run.announce(folder.recipe, finished):
-            run.train(folder, cluster)
-            print(f"wrote {folder.model}; on validation circuits:", file=sys.stderr)
-
-
-@contextmanager
-def _joined(cluster: "Cluster", recipe: "Recipe") -> Iterator[None]:
-    start_backend(cluster, recipe.model)
+    plan = training.plan_run(recipe, overrides, seed, init, data, cluster, workers)
     try:
-        yield
+        if rank:
+            training.follow(plan)
+            return
+        run = training.lead(plan, training.folder_for(recipe, plan, out))
     except (InputError, RunError) as error:
-        if cluster.processes > 1:  # On its way out, JAX would wait minutes for the others.
+        if processes > 1 and "jax" in sys.modules:  # On its way out, it would wait for the others.
             atexit.register(os._exit, exit_status(error))
         raise
-
-
-def _stop_on_signals() -> None:
-    """Leave at once: the folder is safe at every moment, and a backend may swallow an exception."""
-
-    def stop(number: int, frame: object) -> None:
-        os.write(2, b"\nstopped; the same command resumes from the last checkpoint\n")
-        os._exit(128 + number)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    print(f"the model is in {run.path}; on validation circuits:", file=sys.stderr)
+    table = ScoreTable()
+    for score in run.metrics.get("validation", []):
+        table.add(score)

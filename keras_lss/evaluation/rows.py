@@ -10,6 +10,7 @@ import numpy as np
 
 from keras_lss.circuits.exact import depths
 from keras_lss.errors import InputError, located, refuse_newer
+from keras_lss.escaping import spreadsheet_text
 from keras_lss.evaluation.scores import Attempt
 from keras_lss.files import open_text, replacing
 
@@ -34,7 +35,7 @@ def row_of(number: int, attempt: Attempt) -> Row:
         "solved": int(attempt.solved),
         "converged": int(attempt.solution.converged),
         "iterations": attempt.solution.iterations,
-        "first_wrong_node": "" if first is None else names[first],
+        "first_wrong_node": "" if first is None else spreadsheet_text(names[first]),
         "first_wrong_depth": "" if first is None else depth[first],
         "nodes_by_depth": np.bincount(depth).tolist(),
         "right_by_depth": np.bincount(depth, right).astype(int).tolist(),

@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.exact import evaluate
-from keras_lss.models.solving import Solution
+from keras_lss.errors import InputError
+from keras_lss.solving.solution import Solution
+from keras_lss.tasks.task import Task
 
 Answered = tuple[Circuit, Mapping[str, int]]
 Solve = Callable[[Iterable[Circuit]], Iterator[Solution]]
@@ -24,8 +26,31 @@ class Attempt(NamedTuple):
         return self.solution.converged and all(self.right)
 
 
-def exact_answers(circuit: Circuit) -> dict[str, int]:
-    return dict(zip(circuit.names, evaluate(circuit).tolist(), strict=False))
+@dataclass(frozen=True)
+class Score:
+    """The keys of `eval --json`. Those from `shape` on say which circuits were scored, and how."""
+
+    nodes: int
+    circuits: int
+    solved: int
+    accuracy: float
+    interval: tuple[float, float]
+    node_accuracy: float
+    converged: int
+    mean_iterations: float
+    max_iterations: int
+    shape: str | None = None
+    depth: int | None = None
+    seed: int | None = None
+    leaves: int | None = None
+    file: str | None = None
+    sharpness: float | None = None
+    diagnostic: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Without the keys that do not apply."""
+        fields = asdict(self).items()
+        return {k: v for k, v in fields if v is not None or (k == "depth" and self.shape)}
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
@@ -37,13 +62,13 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     return round(abs(low), 6), round(high, 6)
 
 
-def attempts(solve: Solve, circuits: Iterable[Circuit | Answered]) -> Iterator[Attempt]:
+def attempts(solve: Solve, circuits: Iterable[Circuit | Answered], task: Task) -> Iterator[Attempt]:
     """Mark a stream of circuits, each against the answers it comes with or the exact ones."""
     unmarked: deque[Answered] = deque()
 
     def questions() -> Iterator[Circuit]:
         for item in circuits:
-            unmarked.append((item, exact_answers(item)) if isinstance(item, Circuit) else item)
+            unmarked.append((item, task.answers(item)) if isinstance(item, Circuit) else item)
             yield unmarked[-1][0]
 
     for solution in solve(questions()):
@@ -51,7 +76,7 @@ def attempts(solve: Solve, circuits: Iterable[Circuit | Answered]) -> Iterator[A
         yield Attempt(circuit, solution, [solution.values[n] == answers[n] for n in circuit.names])
 
 
-def score(marked: Iterable[Attempt]) -> dict[str, Any]:
+def summarise(marked: Iterable[Attempt], **labels: Any) -> Score:
     count = solved = converged = nodes = right_nodes = iterations = most_iterations = largest = 0
     for attempt in marked:
         count += 1
@@ -62,14 +87,17 @@ def score(marked: Iterable[Attempt]) -> dict[str, Any]:
         iterations += attempt.solution.iterations
         most_iterations = max(most_iterations, attempt.solution.iterations)
         largest = max(largest, len(attempt.right))
-    return {
-        "nodes": largest,
-        "circuits": count,
-        "solved": solved,
-        "accuracy": solved / count,
-        "interval": wilson_interval(solved, count),
-        "node_accuracy": right_nodes / nodes,
-        "converged": converged,
-        "mean_iterations": round(iterations / count, 2),
-        "max_iterations": most_iterations,
-    }
+    if not count:
+        raise InputError("there is no circuit to score")
+    return Score(
+        nodes=largest,
+        circuits=count,
+        solved=solved,
+        accuracy=solved / count,
+        interval=wilson_interval(solved, count),
+        node_accuracy=right_nodes / nodes,
+        converged=converged,
+        mean_iterations=round(iterations / count, 2),
+        max_iterations=most_iterations,
+        **labels,
+    )

@@ -4,25 +4,29 @@ With `depth+2` the count comes from the true depth, which `solve` never has.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import tee
 from typing import Literal
 
-from keras_lss.circuits import Circuit, depths
+from keras_lss import progress
+from keras_lss.circuits.circuit import Circuit
+from keras_lss.circuits.exact import depths
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.rollout import Rollout, equal_batches
-from keras_lss.models.solving import Ending, Solution, solution_of
+from keras_lss.solving.rollout import Rollout
+from keras_lss.solving.solution import Ending, Solution, solution_of
 
 
 def solve_for(
     model: LatentSolver, iterations: int | Literal["depth+2"], circuits: Iterable[Circuit]
 ) -> Iterator[Solution]:
     """The stopping rule plays no part: a solution counts as converged if no node is empty."""
-    for batch in equal_batches(model.spec, circuits):
+    originals, circuits = tee(circuits)
+    for batch in model.equal_batches(circuits):
         counts = [
             int(depths(c).max()) + 2 if iterations == "depth+2" else iterations for c in batch
         ]
         rollout, endings = Rollout.of(model, batch), {}
-        for done in range(1, max(counts) + 1):
-            rollout.advance()
-            for row in (row for row, count in enumerate(counts) if count == done):
-                endings[row] = Ending(rollout.values[row], done, stopped=True)
-        yield from (solution_of(c, c, endings[row]) for row, c in enumerate(batch))
+        for step in rollout.steps(max(counts)):
+            for row in (row for row, count in enumerate(counts) if count == step.number):
+                endings[row] = Ending(rollout.values[row], step.number, stopped=True)
+            progress.advance(len(batch) / max(counts))
+        yield from (solution_of(next(originals), c, endings[row]) for row, c in enumerate(batch))

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.circuits.circuit import MAX_OPERANDS, OPERATORS, blank_batch
-from keras_lss.circuits.exact import correct_step
-from keras_lss.circuits.names import random_names
+from keras_lss import progress
+from keras_lss.circuits.circuit import OPERATORS, blank_batch
+from keras_lss.encodings.inputs import renamed_inputs
+from keras_lss.encodings.names import random_names
 from keras_lss.errors import InputError
-from keras_lss.models.inputs import renamed_inputs
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.rollout import Rollout
-from keras_lss.models.spec import ModelSpec
+from keras_lss.solving.rollout import Rollout
+from keras_lss.tasks.task import Task
 
 MAX_MODULUS = 127
 GROUPS = ("distinct", "repeated", "empty", "leaf")
@@ -32,15 +32,24 @@ class Case(NamedTuple):
     operators: tuple[int, ...]
 
 
-def all_cases(spec: ModelSpec) -> Iterator[Case]:
-    codes = sorted({OPERATORS.index(name) for name in spec.operators})
-    for pattern in _PATTERNS:
+def _patterns(task: Task) -> list[tuple[int, ...]]:
+    return [pattern for pattern in _PATTERNS if len(pattern) <= task.signature.max_operands]
+
+
+def _count_cases(task: Task) -> int:
+    symbols, operators = task.modulus + 1, len(set(task.codes))
+    return sum(symbols ** len(set(p)) * operators ** (len(p) - 1) for p in _patterns(task))
+
+
+def all_cases(task: Task) -> Iterator[Case]:
+    codes = sorted(set(task.codes))
+    for pattern in _patterns(task):
         distinct = len(set(pattern))
-        for values in product(range(spec.modulus + 1), repeat=distinct):
+        for values in product(range(task.modulus + 1), repeat=distinct):
             group = "distinct" if distinct == len(pattern) else "repeated"
             for operators in product(codes, repeat=len(pattern) - 1):
-                yield Case("empty" if spec.modulus in values else group, pattern, values, operators)
-    for literal in range(spec.modulus):
+                yield Case("empty" if task.modulus in values else group, pattern, values, operators)
+    for literal in range(task.modulus):
         yield Case("leaf", (), (literal,), ())
 
 
@@ -52,16 +61,20 @@ def verify(model: LatentSolver, seed: int = 0) -> dict[str, Any]:
     groups = {group: {"cases": 0, "errors": 0} for group in GROUPS}
     wrong = []
     # Each circuit has one source node for every slot and symbol, and then the cases.
-    sources = MAX_OPERANDS * (model.spec.modulus + 1)
+    sources = model.spec.max_operands * (model.spec.modulus + 1)
     model.spec.check_size(sources + 1)
     size = min(max(256, 2 * sources), model.spec.name_capacity)
-    cases = all_cases(model.spec)
-    while chunk := list(islice(cases, size - sources)):
-        for case, own, expected, found in _one_step(model, chunk, sources, size, rng):
-            groups[case.group]["cases"] += 1
-            if found != expected:
-                groups[case.group]["errors"] += 1
-                wrong.append(_describe(case, model.empty, own=own, expected=expected, found=found))
+    cases = all_cases(model.task)
+    with progress.shown("verifying", _count_cases(model.task)):
+        while chunk := list(islice(cases, size - sources)):
+            for case, own, expected, found in _one_step(model, chunk, sources, size, rng):
+                groups[case.group]["cases"] += 1
+                if found != expected:
+                    groups[case.group]["errors"] += 1
+                    wrong.append(
+                        _describe(case, model.task, own=own, expected=expected, found=found)
+                    )
+            progress.advance(len(chunk))
     total = sum(group["cases"] for group in groups.values())
     return {"cases": total, "errors": len(wrong), "groups": groups, "wrong": wrong}
 
@@ -84,16 +97,17 @@ def _one_step(
     names = random_names(rng, 1, size, model.spec.name_capacity)
     rollout = Rollout(model, renamed_inputs(batch, names))
     rollout.overwrite(values)
-    rollout.advance()
-    columns = (values, correct_step(batch, values, modulus), rollout.values)
+    rollout.step()
+    columns = (values, model.task.correct_step(batch, values), rollout.values)
     return zip(cases, *(column[0, sources:].tolist() for column in columns), strict=False)
 
 
-def _describe(case: Case, empty: int, **symbols: int) -> dict[str, Any]:
+def _describe(case: Case, task: Task, **symbols: int) -> dict[str, Any]:
     """For example `a ADD b MUL a, a = 3, b = empty`."""
+    empty = task.modulus
     words = ["abc"[case.pattern[0]]] if case.pattern else ["leaf a"]
     for code, which in zip(case.operators, case.pattern[1:], strict=True):
-        words += [OPERATORS[code], "abc"[which]]
+        words += [(task.signature.words or OPERATORS)[code], "abc"[which]]
     given = [
         f"{n} = {'empty' if v == empty else v}" for n, v in zip("abc", case.values, strict=False)
     ]

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss.circuits import Circuit, evaluate
+from keras_lss import progress
+from keras_lss.circuits import Circuit
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.rollout import Rollout, equal_batches
-from keras_lss.models.spec import default_cap
+from keras_lss.solving.rollout import Rollout
+from keras_lss.solving.solution import default_cap
 
 
 class Drift(NamedTuple):
@@ -21,9 +22,7 @@ class Drift(NamedTuple):
 def state_drift(model: LatentSolver, circuits: Iterable[Circuit], iterations: int) -> Drift:
     """Follow each circuit that the model solves for `iterations` past its stop."""
     tracks = [
-        t
-        for batch in equal_batches(model.spec, circuits)
-        for t in _follow(model, batch, iterations)
+        t for batch in model.equal_batches(circuits) for t in _follow(model, batch, iterations)
     ]
     both = np.reshape(tracks, (len(tracks), iterations + 1, 2))
     return Drift(both[..., 0], both[..., 1])
@@ -32,20 +31,24 @@ def state_drift(model: LatentSolver, circuits: Iterable[Circuit], iterations: in
 def _follow(
     model: LatentSolver, circuits: list[Circuit], iterations: int
 ) -> Iterator[list[tuple[float, float]]]:
-    rollout, answers = Rollout.of(model, circuits), [evaluate(circuit) for circuit in circuits]
+    rollout, answers = (
+        Rollout.of(model, circuits),
+        [model.task.evaluate(circuit) for circuit in circuits],
+    )
     running = set(range(len(circuits)))
     followed: dict[int, tuple[np.ndarray, list[tuple[float, float]]]] = {}
-    left = default_cap(len(circuits[0]))
-    while followed or (running and left > 0):
-        stopped, state = rollout.advance(), np.asarray(rollout.state)
-        right = (rollout.values == answers).mean(axis=1)
-        stopping = {row for row in running if stopped[row] and left > 0}
+    cap = default_cap(len(circuits[0]))
+    for step in rollout.steps():
+        state, right = np.asarray(rollout.state), (rollout.values == answers).mean(axis=1)
+        stopping = {row for row in running if step.stopped[row]}
         followed |= {row: (state[row], []) for row in stopping if right[row] == 1}
-        running, left = running - stopping, left - 1
+        running = running - stopping if step.number < cap else set()
 
         for row, (origin, track) in list(followed.items()):
-            track.append(
-                (float(np.linalg.norm(state[row] - origin) / np.linalg.norm(origin)), right[row])
-            )
+            distance = np.linalg.norm(state[row] - origin) / np.linalg.norm(origin)
+            track.append((float(distance), right[row]))
+            progress.advance(1 / (iterations + 1))
             if len(track) > iterations:
                 yield followed.pop(row)[1]
+        if not (followed or running):
+            return

@@ -43,14 +43,18 @@ def _heads(count: int) -> list[str]:
 
 def slots(variance: np.ndarray, ablation: np.ndarray) -> Figure:
     figure, ((*varied, off),) = _panels(1, 3, heads=len(variance))
-    heads = _heads(len(variance))
+    heads, slots = _heads(len(variance)), variance.shape[1]
     for index, axes in enumerate(varied):
         _grid(
-            axes, f"Relative variance: {VARIED[index]} varied", variance[..., index], heads, SLOTS
+            axes,
+            f"Relative variance: {VARIED[index]} varied",
+            variance[..., index],
+            heads,
+            SLOTS[:slots],
         )
         axes.set_xlabel("operand")
     rows = ["all on", *(f"{head} off" for head in heads)]
-    _grid(off, "Accuracy", ablation, rows, ("one", "two", "three"))
+    _grid(off, "Accuracy", ablation, rows, ("one", "two", "three")[:slots])
     off.set_xlabel("operands of the node")
     return figure
 

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_lss import progress
 from keras_lss.circuits import Circuit, depths
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.rollout import Rollout, equal_batches
-from keras_lss.models.spec import default_cap
+from keras_lss.solving.rollout import Rollout
+from keras_lss.solving.solution import default_cap
 
 
 class FirstFill(NamedTuple):
@@ -25,14 +26,14 @@ class Line(NamedTuple):
 def first_fill(model: LatentSolver, circuits: Iterable[Circuit]) -> FirstFill:
     all_depths: list[np.ndarray] = []
     all_fills = []
-    for batch in equal_batches(model.spec, circuits):
+    for batch in model.equal_batches(circuits):
         rollout = Rollout.of(model, batch)
         fills = np.full(rollout.values.shape, np.nan)
-        for iteration in range(1, default_cap(len(batch[0])) + 1):
-            stopped = rollout.advance()
+        for iteration, stopped, _ in rollout.steps(default_cap(len(batch[0]))):
             fills[np.isnan(fills) & (rollout.values != model.empty)] = iteration
             if stopped.all() or not np.isnan(fills).any():
                 break
+        progress.advance(len(batch))
         all_depths += map(depths, batch)
         all_fills += list(fills)
     return FirstFill(np.concatenate(all_depths), np.concatenate(all_fills))

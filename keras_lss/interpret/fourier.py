@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss.circuits.circuit import MAX_OPERANDS, OPERATORS, Operator
+from keras_lss.circuits.circuit import MAX_OPERANDS, OPERATORS
 from keras_lss.errors import InputError
-from keras_lss.interpret.probes import probe_circuits, with_leaves_filled
+from keras_lss.interpret.probes import next_activations, probe_circuits, with_leaves_filled
 from keras_lss.models.latent_solver import LatentSolver
 
 GROUPS = ("one operand", "first two combined", "result", "other")
@@ -33,10 +33,12 @@ def powers_of_a_generator(modulus: int) -> np.ndarray | None:
     return None
 
 
-def fourier_spectrum(model: LatentSolver, operator: Operator) -> Spectrum:
+def fourier_spectrum(model: LatentSolver, operator: str) -> Spectrum:
     """The spectrum of the residual stream of `a op b op c`, over all a, b and c."""
     modulus = model.spec.modulus
-    model.spec.refuse_user_block()
+    model.recurrence.refuse_if_closed()
+    if model.spec.tables or model.spec.max_operands < MAX_OPERANDS:
+        raise InputError("the spectrum needs modular arithmetic on three operands")
     if operator not in model.spec.operators:
         raise InputError(f"the model was not trained on {operator}")
     if modulus > MAX_MODULUS:
@@ -48,8 +50,9 @@ def fourier_spectrum(model: LatentSolver, operator: Operator) -> Spectrum:
     cube = (len(axis),) * MAX_OPERANDS
     values = axis[np.indices(cube).reshape(MAX_OPERANDS, -1).T]
     operators = np.full((len(values), MAX_OPERANDS - 1), OPERATORS.index(operator))
+    names = model.recurrence.stream_names
     chunks = [
-        with_leaves_filled(model, batch).residual_stream()[:, 0, probes]
+        np.stack(next_activations(with_leaves_filled(model, batch), names))[:, 0, probes]
         for batch, probes in probe_circuits(model.spec, values, operators)
     ]
     stream = np.concatenate(chunks, axis=1)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Batch, blank_batch
-from keras_lss.models.inputs import model_inputs
+from keras_lss.circuits.circuit import ABSENT, Batch, blank_batch
+from keras_lss.encodings.inputs import model_inputs
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.rollout import Rollout
 from keras_lss.models.spec import ModelSpec
+from keras_lss.solving.rollout import Rollout, Step
 
 _PROBES_A_CIRCUIT = 128
 
@@ -19,26 +19,42 @@ _PROBES_A_CIRCUIT = 128
 def with_leaves_filled(model: LatentSolver, batch: Batch) -> Rollout:
     model.spec.check_size(batch["literals"].shape[1])
     rollout = Rollout(model, model_inputs(batch))
-    rollout.advance()
+    rollout.step()
     return rollout
+
+
+def next_activations(rollout: Rollout, names: list[str]) -> list[np.ndarray]:
+    """Take an iteration, and give these of its activations with one position for each node."""
+    return by_node(rollout, rollout.step(names))
+
+
+def by_node(rollout: Rollout, step: Step) -> list[np.ndarray]:
+    block = rollout.model.recurrence
+    return [block.by_node(rollout.inputs, array) for array in step.activations.values()]
+
+
+def attention_names(model: LatentSolver) -> list[str]:
+    """Heads are numbered on through these layers."""
+    model.recurrence.refuse_if_closed()
+    return [f"attention_{layer}" for layer in range(model.recurrence.attention_layers)]
 
 
 def probe_circuits(
     spec: ModelSpec, values: np.ndarray, operators: np.ndarray
 ) -> Iterator[tuple[Batch, slice]]:
-    """Circuits that hold a probe for each row of `values` [probes, 3], and where those stand.
+    """Circuits that hold a probe for each row of `values` [probes, slots], and where those stand.
 
-    `operators` is [probes, 2]. Both have ABSENT in the slots that a probe leaves unused.
+    `operators` is [probes, slots − 1]. Both have ABSENT in the slots that a probe leaves unused.
     """
-    modulus = spec.modulus
-    leaves = MAX_OPERANDS * modulus  # Every value, once for each slot.
+    modulus, slots = spec.modulus, values.shape[1]
+    leaves = slots * modulus  # Every value, once for each slot.
     room = int(np.clip(spec.name_capacity - leaves, 1, _PROBES_A_CIRCUIT))
-    operands = np.where(values == ABSENT, ABSENT, values + modulus * np.arange(MAX_OPERANDS))
+    operands = np.where(values == ABSENT, ABSENT, values + modulus * np.arange(slots))
     for start in range(0, len(values), room):
         chunk = slice(start, start + room)
         probes = slice(leaves, leaves + len(values[chunk]))
         batch = blank_batch(1, leaves + room)
         batch["literals"][0, :leaves] = np.arange(leaves) % modulus
-        batch["operands"][0, probes] = operands[chunk]
-        batch["operators"][0, probes] = operators[chunk]
+        batch["operands"][0, probes, :slots] = operands[chunk]
+        batch["operators"][0, probes, : slots - 1] = operators[chunk]
         yield batch, probes

@@ -1,16 +1,17 @@
 """Does the model repair a fault? Each faulted run branches off a clean run of its circuit."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss.circuits import Circuit, evaluate
+from keras_lss import progress
+from keras_lss.circuits import Circuit
 from keras_lss.circuits.circuit import ABSENT, Ints
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.rollout import Rollout, equal_batches
-from keras_lss.models.spec import default_cap
+from keras_lss.solving.rollout import Rollout
+from keras_lss.solving.solution import default_cap
 
 _WRONG_SHARES = {"one_node": 0.0, "10_percent": 0.1, "50_percent": 0.5}
 
@@ -40,7 +41,7 @@ def fault_recovery(
     rng = np.random.default_rng(seed)
     batches = [
         _paired_runs(model, batch, max_iterations or default_cap(len(batch[0])), rng)
-        for batch in equal_batches(model.spec, circuits)
+        for batch in model.equal_batches(circuits)
     ]
     return {
         kind: Outcome(*map(np.concatenate, zip(*(batch[kind] for batch in batches), strict=True)))
@@ -51,14 +52,9 @@ def fault_recovery(
 def _paired_runs(
     model: LatentSolver, circuits: list[Circuit], cap: int, rng: np.random.Generator
 ) -> dict[str, Outcome]:
-    answers = np.stack([evaluate(circuit) for circuit in circuits])
+    answers = np.stack([model.task.evaluate(circuit) for circuit in circuits])
     history: list[Rollout] = []
-
-    def remember_and_advance(rollout: Rollout) -> np.ndarray:
-        history.append(rollout.fork())
-        return rollout.advance()
-
-    clean = _finish(Rollout.of(model, circuits), remember_and_advance, answers, 0, cap)
+    clean = _finish(Rollout.of(model, circuits), answers, 0, cap, history)
     outcomes = {"clean": clean}
     # While every circuit of the batch is still running, and after its leaves have filled.
     moment = min(int(rng.integers(1, max(clean.iterations.min(), 2))), len(history) - 1)
@@ -66,27 +62,33 @@ def _paired_runs(
     for kind, share in _WRONG_SHARES.items():
         rollout = history[moment].fork()
         rollout.overwrite(_wrong_values(rollout, answers, share, rng))
-        outcomes[kind] = _finish(rollout, Rollout.settle, answers, moment, cap)
+        outcomes[kind] = _finish(rollout, answers, moment, cap)
 
     rollout = history[0].fork()
     rollout.overwrite(rng.integers(model.empty + 1, size=answers.shape, dtype=np.int32))
-    outcomes["random_start"] = _finish(rollout, Rollout.settle, answers, 0, cap)
+    outcomes["random_start"] = _finish(rollout, answers, 0, cap)
 
     rollout, edited = history[moment].fork(), [_edit_a_leaf(c, rng) for c in circuits]
     rollout.inputs["literals"] = np.stack([circuit.literals for circuit in edited])
-    new_answers = np.stack([evaluate(circuit) for circuit in edited])
-    outcomes["edited_leaf"] = _finish(rollout, Rollout.settle, new_answers, moment, cap)
+    new_answers = np.stack([model.task.evaluate(circuit) for circuit in edited])
+    outcomes["edited_leaf"] = _finish(rollout, new_answers, moment, cap)
+    progress.advance(len(circuits))
     return outcomes
 
 
 def _finish(
-    rollout: Rollout, step: Callable[[Rollout], np.ndarray], answers: Ints, done: int, cap: int
+    rollout: Rollout, answers: Ints, done: int, cap: int, history: list[Rollout] | None = None
 ) -> Outcome:
+    """The clean run is the one with a `history`, which gets the rollout before each iteration."""
     running = np.ones(len(answers), bool)
     solved, iterations = np.zeros_like(running), np.full(len(answers), done)
-    for _ in range(cap):
+    before = rollout.fork()
+    for step in rollout.steps(cap, until_still=history is None):
+        if history is not None:
+            history.append(before)
+            before = rollout.fork()
         iterations += running
-        stopping = step(rollout) & running
+        stopping = step.stopped & running
         solved |= stopping & (rollout.values == answers).all(axis=1)
         running &= ~stopping
         if not running.any():

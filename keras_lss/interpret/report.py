@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
+from keras_lss import progress
 from keras_lss.errors import InputError
+from keras_lss.escaping import markdown_text
 from keras_lss.files import new_folder, write_json, write_text
 from keras_lss.interpret import figures, findings
 from keras_lss.interpret.drift import state_drift
@@ -48,10 +50,11 @@ def write_report(
         ("drift", "How far the state drifts", lambda: _drift(models, seed)),
     ]
     with new_folder(out) as folder:
-        lines = [f"# Inside `{name}`"]
+        lines = [f"# Inside {markdown_text(name)}"]
         for stem, title, analyse in analyses:
             try:
-                section = analyse()
+                with progress.shown(stem, _CIRCUITS):
+                    section = analyse()
             except InputError as error:
                 section = Section([f"Skipped: {error}."], None, {})
             lines += ["", f"## {title}", "", *(f"- {claim}" for claim in section.claims)]
@@ -124,7 +127,7 @@ def _fourier(model: LatentSolver) -> Section:
 
 def _first_fill(model: LatentSolver, nodes: int, trained_depth: int, seed: int) -> Section:
     nodes = min(nodes, model.spec.name_capacity)
-    fills = first_fill(model, model.spec.circuits(nodes, _CIRCUITS, seed=seed))
+    fills = first_fill(model, model.task.generate(nodes, _CIRCUITS, seed=seed))
     data: dict[str, Any] = {"trained_depth": trained_depth, **fills._asdict()}
     claims = []
     for where, chosen in (
@@ -151,16 +154,17 @@ def _drift(models: Mapping[str, LatentSolver], seed: int) -> Section:
     drifts, claims = {}, []
     for name, model in models.items():
         nodes = min(_DRIFT_NODES, model.spec.name_capacity)
-        circuits = model.spec.circuits(nodes, _CIRCUITS, seed=seed)
+        circuits = model.task.generate(nodes, _CIRCUITS, seed=seed)
         label = f"{name} ({model.spec.state})"
         drifts[label] = distance, right = state_drift(model, circuits, _DRIFT_ITERATIONS)
         claims.append(
-            f"`{label}` solves {len(right)} of {_CIRCUITS} circuits of {nodes} nodes. "
+            f"{markdown_text(label)} solves {len(right)} of {_CIRCUITS} circuits "
+            f"of {nodes} nodes. "
             f"{_DRIFT_ITERATIONS} iterations on, the state has moved by "
             f"{distance[:, -1].mean():.3f} of its norm, "
             f"and {(right[:, -1] == 1).sum()} are still solved."
             if len(right)
-            else f"Nothing found for `{label}`: it solves none of {_CIRCUITS} circuits."
+            else f"Nothing found for {markdown_text(label)}: it solves none of {_CIRCUITS} circuits."
         )
     means = {
         label: {"circuits": len(drift.right)}

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.circuits import depths, evaluate
-from keras_lss.circuits.circuit import ABSENT, OPERATORS
+from keras_lss.circuits import depths
+from keras_lss.circuits.circuit import ABSENT
 from keras_lss.circuits.printer import node_names
 from keras_lss.interpret.page import render
 from keras_lss.interpret.tracing import Trace
@@ -19,13 +19,15 @@ _LEGEND = "value and confidence; . empty, ! injected, x wrong, r repaired"
 def as_json(trace: Trace) -> dict[str, Any]:
     """Each node's lists have an entry for the start, and one for every iteration."""
     circuit, status = trace.circuit, trace.status
-    names, exact, depth = node_names(circuit), evaluate(circuit), depths(circuit)
+    names, exact, depth = node_names(circuit), trace.answers, depths(circuit)
     nodes = [
         {
             "name": names[node],
             "hidden": node >= len(circuit.names),
             "operands": [names[parent] for parent in parents],
-            "operators": [OPERATORS[code] for code in circuit.operators[node] if code != ABSENT],
+            "operators": [
+                circuit.operator_words[code] for code in circuit.operators[node] if code != ABSENT
+            ],
             "depth": int(depth[node]),
             "expected": int(exact[node]),
             "values": [None if v == ABSENT else v for v in trace.values[:, node].tolist()],
@@ -38,7 +40,8 @@ def as_json(trace: Trace) -> dict[str, Any]:
         for node, parents in circuit.parents().items()
     ]
     summary = {"iterations": trace.iterations, "converged": trace.converged}
-    return {"format": FORMAT, "modulus": circuit.modulus, **summary, "nodes": nodes}
+    task = {"modulus": circuit.modulus, "arithmetic": circuit.words is None}
+    return {"format": FORMAT, **task, **summary, "nodes": nodes}
 
 
 def as_table(trace: Trace) -> str:
@@ -64,7 +67,7 @@ def _cell(node: dict[str, Any], row: int) -> str:
 
 
 def as_html(trace: Trace) -> str:
-    data = as_json(trace)
+    data = as_json(trace) | {"sink": trace.has_sink}
     if trace.attended is not None and trace.attention is not None:
         data["attended"] = trace.attended.tolist()
         data["attention"] = np.rint(100 * trace.attention).astype(int).tolist()

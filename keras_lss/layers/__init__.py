@@ -1,6 +1,6 @@
 """The model's parts, as ordinary serialisable Keras layers."""
 
-from keras_lss.layers.discrete_anchor import DiscreteAnchor
+from keras_lss.layers.anchors.argmax import DiscreteAnchor
 from keras_lss.layers.name_code import NameCode
 from keras_lss.layers.node_embedding import NodeEmbedding
 from keras_lss.layers.recurrent_block import RecurrentBlock

@@ -15,10 +15,8 @@ import keras
 from keras import ops
 
 from keras_lss.backend import Tensor
-from keras_lss.layers.common import Shape, join_heads, linear, split_heads
-
-# Queries are taken this many at a time, so that memory grows linearly with nodes.
-QUERY_CHUNK = 128
+from keras_lss.layers.common import Shape, in_chunks, join_heads, linear, split_heads
+from keras_lss.layers.hooks import NO_HOOKS, Hooks
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -40,9 +38,13 @@ class NameAttention(keras.layers.Layer):
         self.mix = linear(values, hidden_dim, "mix", gain=0.5)
 
     def call(
-        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
+        self,
+        hidden: Tensor,
+        codes: Tensor,
+        operand_codes: Tensor,
+        sharpness: Tensor = 1.0,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
-        batch, nodes = ops.shape(hidden)[:2]
         query, key, padding = self._queries_and_keys(hidden, codes, operand_codes, sharpness)
         value = split_heads(self.value(hidden), self.num_heads)
 
@@ -50,24 +52,12 @@ class NameAttention(keras.layers.Layer):
             weights, total = _unnormalised_weights(query, key, padding)
             return ops.matmul(weights, value) / total
 
-        if isinstance(nodes, int) and nodes <= QUERY_CHUNK:
-            found = attend(query)
+        if "attention" in hooks:  # What a row lacks of 1 went to the sink.
+            weights, total = _unnormalised_weights(query, key, padding)
+            found = ops.matmul(hooks("attention", weights / total), value)
         else:
-            spare = -nodes % QUERY_CHUNK
-            query = ops.pad(query, [[0, 0], [0, 0], [0, spare], [0, 0]])
-            chunks = ops.reshape(query, (batch, self.num_heads, -1, QUERY_CHUNK, self.key_dim))
-            found = ops.moveaxis(ops.map(attend, ops.moveaxis(chunks, 2, 0)), 0, 2)
-            found = ops.reshape(found, (batch, self.num_heads, -1, self.value_dim))[:, :, :nodes]
-        return self.mix(join_heads(found))
-
-    def attention_weights(
-        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
-    ) -> Tensor:
-        """[batch, heads, nodes, nodes], for analysis. What a row lacks of 1 went to the sink."""
-        weights, total = _unnormalised_weights(
-            *self._queries_and_keys(hidden, codes, operand_codes, sharpness)
-        )
-        return weights / total
+            found = in_chunks(attend, query)
+        return self.mix(join_heads(hooks("heads", found)))
 
     def _queries_and_keys(
         self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor
@@ -79,7 +69,7 @@ class NameAttention(keras.layers.Layer):
         padding = ops.all(codes == 0, axis=-1)[:, None, None, :]
         return split_heads(query * scale, self.num_heads), split_heads(key, self.num_heads), padding
 
-    def compute_output_shape(self, hidden_shape: Shape) -> Shape:
+    def compute_output_shape(self, hidden_shape: Shape, operand_codes_shape: Shape = ()) -> Shape:
         return hidden_shape
 
     def get_config(self) -> dict[str, Any]:

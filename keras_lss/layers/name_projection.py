@@ -7,16 +7,15 @@ from keras import ops
 
 from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import MAX_OPERANDS
-from keras_lss.circuits.names import CODE_BITS
 from keras_lss.layers.common import linear
 
 
 class NameProjection(keras.layers.Layer):
-    """codes [..., 32], operand_codes [..., 3, 32] -> [..., hidden_dim]."""
+    """codes [..., code_bits], operand_codes [..., 3, code_bits] -> [..., hidden_dim]."""
 
-    def __init__(self, hidden_dim: int, **kwargs: Any) -> None:
+    def __init__(self, hidden_dim: int, code_bits: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.project = linear((1 + MAX_OPERANDS) * CODE_BITS, hidden_dim, "project")
+        self.project = linear((1 + MAX_OPERANDS) * code_bits, hidden_dim, "project")
         self.built = True
 
     def call(self, codes: Tensor, operand_codes: Tensor) -> Tensor:

@@ -9,12 +9,12 @@ One position a node, with no position encoding and no causal mask.
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_lss.backend import Tensor
 from keras_lss.layers.common import Shape, rms_norm
+from keras_lss.layers.hooks import NO_HOOKS, Hooks, recording
 from keras_lss.layers.name_attention import NameAttention
-from keras_lss.layers.swiglu import SwiGLU
+from keras_lss.layers.swiglu import SwiGLU, through_mlps
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -47,28 +47,36 @@ class RecurrentBlock(keras.layers.Layer):
             mlp.build(hidden_shape)
 
     def call(
-        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
+        self,
+        hidden: Tensor,
+        codes: Tensor,
+        operand_codes: Tensor,
+        sharpness: Tensor = 1.0,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
-        return self.residual_stream(hidden, codes, operand_codes, sharpness)[-1]
+        hidden += self.attention(
+            rms_norm(hidden), codes, operand_codes, sharpness=sharpness, hooks=hooks.of_layer(0)
+        )
+        return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks)
 
     def residual_stream(
         self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
     ) -> list[Tensor]:
         """`hidden` as it stands after the attention, and after each MLP."""
-        hidden += self.attention(rms_norm(hidden), codes, operand_codes, sharpness=sharpness)
-        shape = ops.shape(hidden)
-        stream = [ops.reshape(hidden, (-1, shape[-1]))]  # XLA's CPU kernels favour plain matrices.
-        for mlp in self.mlps:
-            stream.append(stream[-1] + mlp(rms_norm(stream[-1])))
-        return [ops.reshape(stage, shape) for stage in stream]
+        names = ["after_attention_0", *(f"after_mlp_{i}" for i in range(len(self.mlps)))]
+        seen: dict[str, Tensor] = {}
+        self.call(hidden, codes, operand_codes, sharpness, recording(names, seen))
+        return [seen[name] for name in names]
 
     def attention_weights(
         self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
     ) -> Tensor:
         """[batch, heads, nodes, nodes]. What a row lacks of 1 went to the sink."""
-        return self.attention.attention_weights(rms_norm(hidden), codes, operand_codes, sharpness)
+        seen: dict[str, Tensor] = {}
+        self.call(hidden, codes, operand_codes, sharpness, recording(["attention_0"], seen))
+        return seen["attention_0"]
 
-    def compute_output_shape(self, hidden_shape: Shape) -> Shape:
+    def compute_output_shape(self, hidden_shape: Shape, operand_codes_shape: Shape = ()) -> Shape:
         return hidden_shape
 
     def get_config(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from keras import ops
 
 from keras_lss.backend import Tensor
 from keras_lss.layers.common import Shape, embedding_table, join_heads, linear, softmax, split_heads
+from keras_lss.layers.hooks import NO_HOOKS, Hooks
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -32,9 +33,10 @@ class RelativeAttention(keras.layers.Layer):
         self.value = linear(width, width, "value")
         self.mix = linear(width, width, "mix", gain=0.5)
 
-    def call(self, hidden: Tensor, sharpness: Tensor = 1.0) -> Tensor:
-        value = split_heads(self.value(hidden), self.num_heads)
-        return self.mix(join_heads(ops.matmul(self.attention_weights(hidden, sharpness), value)))
+    def call(self, hidden: Tensor, sharpness: Tensor = 1.0, hooks: Hooks = NO_HOOKS) -> Tensor:
+        weights = hooks("attention", self.attention_weights(hidden, sharpness))
+        found = ops.matmul(weights, split_heads(self.value(hidden), self.num_heads))
+        return self.mix(join_heads(hooks("heads", found)))
 
     def attention_weights(self, hidden: Tensor, sharpness: Tensor = 1.0) -> Tensor:
         """[batch, heads, length, length]."""

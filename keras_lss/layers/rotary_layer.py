@@ -16,6 +16,7 @@ from keras_lss.layers.common import (
     softmax,
     split_heads,
 )
+from keras_lss.layers.hooks import NO_HOOKS, Hooks
 
 
 class RotaryLayer(keras.layers.Layer):
@@ -34,10 +35,10 @@ class RotaryLayer(keras.layers.Layer):
         self.mix = linear(width, width, "mix", gain=0.5)
         self.mlp = gelu_mlp(width, self.intermediate_dim, "mlp")
 
-    def call(self, hidden: Tensor, attention_mask: Tensor) -> Tensor:
+    def call(self, hidden: Tensor, attention_mask: Tensor, hooks: Hooks = NO_HOOKS) -> Tensor:
         normed = rms_norm(hidden)
         query, key, value = (split_heads(p(normed), self.num_heads) for p in self.projections)
         logits = ops.matmul(self.rotate(query), ops.swapaxes(self.rotate(key), 2, 3))
         weights = softmax(logits / query.shape[-1] ** 0.5, attention_mask[:, None])
-        hidden += self.mix(join_heads(ops.matmul(weights, value)))
+        hidden += self.mix(join_heads(ops.matmul(hooks("attention", weights), value)))
         return hidden + self.mlp(rms_norm(hidden))

@@ -5,7 +5,8 @@ from typing import Any
 import keras
 
 from keras_lss.backend import Tensor
-from keras_lss.layers.common import Shape, linear, rms_norm
+from keras_lss.layers.common import Shape, linear
+from keras_lss.layers.operations import TENSORS, Operations
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -25,7 +26,10 @@ class ValueHead(keras.layers.Layer):
         )
 
     def call(self, hidden: Tensor) -> Tensor:
-        return self.read_out(rms_norm(hidden))
+        return self.formula(TENSORS, hidden)
+
+    def formula(self, op: Operations, hidden: Any) -> Any:
+        return op.linear(self.read_out, op.rms_norm(hidden))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"modulus": self.modulus}

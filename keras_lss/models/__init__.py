@@ -1,1 +1,1 @@
-"""The latent solver, its solving loop and its file. `spec` alone needs no backend."""
+"""The models, and their file. `spec` and `model_file` need no backend."""

@@ -1,146 +1,114 @@
-"""The recurrent Transformer, put together.
+"""The recurrent Transformer, put together from its parts. One iteration:
 
-One iteration:
-
-    hidden = Block(state + Embed(equation), names)
+    hidden = Block(state, equations)
     logits = Head(hidden)
-    state  = Embed(argmax(logits))      if discrete
-             norm(hidden)               if continuous
-             Embed(softmax(logits))     if continuous, with the softmax carry
+    state  = Anchor(hidden, logits)
 
-Training, solving and export each run their own loop around `step`.
+and the stopping rule says whether to go on.
 """
 
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
 
 from keras_lss.backend import Tensor
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
-from keras_lss.circuits.names import CODE_BITS
-from keras_lss.circuits.tokens import equation_tokens
-from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
-from keras_lss.layers.common import rms_norm
-from keras_lss.layers.token_block import TokenBlock
-from keras_lss.layers.token_embedding import TokenEmbedding
-from keras_lss.layers.user_block import UserBlock
-from keras_lss.models.iterating import iterate_until_stopped
-from keras_lss.models.rollout import CompiledSteps
+from keras_lss.circuits.circuit import Circuit
+from keras_lss.errors import InputError, users_code
+from keras_lss.layers.anchors import DiscreteAnchor, make_anchor
+from keras_lss.layers.blocks import LookupBlock, make_block
+from keras_lss.layers.blocks.block import Training
+from keras_lss.layers.hooks import NO_HOOKS, Hooks
+from keras_lss.layers.value_head import ValueHead
 from keras_lss.models.solver import Solver
-from keras_lss.models.solving import Ending
-
-
-class Equations(NamedTuple):
-    """A batch as the block sees it; the same at every iteration."""
-
-    embedding: Tensor  # Added to the state.
-    context: tuple[Tensor, Tensor]  # The block's next two arguments.
-
-
-class Iteration(NamedTuple):
-    state: Tensor  # [batch, nodes, hidden_dim]
-    values: Tensor  # [batch, nodes]
-    stopped: Tensor  # [batch]
-    logits: Tensor  # [batch, nodes, modulus + 1]
+from keras_lss.recipe.part_names import is_import_path
+from keras_lss.solving.batching import solve_in_rows
+from keras_lss.solving.incremental import solve_incrementally
+from keras_lss.solving.solution import Ending, default_cap
+from keras_lss.solving.stopping import FixedPoint, make_stopping_rule
+from keras_lss.solving.stopping.rule import Iteration
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
 class LatentSolver(Solver):
-    """Takes as keywords `modulus`, `operators` and the settings of a recipe's [model] table.
-
-    Calling it runs one iteration, from a dict of `model_inputs` and `values`, to logits.
-    """
+    """Calling it runs one iteration, from a dict of `model_inputs` and `values`, to logits."""
 
     kind = "latent"
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        spec = self.spec
-        hidden_shape = (None, None, spec.hidden_dim)
-        if spec.layout == "tokens":
-            self._build_token_layout(hidden_shape)
-        else:
-            self._build_node_layout(hidden_shape)
-        # In float32 under mixed precision too, and so are the state, the loss and the argmax.
-        self.head = ValueHead(spec.modulus, name="value_head", dtype="float32")
-        self.anchor = DiscreteAnchor(spec.hidden_dim, name="anchor", dtype="float32")
-        self.head.build(hidden_shape)
-        self.anchor.build((None, None, spec.modulus + 1))
+        settings: Any = self.spec.architecture
+        # Checkpoints hold the weights in the order in which they are made here.
+        self.recurrence = make_block(self, settings, self.spec.signature)
+        self.head = ValueHead(self.empty, name="value_head", dtype="float32")
+        self.anchor = make_anchor(settings)
+        self.stopping = make_stopping_rule(settings)
+        self.head.build((None, None, settings.hidden_dim))
+        self.anchor.build((None, None, self.empty + 1))
+        self._try_users_parts()
         self.built = True
 
-    def _build_node_layout(self, hidden_shape: tuple[None, None, int]) -> None:
-        spec = self.spec
-        self.name_code = NameCode(name="name_code")
-        self.node_embedding = NodeEmbedding(spec.modulus, spec.hidden_dim, name="node_embedding")
-        self.name_code.build((None, None))
-        self.node_embedding.build((None, None))
-        if spec.block:
-            options = spec.block_options or {}
-            self.block = UserBlock(spec.block, options, spec.hidden_dim, name="block")
-            return
-        self.block = RecurrentBlock(
-            spec.num_heads, spec.key_dim, spec.value_dim, spec.num_mlps, spec.mlp_dim, name="block"
-        )
-        self.block.build(hidden_shape, (None, None, MAX_OPERANDS, CODE_BITS))
-
-    def _build_token_layout(self, hidden_shape: tuple[None, None, int]) -> None:
-        spec = self.spec
-        self.token_embedding = TokenEmbedding(
-            spec.modulus, spec.name_capacity, spec.hidden_dim, name="token_embedding"
-        )
-        self.block = TokenBlock(
-            spec.num_layers, spec.num_heads, spec.mlp_dim, spec.window, spec.dropout, name="block"
-        )
-        self.token_embedding.build((None, None))
-        self.block.build(hidden_shape)
-
-    def encode(self, inputs: Mapping[str, Tensor]) -> Equations:
-        if self.spec.layout == "tokens":
-            tokens, defined_at = equation_tokens(inputs, self.spec.modulus, ops)
-            return Equations(0.0, (self.token_embedding(tokens), defined_at))
-        embedding = self.node_embedding(inputs["literals"], inputs["operators"])
-        return Equations(
-            ops.cast(embedding, "float32"),
-            (self.name_code(inputs["names"]), self.name_code(inputs["operand_names"])),
-        )
-
-    def step(self, equations: Equations, state: Tensor, **options: Tensor) -> tuple[Tensor, Tensor]:
-        """One iteration. Returns the logits and the next state.
-
-        Training passes `options` on to the block: a `sharpness`, and a `seed` for dropout.
-        """
-        options.setdefault("sharpness", self.spec.sharpness)
-        hidden = self.block(state + equations.embedding, *equations.context, **options)
+    def step(
+        self,
+        prepared: Any,
+        state: Tensor,
+        training: Training | None = None,
+        *,
+        hooks: Hooks = NO_HOOKS,
+    ) -> tuple[Tensor, Tensor]:
+        """One iteration, after `recurrence.prepare`. Returns the logits and the next state."""
+        hidden = self.recurrence.iterate(prepared, hooks("state", state), training, hooks)
         hidden = ops.cast(hidden, "float32")
-        logits = self.head(hidden)
-        if self.spec.state == "discrete":
-            return logits, self.anchor(logits)
-        if self.spec.carry == "softmax":
-            return logits, ops.matmul(ops.softmax(logits), self.anchor.table)
-        return logits, rms_norm(hidden)
+        logits = hooks("logits", self.head(hidden))
+        return logits, self.anchor.next_state(hidden, logits, training.seed if training else None)
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return self.step(self.encode(inputs), self.anchor.embed(inputs["values"]))[0]
+        prepared = self.recurrence.prepare(inputs, None)
+        return self.step(prepared, self.anchor.embed(inputs["values"]))[0]
 
-    def advance(self, inputs: Mapping[str, Tensor], state: Tensor, values: Tensor) -> Iteration:
-        """One iteration of solving.
+    @property
+    def activation_names(self) -> list[str]:
+        """What `interpret.run` can record and patch, in the order of an iteration."""
+        return ["state", *self.recurrence.activation_names, "logits"]
 
-        A discrete model stops at a fixed point, a continuous one when no node is empty.
-        """
-        logits, state = self.step(self.encode(inputs), state)
-        found = ops.argmax(logits, axis=-1)
-        settled = found == values if self.spec.state == "discrete" else found != self.empty
-        stopped = ops.all(settled | (inputs["names"] == ABSENT), axis=1)
-        return Iteration(state, found, stopped, logits)
+    @property
+    def is_finite(self) -> bool:
+        """As the settings' `is_finite`, of the parts that the model holds now."""
+        parts = type(self.recurrence), type(self.anchor), type(self.stopping)
+        return parts == (LookupBlock, DiscreteAnchor, FixedPoint)
 
-    @cached_property
-    def compiled_steps(self) -> CompiledSteps:
-        return CompiledSteps(self)
+    def solve_together(self, circuits: list[Circuit], max_iterations: int | None) -> list[Ending]:
+        if self.is_finite:
+            return solve_incrementally(self, circuits, _caps(circuits, max_iterations))
+        return super().solve_together(circuits, max_iterations)
 
     def solve_at_size(
         self, circuits: list[Circuit], size: int, max_iterations: int | None
     ) -> list[Ending]:
-        return iterate_until_stopped(self, circuits, size, max_iterations)
+        return solve_in_rows(self, circuits, size, _caps(circuits, max_iterations))
+
+    def _try_users_parts(self) -> None:
+        """A mistake shows now, under the part's name, and not inside a compiled loop."""
+        spec = self.spec
+        if not (is_import_path(spec.anchor) or is_import_path(spec.stopping)):
+            return
+        hidden, logits = (ops.ones((1, 2, size)) for size in (spec.hidden_dim, self.empty + 1))
+        with users_code(f"model.anchor {spec.anchor}"):
+            for seed in (None, 0):
+                _require_shape(self.anchor.next_state(hidden, logits, seed), hidden.shape)
+        values = ops.argmax(logits, axis=-1)
+        iteration = Iteration(
+            values, values, logits, ops.ones((1,), "int32"), values == 0, self.empty
+        )
+        with users_code(f"model.stopping {spec.stopping}"):
+            _require_shape(ops.logical_not(self.stopping(iteration)), (1,))
+
+
+def _require_shape(result: Tensor, shape: tuple[int, ...]) -> None:
+    if tuple(result.shape) != tuple(shape):
+        raise InputError(f"should return the shape {tuple(shape)} here, not {tuple(result.shape)}")
+
+
+def _caps(circuits: list[Circuit], max_iterations: int | None) -> list[int]:
+    return [min(max_iterations or default_cap(len(circuit)), 2**31 - 1) for circuit in circuits]

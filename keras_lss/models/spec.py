@@ -1,79 +1,116 @@
-"""What a model is and which circuits it takes, read from its file without a backend."""
+"""What a model is, and which circuits it takes. No backend."""
 
-import json
-import zipfile
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
-from keras_lss.circuits.circuit import ABSENT, MODULUS, OPERATORS, Circuit
-from keras_lss.circuits.generator import generate
+from keras_lss.circuits.circuit import ABSENT, Circuit
 from keras_lss.circuits.order import as_written
-from keras_lss.circuits.tokens import EQUATION_TOKENS
-from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.recipe.architecture import Architecture
-from keras_lss.recipe.loading import validate
+from keras_lss.circuits.parser import parse_for
+from keras_lss.circuits.signature import Signature
+from keras_lss.errors import InputError, refuse_newer
+from keras_lss.limits import DEFAULT_MAX_NODES
+from keras_lss.machine import refuse_over_memory, visible_gpus
+from keras_lss.recipe.architecture import DEFAULTS, Architecture
+from keras_lss.recipe.checking import validate
+from keras_lss.recipe.model_tables import LatentModel, ModelTable
+from keras_lss.recipe.operator_tables import with_plain_tables
 from keras_lss.recipe.settings import Recipe
-from keras_lss.recipe.table import Modulus, Operators
+from keras_lss.recipe.table import Table
+from keras_lss.recipe.task import Operations
 
-FORMAT = 1
-_POSITIONS_A_BATCH = 512
-_MAX_UNPACKED_BYTES = 2**31
-
-
-def default_cap(nodes: Any) -> Any:
-    """Iterations after which solving gives up: the deepest circuit needs nodes + 1."""
-    return nodes + 8
+FORMAT = 2  # Version 2 only adds keys.
+KEYS = frozenset({"format", *Operations.model_fields, *DEFAULTS})
 
 
-class ModelSpec(Architecture):
-    format: Literal[1] = 1
-    modulus: Modulus = MODULUS
-    operators: Operators = OPERATORS
+class _Checked(Table):
+    task: Operations
+    model: Architecture
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Every key of either table is an attribute too, as in `spec.modulus` or `spec.num_heads`."""
+
+    operations: Operations
+    architecture: ModelTable
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        refuse_newer(config.get("format"), FORMAT)
+        task = {key: value for key, value in config.items() if key in Operations.model_fields}
+        model = {key: value for key, value in config.items() if key not in (*task, "format")}
+        checked = validate(_Checked, {"task": with_plain_tables(task), "model": model})
+        return cls(checked.task, checked.model)
 
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
-        task = recipe.task
-        return cls(modulus=task.modulus, operators=task.operators, **dict(recipe.model))
+        task = {key: getattr(recipe.task, key) for key in Operations.model_fields}
+        return cls(Operations(**task), recipe.model)
 
-    def circuits(self, nodes: int, count: int, **options: Any) -> Iterator[Circuit]:
-        """`generate`, with this model's modulus and operators."""
-        self.check_size(nodes)
-        return generate(nodes, count, modulus=self.modulus, operators=self.operators, **options)
+    def config(self) -> dict[str, Any]:
+        tables = (self.operations, self.architecture)
+        task, model = (table.model_dump(mode="json", exclude_none=True) for table in tables)
+        return {"format": FORMAT, **task, **model}
 
-    def batch_rows(self, nodes: int) -> int:
-        """How many circuits to run together: few enough to stay in the processor's cache."""
-        return max(1, _POSITIONS_A_BATCH // (nodes * (EQUATION_TOKENS if self.causal else 1)))
+    def __getattr__(self, key: str) -> Any:
+        if key == "format":
+            return FORMAT
+        if key in Operations.model_fields:
+            return getattr(self.operations, key)
+        if key in DEFAULTS:
+            return getattr(self.architecture, key, DEFAULTS[key])
+        raise AttributeError(f"a model has no setting {key!r}")
+
+    @property
+    def signature(self) -> Signature:
+        return self.operations.signature
+
+    @property
+    def is_latent(self) -> bool:
+        return isinstance(self.architecture, LatentModel)
+
+    @property
+    def reading_limit(self) -> int:
+        """The most nodes that a parser takes. Under it, `check_size` gives the better message."""
+        return max(self.name_capacity, DEFAULT_MAX_NODES)
+
+    def with_sharpness(self, sharpness: float | None) -> Self:
+        if sharpness is None:
+            return self
+        if not hasattr(self.architecture, "sharpness"):
+            raise InputError(f"sharpness has no effect with {self.architecture.title}")
+        return self.from_config(self.config() | {"sharpness": sharpness})
 
     def refuse_baseline(self, action: str) -> None:
-        if self.kind != "latent":
+        if not self.is_latent:
             raise InputError(f"{action} needs a latent model, and this is a {self.kind} baseline")
-
-    def refuse_user_block(self) -> None:
-        if self.block:
-            raise InputError(f"the heads and MLPs inside {self.block} cannot be inspected")
 
     def check_size(self, nodes: int) -> None:
         if nodes > self.name_capacity:
             raise InputError(
                 f"a circuit of {nodes:,} nodes is over the model's {self.name_capacity:,} names"
             )
+        if (needed := self.architecture.solving_bytes(nodes)) > 2**28 and not visible_gpus():
+            refuse_over_memory(needed, f"a circuit of {nodes:,} nodes", "use a smaller one")
 
-    def admit(self, circuit: Circuit) -> Circuit:
+    def circuit_from(self, given: object) -> Circuit:
+        if isinstance(given, str):
+            return parse_for(given, self.signature, self.reading_limit)
+        if not isinstance(given, Circuit):
+            raise InputError(
+                f"expected a circuit's text or a Circuit, not {type(given).__name__}; "
+                "for a file, pass path.read_text()"
+            )
+        return given
+
+    def as_read(self, circuit: Circuit) -> Circuit:
         """The circuit as this model reads it. Refuses one that it would answer wrongly."""
-        if circuit.modulus != self.modulus:
-            raise InputError(f"the circuit is mod {circuit.modulus}, the model mod {self.modulus}")
+        self._check_task(circuit)
         self.check_size(len(circuit))
-        for code in np.unique(circuit.operators[circuit.operators != ABSENT]):
-            if OPERATORS[code] not in self.operators:
-                raise InputError(
-                    f"the circuit needs {OPERATORS[code]}, "
-                    f"and the model was trained on {', '.join(self.operators)} only"
-                )
-        if not self.causal:
+        if not self.architecture.causal:
             return circuit
         circuit = as_written(circuit)
         for node, slot in np.argwhere(circuit.operands > np.arange(len(circuit))[:, None]):
@@ -83,41 +120,20 @@ class ModelSpec(Architecture):
             )
         return circuit
 
-
-def read_spec(path: Path) -> ModelSpec:
-    """Only plain settings are taken from the file, and nothing is imported."""
-    with located(path):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                    raise InputError("unpacks to more than the limit of 2 GiB")
-                if damaged := archive.testzip():
-                    raise InputError(f"is corrupt: {damaged} fails its checksum")
-                stored = json.loads(archive.read("config.json"))
-        except InputError:
-            raise
-        except OSError as error:
-            raise InputError(f"cannot be read: {error.strerror}") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
-            raise InputError("is corrupt, or not a .keras file") from None
-
-        ours = isinstance(stored, dict) and str(stored.get("registered_name")).startswith(
-            "keras_lss>"
-        )
-        if not ours or not isinstance(config := stored.get("config"), dict):
-            raise InputError("is a Keras file, but not a keras-lss model")
-        refuse_newer(config.get("format"), FORMAT)
-        for key in ("name", "trainable", "dtype"):  # Keras's own.
-            config.pop(key, None)
-        return validate(ModelSpec, config)
-
-
-def read_allowed_spec(path: Path, allow_import: str | None) -> ModelSpec:
-    """As `read_spec`, for a model about to be built: a user's block needs consent by name."""
-    spec = read_spec(path)
-    if spec.block and spec.block != allow_import:
-        raise InputError(
-            f"{path}: this model would import and run {spec.block}; if you trust that code, "
-            f"pass --allow-import {spec.block} (in Python, allow_import={spec.block!r})"
-        )
-    return spec
+    def _check_task(self, circuit: Circuit) -> None:
+        if circuit.modulus != self.modulus:
+            raise InputError(f"the circuit is mod {circuit.modulus}, the model mod {self.modulus}")
+        if circuit.words != self.signature.words:
+            theirs, ours = (
+                f"tables for {', '.join(words)}" if words else "arithmetic"
+                for words in (circuit.words, self.signature.words)
+            )
+            raise InputError(f"the circuit is of another task: it has {theirs}, the model {ours}")
+        if (circuit.operands[:, self.max_operands :] != ABSENT).any():
+            raise InputError(f"the model takes at most {self.max_operands} operands a node")
+        for code, word in enumerate(circuit.operator_words):
+            if word not in self.operators and (circuit.operators == code).any():
+                raise InputError(
+                    f"the circuit needs {word}, "
+                    f"and the model was trained on {', '.join(self.operators)} only"
+                )

@@ -10,20 +10,30 @@ import numpy as np
 from keras_lss.errors import InputError
 from keras_lss.files import replacing
 from keras_lss.layers.common import blank_weights
+from keras_lss.models.model_file import Consent, read_allowed_spec
 from keras_lss.models.solver import Solver
-from keras_lss.models.spec import ModelSpec, read_allowed_spec
+from keras_lss.models.spec import ModelSpec
 from keras_lss.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
 
-# Imported on demand: the baselines need keras-nlp, which starts TensorFlow even under JAX.
+# Imported on demand: two baselines need keras-nlp, which starts TensorFlow even under JAX.
 _CLASSES = {
     "latent": "keras_lss.models.latent_solver:LatentSolver",
-    "fixed_depth": "keras_lss.models.fixed_depth_solver:FixedDepthSolver",
-    "cot": "keras_lss.models.cot_solver:ChainOfThoughtSolver",
+    "end_to_end": "keras_lss.models.baselines.end_to_end:EndToEndSolver",
+    "fixed_depth": "keras_lss.models.baselines.fixed_depth:FixedDepthSolver",
+    "cot": "keras_lss.models.baselines.chain_of_thought:ChainOfThoughtSolver",
 }
 
 
 def build_model(spec: ModelSpec) -> Solver:
-    return resolve_name(_CLASSES[spec.kind])(**spec.model_dump())
+    return resolve_name(_CLASSES[spec.kind])(**spec.config())
+
+
+def with_settings(model: Solver, spec: ModelSpec) -> Solver:
+    """A model of `spec` with the weights of `model`."""
+    with blank_weights():
+        twin = build_model(spec)
+    twin.set_weights(model.get_weights())
+    return twin
 
 
 def save(model: Solver, path: Path) -> None:
@@ -31,15 +41,21 @@ def save(model: Solver, path: Path) -> None:
         model.save(scratch)
 
 
-def load(model: str | Path = DEFAULT_MODEL, *, allow_import: str | None = None) -> Solver:
+def load(
+    model: str | Path = DEFAULT_MODEL,
+    *,
+    allow_import: Consent = None,
+    sharpness: float | None = None,
+) -> Solver:
     """Open a shipped model by name, a run folder or a .keras file.
 
     It checks the stored settings, builds the model from them, and fills in the weights.
-    Nothing that the file names is imported, except a user's block that `allow_import` names too.
+    Nothing that the file names is imported, except a user's parts that `allow_import` names
+    too. `sharpness` takes the place of the model's own.
     """
     path = find_model(model)
     with blank_weights():
-        solver = build_model(read_allowed_spec(path, allow_import))
+        solver = build_model(read_allowed_spec(path, allow_import).with_sharpness(sharpness))
     with tempfile.TemporaryDirectory() as folder:
         # Keras picks a reader by the suffix, so hand it the file under a name we trust.
         trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))

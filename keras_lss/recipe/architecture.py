@@ -1,74 +1,77 @@
-"""A recipe's [model] table: which parts make the model, and their sizes."""
+"""From the keys of a [model] table to the typed table that they describe."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import BeforeValidator, SerializeAsAny
 
-from keras_lss.circuits.names import NAME_CAPACITY
-from keras_lss.recipe.table import Fraction, Table
+from keras_lss.recipe.model_tables import (
+    ChainOfThoughtModel,
+    EndToEndModel,
+    FixedDepthModel,
+    FixedDepthTokenModel,
+    LookupModel,
+    ModelTable,
+    NodeModel,
+    TokenModel,
+    UserBlockModel,
+)
 
-MAX_LEARNED_NAMES = 4_096
-
-_ALWAYS = {"kind", "layout", "hidden_dim", "name_capacity"}
-_LATENT = {"state", "carry", "sharpness"}
-_TRANSFORMER = {"num_layers", "num_heads", "mlp_dim", "dropout"}
-_USED_BY = {
-    "the node layout": {*_LATENT, "num_heads", "key_dim", "value_dim", "num_mlps", "mlp_dim"},
-    "the token layout": {*_LATENT, *_TRANSFORMER, "window"},
-    "a block of your own": {*_LATENT, "block", "block_options"},
-    "fixed_depth": {*_TRANSFORMER, "num_repeats", "rotary"},
-    "cot": _TRANSFORMER,
+# By kind, and by block or else layout.
+_TABLES: dict[tuple[str, str], type[ModelTable]] = {
+    ("latent", "nodes"): NodeModel,
+    ("latent", "tokens"): TokenModel,
+    ("latent", "lookup"): LookupModel,
+    ("latent", "user"): UserBlockModel,
+    ("end_to_end", "nodes"): EndToEndModel,
+    ("fixed_depth", "nodes"): FixedDepthModel,
+    ("fixed_depth", "tokens"): FixedDepthTokenModel,
+    ("cot", "tokens"): ChainOfThoughtModel,
+}
+_ANCHORS = {
+    "argmax": {"state": "discrete", "carry": "hidden"},
+    "softmax": {"state": "continuous", "carry": "softmax"},
+    "hidden": {"state": "continuous", "carry": "hidden"},
 }
 
+# Every key of any table. Version 1 stored them all, with these values where they had no effect.
+DEFAULTS: dict[str, Any] = {
+    key: field.default for table in _TABLES.values() for key, field in table.model_fields.items()
+} | {"kind": "latent", "layout": "nodes", "block": None}
 
-class Architecture(Table):
-    kind: Literal["latent", "fixed_depth", "cot"] = "latent"
-    state: Literal["discrete", "continuous"] = "discrete"
-    carry: Literal["hidden", "softmax"] = "hidden"
-    layout: Literal["nodes", "tokens"] = "nodes"
-    hidden_dim: Annotated[int, Field(gt=0, le=4_096)] = 96
-    name_capacity: Annotated[int, Field(gt=0, le=NAME_CAPACITY)] = NAME_CAPACITY
-    num_heads: Annotated[int, Field(gt=0, le=64)] = 4
-    key_dim: Annotated[int, Field(gt=0, le=512)] = 32
-    value_dim: Annotated[int, Field(gt=0, le=512)] = 24
-    num_mlps: Annotated[int, Field(gt=0, le=64)] = 4
-    mlp_dim: Annotated[int, Field(gt=0, le=16_384)] = 192
-    sharpness: Annotated[float, Field(gt=0)] = 4.0
-    num_layers: Annotated[int, Field(gt=0, le=64)] = 4
-    num_repeats: Annotated[int, Field(gt=0, le=64)] = 1
-    window: Annotated[int, Field(gt=0, le=4_096)] = 64
-    rotary: bool = False
-    dropout: Fraction = 0.0
-    block: Annotated[str, Field(pattern=r"^\w+(\.\w+)+$")] | None = None
-    block_options: dict[str, JsonValue] | None = None
 
-    @property
-    def causal(self) -> bool:
-        return self.layout == "tokens"
+def respelled(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a built-in anchor's or layout's name as the keys under which it is stored."""
+    keys = dict(keys)
+    if isinstance(anchor := keys.get("anchor"), str) and anchor in _ANCHORS:
+        keys |= _ANCHORS[anchor] | {"anchor": None}
+    if keys.get("block") in ("nodes", "tokens"):
+        keys |= {"layout": keys["block"], "block": None}
+    return keys
 
-    @model_validator(mode="after")
-    def _parts_fit(self) -> Self:
-        if self.kind != "latent":
-            part: str = self.kind
-        elif self.layout == "tokens":
-            part = "the token layout"
-        else:
-            part = "a block of your own" if self.block else "the node layout"
+
+def model_table(keys: Any) -> Any:
+    if not isinstance(keys, Mapping):
+        return keys
+    keys = respelled(keys)
+    kind, layout, block = (keys.get(key, DEFAULTS[key]) for key in ("kind", "layout", "block"))
+    kinds = list(dict.fromkeys(kind for kind, _ in _TABLES))
+    if kind not in kinds:
+        raise ValueError(f"kind is one of {', '.join(kinds)}, not {kind!r}")
+    if layout not in ("nodes", "tokens"):
+        raise ValueError(f"layout is nodes or tokens, not {layout!r}")
+    variant = layout
+    if block is not None and (kind, layout) == ("latent", "nodes"):
+        variant = "lookup" if block == "lookup" else "user"
+    if (kind, variant) not in _TABLES:
+        raise ValueError(f'{kind} needs layout = "{"tokens" if layout == "nodes" else "nodes"}"')
+
+    table = _TABLES[kind, variant]
+    for key in [key for key in keys if key in DEFAULTS and key not in table.model_fields]:
         # Otherwise a comparison over such a key would train one model several times.
-        for key, field in Architecture.model_fields.items():
-            if key not in _ALWAYS | _USED_BY[part] and getattr(self, key) != field.default:
-                raise ValueError(f"{key} has no effect with {part}")
+        if keys.pop(key) != DEFAULTS[key]:
+            raise ValueError(f"{key} has no effect with {table.title}")
+    return table.model_validate(keys)
 
-        if self.state == "discrete" and self.carry != "hidden":
-            raise ValueError("carry has no effect with a discrete state")
-        if self.kind == "cot" and self.layout != "tokens":
-            raise ValueError('cot needs layout = "tokens"')
-        if self.layout == "tokens" and self.name_capacity > MAX_LEARNED_NAMES:
-            raise ValueError(
-                "the token layout learns an embedding for each name; "
-                f"set name_capacity to at most {MAX_LEARNED_NAMES:,}"
-            )
-        multiple = self.num_heads * (2 if self.rotary else 1)
-        if "num_layers" in _USED_BY[part] and self.hidden_dim % multiple:
-            raise ValueError(f"hidden_dim must be a multiple of {multiple} for these heads")
-        return self
+
+Architecture = Annotated[SerializeAsAny[ModelTable], BeforeValidator(model_table)]

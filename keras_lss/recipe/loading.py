@@ -1,48 +1,57 @@
-"""From a TOML file and `--set` overrides to a checked `Recipe`, and back."""
+"""From a TOML file or a dict, and overrides, to a checked `Recipe`, and back."""
 
-import difflib
+import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any
 
 import tomli_w
-from pydantic import ValidationError
 
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.files import open_text
+from keras_lss.recipe.architecture import respelled
+from keras_lss.recipe.checking import validate
+from keras_lss.recipe.operator_tables import with_plain_tables
+from keras_lss.recipe.overrides import Overrides, as_pairs, merged, put
 from keras_lss.recipe.settings import FORMAT, Recipe
-from keras_lss.recipe.table import Table
-from keras_lss.shipped import find_recipe
+from keras_lss.shipped import find_recipe, shipped_models
 
-MAX_CHARACTERS = 1_000_000
+MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 
-T = TypeVar("T", bound=Table)
+RecipeSource = str | Path | Mapping[str, Any] | Recipe
+
+_LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 
 
-def load_recipe(source: str | Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Read a recipe, by path or shipped name. An override reads `section.key=value`."""
-    path = find_recipe(source)
-    with located(source):
-        with open_text(path) as file:
-            text = file.read(MAX_CHARACTERS + 1)
-        if len(text) > MAX_CHARACTERS:
-            raise InputError(f"is longer than the limit of {MAX_CHARACTERS:,} characters")
-        try:
-            settings = tomllib.loads(text.replace("\xa0", " "))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"is not valid TOML: {error}") from None
-        if not settings:
-            raise InputError("the recipe is empty")
-        refuse_newer(settings.get("format"), FORMAT)
-        for override in overrides:
-            with located(f"--set {override}"):
-                _apply(settings, override)
+def load_recipe(source: RecipeSource, overrides: Overrides = ()) -> Recipe:
+    """Read a recipe: a path, a shipped name, or a dict shaped like the TOML."""
+    if isinstance(source, str | Path):
+        label, path = str(source), find_recipe(source)
+        with located(label):
+            settings = _read(path, ())
+    elif isinstance(source, Mapping | Recipe):
+        given = source.model_dump(exclude_none=True) if isinstance(source, Recipe) else source
+        with located(label := "the recipe"):
+            settings = _resolved(merged({}, given), Path(), ())
+    else:
+        raise InputError(f"a recipe is a name, a path or a dict, not {type(source).__name__}")
+
+    with located(label):
+        for key, value in as_pairs(overrides):
+            with located(f"--set {key}"):
+                put(settings, key, value)
+        _anchor_paths(settings, Path())
+        if "task" in settings:
+            settings["task"] = with_plain_tables(settings["task"])
+        if settings.get("format") == 1:  # Version 2 only adds keys.
+            del settings["format"]
         return validate(Recipe, settings)
 
 
 def to_toml(recipe: Recipe) -> str:
-    return tomli_w.dumps(recipe.model_dump(exclude_none=True))
+    text = tomli_w.dumps(recipe.model_dump(exclude_none=True))
+    return _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[0].split()[1:-1])[:-1]}]", text)
 
 
 def differences(old: Recipe, new: Recipe) -> list[str]:
@@ -52,75 +61,57 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
         for recipe in (old, new)
     )
     return [
-        f"{key}: {before.get(key)} -> {after.get(key)}"
+        f"{key}: {before.get(key)!s:.80} -> {after.get(key)!s:.80}"
         for key in before | after
         if before.get(key) != after.get(key)
     ]
 
 
-def validate(table: type[T], settings: object) -> T:
-    """Check `settings` against `table`, and put what is wrong on one line."""
+def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in extended_by:
+        raise InputError("the recipes extend each other in a circle")
+    with open_text(path) as file:
+        text = file.read(MAX_CHARACTERS + 1)
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(f"is longer than the limit of {MAX_CHARACTERS:,} characters")
     try:
-        return table.model_validate(settings)
-    except ValidationError as error:
-        # A misspelt key also shows as a missing one; the misspelling is the cause.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise InputError("; ".join(_describe(table, problem) for problem in problems[:3])) from None
+        settings = tomllib.loads(text.replace("\xa0", " "))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"is not valid TOML: {error}") from None
+    return _resolved(settings, path.parent, (*extended_by, path.resolve()))
 
 
-def _apply(settings: dict[str, Any], override: str) -> None:
-    key, equals, text = (part.strip() for part in override.partition("="))
-    if not (key and equals):
-        raise InputError("expected section.key=value")
-    *tables, last = key.split(".")
-    stages = settings.get("stages")
-    if (
-        len(tables) > 1
-        and tables[0] == "stages"
-        and isinstance(stages, dict)
-        and tables[1] not in stages
-    ):
-        raise InputError(f"no stage {tables[1]!r}; there are: {', '.join(stages)}")
-    for name in tables:
-        settings = settings.setdefault(name, {})
-        if not isinstance(settings, dict):
-            raise InputError(f"{name!r} is a value, not a table")
-    try:
-        settings[last] = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        settings[last] = text  # A bare word: the shell took its quotes.
-    if last == "states" and settings[last] is True:
-        settings[last] = "true"  # The one bare word that TOML reads as something else.
+def _resolved(
+    settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...]
+) -> dict[str, Any]:
+    """`settings` on top of the recipe that it extends. What it names is found in `folder`."""
+    if not settings:
+        raise InputError("the recipe is empty")
+    refuse_newer(settings.get("format"), FORMAT)
+    _anchor_paths(settings, folder)
+    if isinstance(settings.get("model"), dict):
+        settings["model"] = respelled(settings["model"])
+    if (name := settings.pop("extends", None)) is None:
+        return settings
+    if not isinstance(name, str | Path):
+        raise InputError("extends takes a recipe's name or path")
+    beside = [p for p in (folder / name, folder / f"{name}.toml") if p.is_file()]
+    # A recipe may extend the shipped one whose name it shares.
+    others = [p for p in beside if p.resolve() not in extended_by[-1:]]
+    with located(f"extends {name}"):
+        return merged(_read(others[0] if others else find_recipe(name), extended_by), settings)
 
 
-def _describe(table: type[Table], problem: Mapping[str, Any]) -> str:
-    path = [str(part) for part in problem["loc"]]
-    key = ".".join(path)
-    if problem["type"] == "missing":
-        return f"{key} is missing"
-    if problem["type"] == "extra_forbidden":
-        known = dict(_known_keys(table, path[1] if path[0] == "stages" else "NAME"))
-        siblings = {
-            name: last for name, last in known.items() if name == ".".join([*path[:-1], last])
-        }
-        for candidates in (siblings, known):
-            for close in difflib.get_close_matches(path[-1], candidates.values(), 1):
-                meant = next(name for name, last in candidates.items() if last == close)
-                return f"unknown key {key!r}; did you mean {meant!r}?"
-        return f"unknown key {key!r}; the keys here are {', '.join(siblings.values())}"
-    if problem["type"] == "value_error":
-        return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
-    return f"{key}: {problem['msg']}, not {problem['input']!r:.60}".removeprefix(": ")
-
-
-def _known_keys(table: type[Table], stage: str, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """Every key under `table`, as its dotted path and its last part."""
-    for name, field in table.model_fields.items():
-        yield prefix + name, name
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Table):
-                inner = f"stages.{stage}." if name == "stages" else f"{prefix}{name}."
-                yield from _known_keys(kind, stage, inner)
+def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
+    """Make the paths in `settings` absolute, so that they hold from any working folder."""
+    task, run = (t if isinstance(t := settings.get(key), dict) else {} for key in ("task", "run"))
+    tables = task.get("tables") if isinstance(task.get("tables"), dict) else {}
+    places = [(tables, name) for name in tables] + [(run, "init"), (run, "data")]
+    for table, key in places:
+        path = table.get(key)
+        shipped = table is run and key == "init" and path in list(shipped_models())
+        if isinstance(path, str | Path) and str(path) != "-" and not shipped:
+            table[key] = str((folder / path).absolute())
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,10 +2,11 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from keras_lss.circuits.circuit import Operator
-from keras_lss.limits import MAX_MODULUS, MAX_NODES
+from keras_lss.limits import MAX_NODES
+
+IMPORT_PATH = r"\w+(\.\w+)+"
 
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
@@ -13,8 +14,7 @@ Size = Annotated[int, Field(gt=0, le=MAX_NODES)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
-Modulus = Annotated[int, Field(ge=2, le=MAX_MODULUS)]
-Operators = Annotated[tuple[Operator, ...], Field(min_length=1, strict=False)]
+Options = dict[str, JsonValue] | None
 
 
 class Table(BaseModel):

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from keras_lss.backend import Tensor
-from keras_lss.circuits.circuit import ABSENT, OPERATORS
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.models.spec import ModelSpec
 
 
@@ -52,7 +52,7 @@ def check_circuit(
         lambda _, new: (new, tf.reshape(every_operand(new), tf.shape(new))),
         (tf.zeros_like(leaf), leaf),
     )
-    allowed = [ABSENT, *map(OPERATORS.index, spec.operators)]
+    allowed = [ABSENT, *map((spec.signature.words or OPERATORS).index, spec.operators)]
     rules = {
         f"a literal must be -1 or 0 to {spec.modulus - 1}": (literals >= ABSENT)
         & (literals < spec.modulus),
@@ -67,7 +67,9 @@ def check_circuit(
         ),
         "depends on a cycle": grounded | ~present,
     }
-    if spec.causal:
+    if spec.max_operands < MAX_OPERANDS:
+        rules[f"the model takes at most {spec.max_operands} operands"] = ~used[:, -1]
+    if spec.architecture.causal:
         rules["an operand comes later, and the model is causal"] = tf.reduce_all(
             operands < tf.range(nodes)[:, None], axis=1
         )

@@ -11,11 +11,12 @@ from keras import ops
 
 from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
-from keras_lss.models.inputs import model_inputs
+from keras_lss.encodings.inputs import model_inputs
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.spec import default_cap
 from keras_lss.serving.checks import check_circuit, check_shapes
 from keras_lss.serving.text import parse_text
+from keras_lss.solving import loop
+from keras_lss.solving.solution import default_cap
 
 # The shape and type of each array, for one circuit.
 _FIELDS = {
@@ -78,25 +79,13 @@ class Endpoints:
         model, inputs = self.model, model_inputs(circuit, ops)
         present = inputs["names"] != ABSENT
         nodes = tf.math.count_nonzero(present, dtype=tf.int32)
-        values = tf.fill(tf.shape(present), model.empty)
-        state = model.anchor.embed(values)
-        shapes: tuple[list[int | None], ...] = (
-            [],
-            [None, None, model.spec.hidden_dim],
-            [None, None],
-            [None],
-        )
-
-        iterations, _, values, stopped = tf.while_loop(
-            lambda _, __, ___, stopped: ~stopped[0],
-            lambda done, state, values, _: (done + 1, *model.advance(inputs, state, values)[:3]),
-            (0, state, values, tf.constant([False])),
-            shape_invariants=tuple(map(tf.TensorShape, shapes)),
-            maximum_iterations=tf.minimum(default_cap(nodes), self.max_iterations),
+        cap = tf.minimum(default_cap(nodes), self.max_iterations)
+        _, values, iterations, stopped = loop.iterate(
+            model, inputs, loop.starting(model, inputs), caps=cap, busy=1, budget=cap
         )
         filled = present & (values != model.empty)
         return {
             "values": tf.where(filled, values, ABSENT)[0],
-            "iterations": iterations,
+            "iterations": iterations[0],
             "converged": stopped[0] & tf.reduce_all(filled == present),
         }

@@ -10,10 +10,10 @@ from keras_lss.circuits import stack, to_text
 from keras_lss.circuits.circuit import ABSENT
 from keras_lss.errors import RunError
 from keras_lss.files import new_folder, write_json
-from keras_lss.layers.name_attention import QUERY_CHUNK
+from keras_lss.layers.common import QUERY_CHUNK
 from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.spec import default_cap
 from keras_lss.serving.endpoints import TENSOR_SIGNATURE, TEXT_SIGNATURE, Endpoints
+from keras_lss.solving.solution import default_cap
 
 FORMAT = 1
 
@@ -35,7 +35,7 @@ def export(model: LatentSolver, out: Path, max_nodes: int, max_iterations: int) 
         except tf.errors.OpError as error:  # How TensorFlow reports a full disk.
             raise OSError(error.message.partition("\n")[0]) from None
         (folder / "assets.extra").mkdir()
-        about = {"format": FORMAT, **limits, "model": model.spec.model_dump()}
+        about = {"format": FORMAT, **limits, "model": model.spec.config()}
         write_json(folder / "assets.extra" / "keras_lss.json", about)
         return _compare(tf.saved_model.load(str(folder)), endpoints)
 
@@ -45,7 +45,7 @@ def _compare(saved: Any, endpoints: Endpoints) -> int:
     circuits = [
         circuit
         for size in sorted({min(size, endpoints.max_nodes) for size in _SAMPLE_SIZES})
-        for circuit in model.spec.circuits(size, _SAMPLES_A_SIZE)
+        for circuit in model.task.generate(size, _SAMPLES_A_SIZE)
     ]
     replies = (
         saved.signatures["serving_default"](**stack(circuits)),

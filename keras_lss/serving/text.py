@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
-from keras_lss.circuits.parser import COMMENT, LINE_END, MAX_CHARACTERS, SEPARATOR
+from keras_lss.circuits.parser import COMMENT, LINE_END, SEPARATOR, max_characters
 from keras_lss.serving.checks import require, require_each
 
 _SPACE = r"[\p{Z}\t\v\f\x{feff}\x{200b}]+"
@@ -66,8 +66,8 @@ def parse_text(text: Tensor, number: Tensor, modulus: int, max_nodes: int) -> di
 
 
 def _equations(text: Tensor, number: Tensor, max_nodes: int) -> Tensor:
-    short = tf.strings.length(text) <= MAX_CHARACTERS
-    too_long = f" is over the limit of {MAX_CHARACTERS} bytes"
+    short = tf.strings.length(text) <= max_characters(max_nodes)
+    too_long = f" is over the limit of {max_characters(max_nodes)} bytes"
     with tf.control_dependencies([require(short, "circuit ", number, too_long)]):
         for pattern, replacement in _CLEAN_UP:
             text = tf.strings.regex_replace(text, pattern, replacement)

@@ -3,32 +3,34 @@
 from keras import ops
 
 from keras_lss.backend import Tensor
-from keras_lss.circuits.tokens import PAD, START, chain_of_thought
-from keras_lss.training.trainer import Examples, Trainer, node_kinds, tally
-
-_INPUTS = ("names", "operand_names", "operators", "literals")
+from keras_lss.encodings.tokens import END, START
+from keras_lss.losses.by_depth import cross_entropy
+from keras_lss.training.trainer import Examples, Trainer, inputs_of, node_kinds, tally
 
 
 class FinalOutputTrainer(Trainer):
     """Cross-entropy of each node's value, after the last layer."""
 
     def totals(self, examples: Examples) -> Tensor:
-        inputs = {field: examples[field] for field in _INPUTS}
-        logits, answers = self.solver(inputs, **self.dropout_seed(examples)), examples["answers"]
-        wrong = ops.argmax(logits, axis=-1) != answers
-        return tally(self.cross_entropy(answers, logits), wrong, node_kinds(examples))
+        logits = self.solver(inputs_of(examples), seed=examples["seed"][0])
+        answers = examples["answers"]
+        losses = cross_entropy(answers, logits, self.settings.label_smoothing)
+        return tally(losses, ops.argmax(logits, axis=-1) != answers, node_kinds(examples))
 
 
 class NextTokenTrainer(Trainer):
-    """Cross-entropy of each token after <START>, given the true ones before it."""
+    """Cross-entropy of each token of the working, given the true ones before it."""
 
-    answer_kinds = ("working",)
+    answer_kinds = ("copied", "numbers")
 
     def totals(self, examples: Examples) -> Tensor:
-        tokens = chain_of_thought(examples, examples["answers"], self.solver.spec.modulus, ops)
-        given, wanted = tokens[:, :-1], tokens[:, 1:]
-        logits = self.solver(given, **self.dropout_seed(examples))
-        written = (ops.cumsum(ops.cast(given == START, "int32"), axis=1) > 0) & (wanted != PAD)
-        wrong = ops.argmax(logits, axis=-1) != wanted
-        kinds = ops.cast(written[..., None], "float32")
-        return tally(self.cross_entropy(wanted, logits), wrong, kinds)
+        given, wanted = examples["tokens"][:, :-1], examples["tokens"][:, 1:]
+        logits = self.solver(given, seed=examples["seed"][0])
+        losses = cross_entropy(wanted, logits, self.settings.label_smoothing)
+
+        opened = ops.cast(given == START, "int32") - ops.cast(given == END, "int32")
+        vocabulary = self.solver.vocabulary
+        number = (wanted >= vocabulary.first_number) & (wanted < vocabulary.first_name)
+        kinds = ops.stack([~number, number], axis=-1) & (ops.cumsum(opened, axis=1) > 0)[..., None]
+        weights = ops.cast(kinds, "float32") * ops.array([1.0, self.settings.number_weight])
+        return tally(losses, ops.argmax(logits, axis=-1) != wanted, weights)

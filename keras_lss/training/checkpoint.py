@@ -7,9 +7,9 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
+from keras_lss.backend.parallel import from_rank_zero
 from keras_lss.errors import InputError, RunError, located, refuse_newer
 from keras_lss.files import replacing
-from keras_lss.training.distribution import from_rank_zero
 
 FORMAT = 1
 

@@ -1,32 +1,41 @@
 """From a recipe to a compiled trainer, and its steps through `fit`."""
 
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 
 import keras
 
+from keras_lss.backend import devices
+from keras_lss.backend.parallel import as_dataset, whole_step_compiles
+from keras_lss.machine import cores
 from keras_lss.models.spec import ModelSpec
 from keras_lss.models.storage import build_model
 from keras_lss.recipe.settings import Recipe
 from keras_lss.training.baseline_trainers import FinalOutputTrainer, NextTokenTrainer
-from keras_lss.training.checkpoint import Position
-from keras_lss.training.distribution import as_dataset, whole_step_compiles
+from keras_lss.training.drawing import Drawer
 from keras_lss.training.examples import stage_at, training_batch
+from keras_lss.training.given_circuits import GivenCircuits
 from keras_lss.training.latent_trainer import LatentTrainer
 from keras_lss.training.optimizer import make_optimizer
-from keras_lss.training.reporting import Progress
 from keras_lss.training.trainer import Trainer
 
-_TRAINERS = {"latent": LatentTrainer, "fixed_depth": FinalOutputTrainer, "cot": NextTokenTrainer}
+_TRAINERS = {
+    "latent": LatentTrainer,
+    "end_to_end": FinalOutputTrainer,
+    "fixed_depth": FinalOutputTrainer,
+    "cot": NextTokenTrainer,
+}
+_MOST_WORKERS = 12
 
 
 def make_trainer(recipe: Recipe) -> Trainer:
     keras.utils.set_random_seed(recipe.seed)
+    spec = ModelSpec.of(recipe)
     with _precision(recipe.run.precision):
-        solver = build_model(ModelSpec.of(recipe))
-    trainer = _TRAINERS[recipe.model.kind](solver, recipe.loss)
+        solver = build_model(spec)
+    trainer = _TRAINERS[spec.kind](solver, recipe.loss)
     optimizer = make_optimizer(recipe.optimizer, recipe.steps)
     trainer.compile(optimizer=optimizer, jit_compile=whole_step_compiles())
     trainer.optimizer.build(trainer.trainable_variables)
@@ -44,37 +53,47 @@ def _precision(policy: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
+def make_drawer(
+    recipe: Recipe, given: GivenCircuits | None = None, workers: int | None = None
+) -> Drawer:
+    """By default, an accelerator gets a worker on each spare core, and a CPU none."""
+    if workers is None:
+        spare = min(max(len(cores()) - 2, 0), _MOST_WORKERS)
+        workers = 0 if devices.accelerator_bytes() is None else spare
+    return Drawer(partial(training_batch, recipe, given=given), recipe.steps, workers)
+
+
 def fit_steps(
-    trainer: Trainer, recipe: Recipe, steps: range, *callbacks: keras.callbacks.Callback
+    trainer: Trainer,
+    recipe: Recipe,
+    steps: range,
+    *callbacks: keras.callbacks.Callback,
+    drawer: Drawer | None = None,
 ) -> dict[str, float]:
     """Take `steps`, which lie within one stage. Returns the last one's scalars."""
-    batches = as_dataset(partial(training_batch, recipe), steps)
+    if drawer is None:
+        with make_drawer(recipe, workers=0) as drawer:
+            return fit_steps(trainer, recipe, steps, *callbacks, drawer=drawer)
+
+    shapes = repr(stage_at(recipe, steps[0])[1].examples)
+    if trainer.compiled_for != shapes:  # TensorFlow would relax shapes that change to unknown.
+        trainer.make_train_function(force=True)
+        trainer.compiled_for = shapes
     history = trainer.fit(
-        batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks]
+        as_dataset(partial(drawer.batches, steps)),
+        steps_per_epoch=len(steps),
+        shuffle=False,
+        verbose=0,
+        callbacks=[*callbacks],
     )
     return {name: values[-1] for name, values in history.history.items()}
 
 
-def fit_from(
-    position: Position, trainer: Trainer, recipe: Recipe
-) -> Generator[tuple[Position, dict[str, float]], None, None]:
-    """Train to the recipe's end. Pauses at each checkpoint, with the means since the last."""
-    step, began = position.step, time.monotonic() - position.seconds
-    progress = Progress(step, recipe.steps)
-    compiled_for = None
-    with progress.bar:
-        while step < recipe.steps:
-            name, stage, start = stage_at(recipe, step)
-            if compiled_for != stage.examples:
-                # Shapes may have changed, and TensorFlow would relax them to unknown.
-                trainer.make_train_function(force=True)
-                compiled_for = stage.examples
-            progress.bar.set_description_str(name, refresh=False)
-            steps = range(step, min(step + recipe.run.checkpoint_every, start + stage.steps))
-            fit_steps(trainer, recipe, steps, progress)
-
-            step, rate = steps.stop, float(trainer.optimizer.learning_rate)
-            yield (
-                Position(step, time.monotonic() - began),
-                progress.means() | {"learning_rate": rate},
-            )
+def stretches(recipe: Recipe) -> list[range]:
+    """The steps between checkpoints. A stage's end and a validation each bring one too."""
+    ends, start = set(), 0
+    for stage in recipe.stages.values():
+        ends |= {*range(start, start + stage.steps, recipe.run.checkpoint_every)}
+        start += stage.steps
+    ordered = sorted({*ends, *range(0, start, recipe.validation.every or start), start})
+    return [range(*pair) for pair in pairwise(ordered)]

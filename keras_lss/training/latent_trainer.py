@@ -13,15 +13,20 @@ A one-step example is the same loop, run once from a later state. Under the self
 loss the count is fixed, and every iteration's target is the final answer.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_lss.backend import Tensor, bounded_loop
+from keras_lss.backend import Tensor
+from keras_lss.backend.operations import bounded_loop, uniform
 from keras_lss.circuits.circuit import ABSENT
-from keras_lss.circuits.exact import correct_step
-from keras_lss.losses import self_scheduled
-from keras_lss.training.trainer import NODE_KINDS, Examples, Trainer, node_kinds, tally
+from keras_lss.errors import InputError, users_code
+from keras_lss.layers.blocks.block import Training
+from keras_lss.layers.common import NOISE_SITE
+from keras_lss.losses import make_supervision
+from keras_lss.losses.supervision import Lesson
+from keras_lss.recipe.settings import Loss
+from keras_lss.training.trainer import NODE_KINDS, Examples, Trainer, inputs_of, node_kinds, tally
 
 
 class _Carry(NamedTuple):
@@ -33,22 +38,26 @@ class _Carry(NamedTuple):
 
 
 class LatentTrainer(Trainer):
+    def __init__(self, solver: Any, loss: Loss, **kwargs: Any) -> None:
+        super().__init__(solver, loss, **kwargs)
+        self.supervision = make_supervision(loss)
+
     def totals(self, examples: Examples) -> Tensor:
-        solver, embed = self.solver, self.solver.anchor.embed
-        equations, kinds = solver.encode(examples), node_kinds(examples)
+        solver, embed, seed = self.solver, self.solver.anchor.embed, examples["seed"][0]
+        training, kinds = Training(examples["sharpness"], seed), node_kinds(examples)
+        prepared = solver.recurrence.prepare(inputs_of(examples), training)
         own = examples["own_states"][:, None] == 1
+        recomputes = examples["recomputes"][:, None] == 1
 
         def iteration(index: Tensor, carry: _Carry) -> _Carry:
             faults = ops.take(examples["faults"], index, axis=1)
             hit = faults != ABSENT
             values = ops.where(hit, faults, carry.values)
             state = ops.where(hit[..., None], embed(values), carry.state)
-            faulted = carry.faulted | ops.any(hit, axis=1, keepdims=True)
+            faulted = carry.faulted | (ops.any(hit, axis=1, keepdims=True) & recomputes)
 
-            options = {"sharpness": examples["sharpness"], **self.dropout_seed(examples, index)}
-            logits, own_state = solver.step(equations, state, **options)
-            if solver.spec.state == "continuous":
-                own_state = _damp_gradient(own_state, examples["state_gradient"][:, None, None])
+            logits, own_state = solver.step(prepared, state, training._replace(seed=seed + index))
+            own_state = _passed_on(own_state, examples, seed + index)
             answer = ops.argmax(logits, axis=-1)
             reference = ops.where(faulted, values, carry.truth)
             target, losses = self._supervise(examples, reference, logits)
@@ -70,14 +79,28 @@ class LatentTrainer(Trainer):
         self, examples: Examples, reference: Tensor, logits: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each node's target, and its loss."""
-        if self.settings.kind == "self_scheduled":
-            target, alpha = examples["answers"], examples["alpha"][:, None]
-            return target, self_scheduled(target, logits, alpha, self.settings.label_smoothing)
-        target = correct_step(examples, reference, self.solver.spec.modulus, ops)
-        return target, self.cross_entropy(target, logits)
+        lesson = Lesson(
+            answers=examples["answers"],
+            correct_step=lambda: self.solver.task.correct_step(examples, reference, ops),
+            alpha=examples["alpha"][:, None],
+        )
+        with users_code(f"loss.kind {self.settings.kind}"):
+            targets = self.supervision.targets(lesson)
+            losses = self.supervision.losses(targets, logits, lesson)
+            if tuple(losses.shape) != tuple(reference.shape):
+                raise InputError(f"should give a loss for each node, not shape {losses.shape}")
+        return targets, losses
 
 
-def _damp_gradient(state: Tensor, share: Tensor) -> Tensor:
-    """Modular arithmetic is chaotic, so a gradient grows at each iteration that it goes back."""
-    frozen = ops.stop_gradient(state)
-    return frozen + share * (state - frozen)
+def _passed_on(state: Tensor, examples: Examples, seed: Tensor) -> Tensor:
+    """The model's own state, with its gradient damped and noise added, if the recipe asks.
+
+    Modular arithmetic is chaotic, so a gradient grows at each iteration that it goes back.
+    """
+    if "state_gradient" in examples:
+        frozen = ops.stop_gradient(state)
+        state = frozen + examples["state_gradient"][:, None, None] * (state - frozen)
+    if "state_noise" in examples:
+        unit_noise = (uniform(ops.shape(state), seed, NOISE_SITE) - 0.5) * 12**0.5
+        state += examples["state_noise"][:, None, None] * unit_noise
+    return state

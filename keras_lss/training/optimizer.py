@@ -22,13 +22,16 @@ class Trapezoid(keras.optimizers.schedules.LearningRateSchedule):
 
 
 def make_optimizer(settings: Optimizer, steps: int) -> keras.optimizers.Optimizer:
-    schedule = Trapezoid(settings, steps)
+    schedule, clip = Trapezoid(settings, steps), settings.clip_norm
     if settings.kind == "adamw":
-        return keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
+        return keras.optimizers.AdamW(
+            schedule, weight_decay=settings.weight_decay, global_clipnorm=clip
+        )
     return keras.optimizers.Muon(
         schedule,
         weight_decay=settings.weight_decay,
         adam_lr_ratio=settings.adam_ratio,
+        global_clipnorm=clip,
         adam_beta_2=0.99,
         adam_weight_decay=None,
         exclude_layers=["read_out", "bias"],  # Embeddings are left to Adam by default.

@@ -1,39 +1,31 @@
 """What a run shows as it goes: a progress bar, and scalars for TensorBoard."""
 
 import math
-import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import keras
 import numpy as np
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.summary.writer.record_writer import RecordWriter
-from tqdm import tqdm
 
 from keras_lss.errors import RunError
+from keras_lss.progress import new_bar
 
 
 class Progress(keras.callbacks.Callback):
     """Counts steps across every `fit` of a run, and stops it when the loss is not finite."""
 
-    def __init__(self, step: int, steps: int) -> None:
+    def __init__(self, step: int, steps: int, shown: bool = True) -> None:
         super().__init__()
-        self.bar = tqdm(
-            total=steps,
-            initial=step,
-            unit="step",
-            smoothing=0.05,
-            mininterval=0.5 if sys.stderr.isatty() else 15,  # Spare a log file.
-            maxinterval=60,
-        )
+        self.step = step
+        self.bar = new_bar(total=steps, initial=step, unit="step", disable=not shown)
         self._unread: list[dict[str, float]] = []
 
     def on_train_batch_end(self, batch: int, logs: Mapping[str, float]) -> None:
+        self.step += 1
         scalars = {name: float(value) for name, value in logs.items()}
         if not math.isfinite(scalars["loss"]):
-            raise RunError(f"the loss is NaN or infinite at step {self.bar.n + 1}")
+            raise RunError(f"the loss is NaN or infinite at step {self.step}")
         self._unread.append(scalars)
         shown = f"loss {scalars['loss']:.3f}, wrong {scalars['error_rate']:.2%}"
         self.bar.set_postfix_str(shown, refresh=False)
@@ -57,6 +49,10 @@ class ScalarLog:
         self._path = folder / f"events.out.tfevents.{time.time_ns()}"
 
     def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        # Imported here, so that taking steps needs no TensorBoard.
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
         event = Event(wall_time=time.time(), step=step)
         for tag, value in scalars.items():
             event.summary.value.add(tag=tag, simple_value=value)

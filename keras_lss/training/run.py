@@ -1,25 +1,33 @@
 """Train a recipe to its end, from wherever its folder stands."""
 
+import sys
+import time
 import zlib
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 import keras
 import numpy as np
 
-from keras_lss.environment import describe_environment
+from keras_lss.backend.environment import describe_environment
+from keras_lss.backend.parallel import data_parallel, on_every_rank
 from keras_lss.errors import InputError, RunError
-from keras_lss.evaluation.scores import attempts, score
-from keras_lss.layers.common import blank_weights
-from keras_lss.models.storage import build_model, save
+from keras_lss.machine import is_out_of_memory
+from keras_lss.models.storage import save
 from keras_lss.recipe.loading import to_toml
 from keras_lss.recipe.settings import Recipe
+from keras_lss.training.callbacks import Relay, checked_callbacks
 from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint
-from keras_lss.training.cluster import Cluster
-from keras_lss.training.distribution import data_parallel, on_every_rank
-from keras_lss.training.fitting import fit_from, make_trainer
-from keras_lss.training.reporting import ScalarLog
+from keras_lss.training.drawing import Drawer
+from keras_lss.training.examples import stage_at
+from keras_lss.training.fitting import fit_steps, make_drawer, make_trainer, stretches
+from keras_lss.training.plan import Plan
+from keras_lss.training.reporting import Progress, ScalarLog
 from keras_lss.training.run_folder import RunFolder
 from keras_lss.training.trainer import Trainer
+from keras_lss.training.validation import Validator, as_scalars
+from keras_lss.training.warm_start import take_weights
 
 
 def announce(recipe: Recipe, finished: bool) -> bool:
@@ -33,59 +41,124 @@ def announce(recipe: Recipe, finished: bool) -> bool:
     return bool(flags[0])
 
 
-def train(folder: RunFolder, cluster: Cluster) -> None:
+def train(
+    folder: RunFolder, plan: Plan, callbacks: Sequence[Any] = (), verbose: bool = True
+) -> None:
     """Train in a folder that the caller has claimed."""
     try:
-        with data_parallel(cluster):
-            trainer = make_trainer(folder.recipe)
-            position = restore_checkpoint(folder.checkpoint, trainer)
-            environment = describe_environment() | {"replicas": cluster.replicas}
-            folder.record_start(position.step, environment)
-            log = ScalarLog(folder.logs)
-            with closing(fit_from(position, trainer, folder.recipe)) as checkpoints:
-                for position, scalars in checkpoints:
-                    log.write(position.step, scalars)
-                    save_checkpoint(folder.checkpoint, trainer, position)
-        _finish(position, trainer, folder, log)
+        _Lead(folder, plan, checked_callbacks(callbacks), verbose).run()
     except (OSError, RunError) as error:
         cause = f"cannot write: {error.strerror}" if isinstance(error, OSError) else error
-        kept = (
-            "the last good checkpoint is kept"
-            if folder.checkpoint.exists()
-            else "no checkpoint yet"
-        )
-        raise RunError(f"{folder.path}: {cause}; {kept}") from None
+        raise RunError(f"{folder.path}: {cause}; {folder.what_is_kept()}") from None
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        advice = "lower the stages' circuits, or the model's sizes"
+        raise RunError(f"out of memory; {advice} ({folder.what_is_kept()})") from None
 
 
-def follow(recipe: Recipe, cluster: Cluster) -> None:
+def follow(plan: Plan) -> None:
     """Take the same steps as rank 0, and touch no file."""
-    with data_parallel(cluster):
+    recipe = plan.recipe
+    with data_parallel(plan.cluster), _drawer(plan) as drawer:
         trainer = make_trainer(recipe)
-        for _ in fit_from(restore_checkpoint(None, trainer), trainer, recipe):
-            pass
+        for steps in _remaining(recipe, restore_checkpoint(None, trainer).step).values():
+            fit_steps(trainer, recipe, steps, drawer=drawer)
 
 
-def _finish(position: Position, trainer: Trainer, folder: RunFolder, log: ScalarLog) -> None:
-    """Save and score the model as it will be loaded: on one device, in float32."""
-    with blank_weights():
-        solver = build_model(trainer.solver.spec)
-    solver.set_weights(trainer.solver.get_weights())
-    save(solver, folder.model)
+class _Lead:
+    """The process that writes."""
 
-    recipe = folder.recipe
-    count, seed = recipe.validation.count, recipe.validation.seed
-    scores = [
-        score(attempts(solver.solve_many, solver.spec.circuits(nodes, count, seed=seed)))
-        for nodes in recipe.validation.sizes
-    ]
-    log.write(position.step, {f"solved/n{row['nodes']}": row["accuracy"] for row in scores})
-    folder.finish(
-        {
-            "seed": recipe.seed,
-            "backend": keras.backend.backend(),
-            "steps": position.step,
-            "parameters": solver.count_params(),
-            "training_seconds": round(position.seconds, 1),
-            "validation": scores,
-        }
-    )
+    def __init__(self, folder: RunFolder, plan: Plan, callbacks: list[Any], verbose: bool) -> None:
+        self.folder, self.plan, self.recipe = folder, plan, plan.recipe
+        self.callbacks, self.verbose = callbacks, verbose
+        self.validator = Validator(plan.recipe)
+
+    def run(self) -> None:
+        folder, plan = self.folder, self.plan
+        with data_parallel(plan.cluster), _drawer(plan) as drawer:
+            trainer = make_trainer(self.recipe)
+            if self.recipe.run.init and not folder.checkpoint.exists():
+                take_weights(trainer.solver, self.recipe.run.init)
+            position = restore_checkpoint(folder.checkpoint, trainer)
+            environment = describe_environment() | {"replicas": plan.cluster.replicas}
+            folder.record_start(position.step, environment, plan.given and plan.given.digest)
+            if self.verbose:
+                verb, device = "resuming" if position.step else "training", _device(environment)
+                print(f"{verb} in {folder.path}, on {device}", file=sys.stderr)
+            self.log = ScalarLog(folder.logs)
+            position = self._fit(trainer, position, drawer)
+        self._finish(trainer, position)
+
+    def _fit(self, trainer: Trainer, position: Position, drawer: Drawer) -> Position:
+        recipe, remaining = self.recipe, _remaining(self.recipe, position.step)
+        progress = Progress(position.step, recipe.steps, self.verbose)
+        sizes = {"epochs": len(stretches(recipe)), "steps": recipe.run.checkpoint_every}
+        relay = Relay(self.callbacks, trainer.solver, position.step, **sizes)
+        listeners = [progress, relay] if self.callbacks else [progress]
+        scalars: dict[str, float] = {}
+        with progress.bar:
+            relay.users.on_train_begin()
+            for epoch, steps in remaining.items():
+                progress.bar.set_description_str(stage_at(recipe, steps[0])[0], refresh=False)
+                relay.users.on_epoch_begin(epoch)
+                began = time.monotonic()
+                fit_steps(trainer, recipe, steps, *listeners, drawer=drawer)
+                position = Position(progress.step, position.seconds + time.monotonic() - began)
+                rate = float(trainer.optimizer.learning_rate)
+                scalars = self._checkpoint(
+                    trainer, position, progress.means() | {"learning_rate": rate}
+                )
+                relay.users.on_epoch_end(epoch, scalars)
+                if trainer.solver.stop_training:
+                    break
+            relay.users.on_train_end(scalars)
+        return position
+
+    def _checkpoint(
+        self, trainer: Trainer, position: Position, scalars: dict[str, float]
+    ) -> dict[str, float]:
+        recipe, step = self.recipe, position.step
+        if recipe.validation.every and step % recipe.validation.every == 0:
+            scalars |= as_scalars(self.validator.scores(trainer.solver, step))
+        if recipe.run.keep_checkpoints:
+            self.folder.kept(step).parent.mkdir(exist_ok=True)
+            save(self.validator.plain_copy(trainer.solver), self.folder.kept(step))
+        self.log.write(step, scalars)
+        save_checkpoint(self.folder.checkpoint, trainer, position)
+        return scalars
+
+    def _finish(self, trainer: Trainer, position: Position) -> None:
+        solver = self.validator.plain_copy(trainer.solver)
+        save(solver, self.folder.model)
+        scores = self.validator.scores(solver, position.step)
+        self.log.write(position.step, as_scalars(scores))
+        self.folder.finish(
+            {
+                "seed": self.recipe.seed,
+                "backend": keras.backend.backend(),
+                "steps": position.step,
+                "parameters": solver.count_params(),
+                "training_seconds": round(position.seconds, 1),
+                "validation": [score.as_dict() for score in scores],
+            }
+        )
+        if self.verbose:
+            self.validator.warn_if_undertrained(scores)
+
+
+def _drawer(plan: Plan) -> AbstractContextManager[Drawer]:
+    return make_drawer(plan.recipe, plan.given, plan.workers)
+
+
+def _remaining(recipe: Recipe, step: int) -> dict[int, range]:
+    """The stretches from `step` on, by their number."""
+    return {
+        number: range(max(steps.start, step), steps.stop)
+        for number, steps in enumerate(stretches(recipe))
+        if steps.stop > step
+    }
+
+
+def _device(environment: dict[str, Any]) -> str:
+    return f"{environment['hardware']['devices'][0]} under {environment['backend']}"

@@ -5,8 +5,9 @@ Every file is replaced whole, so a kill at any moment leaves a folder that resum
 """
 
 import json
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,17 @@ class RunFolder:
         self._record = path / "run.json"
         self._metrics = path / "metrics.json"
 
+    def kept(self, step: int) -> Path:
+        return self.path / "checkpoints" / f"step-{step:06}.keras"
+
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder for this process. It must be new, or hold a run of this recipe."""
+        """Hold the folder for this process. It must be new, or hold a run of this recipe.
+
+        If the run fails before its first checkpoint, what was made for it is removed.
+        """
         self.refuse_other_content()  # Before anything is made, and again under the lock.
+        made = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         lock = FileLock(self.path / ".lock")
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -49,26 +57,48 @@ class RunFolder:
             yield
         finally:
             lock.release()
+            if made and not self._has_results():
+                self._remove(made)
 
     def refuse_other_content(self) -> None:
         if self._recipe.exists():
             _read_json(self._record)
-            if changes := differences(load_recipe(self._recipe), self.recipe):
+            # A run that was killed before its first checkpoint has nothing to lose.
+            abandoned = self._record.exists() and not self._has_results()
+            if not abandoned and (changes := differences(load_recipe(self._recipe), self.recipe)):
                 raise InputError(
                     f"{self.path}: holds a run of a different recipe ({'; '.join(changes[:5])}); "
-                    "choose another --out"
+                    "choose another --out, and to train its model further, pass it to --init"
                 )
         elif self.path.is_file():
             raise InputError(f"{self.path}: is a file, not a run folder; choose another --out")
         elif any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise InputError(f"{self.path}: is not empty and holds no run; choose another --out")
 
-    def record_start(self, step: int, environment: dict[str, Any]) -> None:
-        """Note where this stretch of the run began, and on what."""
-        if not self._recipe.exists():
+    def record_start(self, step: int, environment: dict[str, Any], data: str | None) -> None:
+        """Note where this stretch of the run began, and on what. `data` digests `run.data`."""
+        record = _read_json(self._record) if step else {}
+        if step and record.get("data", data) != data:
+            raise InputError(f"{self.recipe.run.data}: has changed since this run began")
+        if not self._recipe.exists() or differences(load_recipe(self._recipe), self.recipe):
             write_text(self._recipe, to_toml(self.recipe))
-        starts = [*_read_json(self._record).get("starts", []), {"step": step, **environment}]
-        write_json(self._record, {"format": FORMAT, "seed": self.recipe.seed, "starts": starts})
+        starts = [*record.get("starts", []), {"step": step, **environment}]
+        about = {"seed": self.recipe.seed} | ({"data": data} if data else {})
+        write_json(self._record, {"format": FORMAT, **about, "starts": starts})
+
+    def what_is_kept(self) -> str:
+        return "the last good checkpoint is kept" if self.checkpoint.exists() else "nothing is kept"
+
+    def _has_results(self) -> bool:
+        return any(path.exists() for path in (self.checkpoint, self.model, self._metrics))
+
+    def _remove(self, made: list[Path]) -> None:
+        shutil.rmtree(self.logs, ignore_errors=True)
+        with suppress(OSError):  # Something else has been put there since.
+            for file in (self._recipe, self._record, self.path / ".lock"):
+                file.unlink(missing_ok=True)
+            for folder in made:
+                folder.rmdir()
 
     def finish(self, metrics: dict[str, Any]) -> None:
         write_json(self._metrics, {"format": FORMAT, **metrics})

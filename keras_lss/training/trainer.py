@@ -5,9 +5,10 @@ from typing import Any
 
 from keras import ops
 
-from keras_lss.backend import Objective, ObjectiveModel, Tensor
+from keras_lss.backend import Tensor
+from keras_lss.backend.train_step import Objective, ObjectiveModel
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
-from keras_lss.losses import LatentSupervision
+from keras_lss.encodings.inputs import INPUT_FIELDS
 from keras_lss.recipe.settings import Loss
 
 Examples = Mapping[str, Tensor]
@@ -19,14 +20,12 @@ class Trainer(ObjectiveModel):
     """Trains `solver` on the batches of `training_batch`."""
 
     answer_kinds: tuple[str, ...] = NODE_KINDS
+    compiled_for: str | None = None  # The examples whose shapes the compiled step has.
 
     def __init__(self, solver: Any, loss: Loss, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.solver = solver
         self.settings = loss
-        self.cross_entropy = LatentSupervision(
-            loss.label_smoothing, reduction=None, dtype="float32"
-        )
         self.built = True
 
     def totals(self, examples: Examples) -> Tensor:
@@ -42,9 +41,10 @@ class Trainer(ObjectiveModel):
         logs = {f"loss_{kind}": x for kind, x in zip(self.answer_kinds, by_kind, strict=True)}
         return Objective(loss, terms, {"loss": loss, "error_rate": ops.sum(wrong) / terms, **logs})
 
-    def dropout_seed(self, examples: Examples, iteration: Tensor = 0) -> dict[str, Tensor]:
-        """As a keyword for the solver, which gets none if it has no dropout."""
-        return {"seed": examples["seed"][0] + iteration} if self.solver.spec.dropout else {}
+
+def inputs_of(examples: Examples) -> dict[str, Tensor]:
+    """What the network is given. The answers stay with the trainer."""
+    return {field: examples[field] for field in INPUT_FIELDS}
 
 
 def node_kinds(examples: Examples) -> Tensor:

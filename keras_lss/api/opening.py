@@ -1,0 +1,71 @@
+"""A model as the API takes it: a `Solver`, or a name or path that is loaded only when needed."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from keras_lss import progress
+from keras_lss.circuits.reader import Record, read_circuits
+from keras_lss.errors import InputError, located
+from keras_lss.models.model_file import Consent, read_allowed_spec
+from keras_lss.models.spec import ModelSpec
+from keras_lss.shipped import find_model
+from keras_lss.startup import start_backend
+
+if TYPE_CHECKING:
+    from keras_lss.models.latent_solver import LatentSolver
+    from keras_lss.models.solver import Solver
+
+ModelSource: TypeAlias = "Solver | str | Path"
+
+_SLOW_NODES = 4_096
+
+
+class Opened:
+    """`spec` is read at once, with no backend. `solver` starts one."""
+
+    def __init__(
+        self, model: ModelSource, allow_import: Consent = None, sharpness: float | None = None
+    ) -> None:
+        self._model, self._allow_import = model, allow_import
+        self._warned = False
+        if isinstance(model, str | PathLike):
+            spec = read_allowed_spec(find_model(model), allow_import)
+        elif not isinstance(spec := getattr(model, "spec", None), ModelSpec):
+            raise InputError(f"expected a model, its name or its path, not {type(model).__name__}")
+        self.spec: ModelSpec = spec.with_sharpness(sharpness)
+        self._sharpness = sharpness
+
+    @cached_property
+    def solver(self) -> "Solver":
+        start_backend(model=self.spec)
+        from keras_lss.models.storage import load, with_settings
+
+        if isinstance(self._model, str | PathLike):
+            return load(self._model, allow_import=self._allow_import, sharpness=self._sharpness)
+        return self._model if self._sharpness is None else with_settings(self._model, self.spec)
+
+    def latent(self, action: str) -> "LatentSolver":
+        self.spec.refuse_baseline(action)
+        solver: Any = self.solver
+        return solver
+
+    def records(self, file: Path) -> Iterator[Record]:
+        """The circuits in `file`, read for this model's task and checked against it."""
+        return map(self.checked, read_circuits(file, self.spec.signature, self.spec.reading_limit))
+
+    def checked(self, record: Record) -> Record:
+        with located(record.place):
+            self.spec.as_read(record.circuit)
+        self.warn_if_slow(len(record.circuit))
+        return record
+
+    def warn_if_slow(self, nodes: int) -> None:
+        if nodes > _SLOW_NODES and not (self._warned or self.spec.architecture.is_finite):
+            self._warned = True
+            progress.warn(
+                f"each iteration of this model takes time in the square of the {nodes:,} "
+                "nodes, and a deep circuit may take hours; --model provable is far faster"
+            )

@@ -1,0 +1,32 @@
+"""`prove`."""
+
+from typing import TYPE_CHECKING
+
+from keras_lss.api.opening import ModelSource, Opened
+from keras_lss.errors import InputError
+from keras_lss.shipped import PROVABLE_MODEL
+
+if TYPE_CHECKING:
+    from keras_lss.evaluation.proof.verdict import Proof
+
+
+def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) -> "Proof":
+    """Prove from its weights that `model` solves every circuit of up to `max_nodes` nodes.
+
+    By default that is all its names; the time grows with their square.
+    """
+    opened = Opened(model)
+    spec = opened.spec
+    if not spec.architecture.is_finite:
+        raise InputError(
+            'prove needs model.block = "lookup", with the argmax anchor and stopping at a fixed '
+            f"point, as in the recipe provable; this model has {spec.architecture.summary}"
+        )
+    if max_nodes is not None and not 4 <= max_nodes <= spec.name_capacity:
+        raise InputError(f"max_nodes is from 4 to the model's {spec.name_capacity:,} names")
+    solver = opened.latent("prove")
+    from keras_lss.evaluation.proof import verdict
+
+    if not solver.is_finite:
+        raise InputError("prove cannot judge a model whose parts were replaced after it was built")
+    return verdict.prove(solver, max_nodes or spec.name_capacity)

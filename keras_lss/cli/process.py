@@ -1,0 +1,106 @@
+"""A command's process: its standard streams, its signals, and how it ends."""
+
+import io
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from keras_lss.errors import InputError, RunError, exit_status
+
+# Set by a command that starts others. They end when their standard input does.
+PARENT_VARIABLE = "KERAS_LSS_ENDS_WITH_INPUT"
+
+_GRACE_SECONDS = 1.0
+_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
+
+_parting_words = ""
+
+
+def run(command: Callable[[], object]) -> None:
+    """Bad input and failed work end in one line, and never in a traceback."""
+    had_output = _open_closed_streams()
+    try:
+        try:
+            if not had_output:
+                raise RunError("standard output is closed, so results would be lost")
+            command()
+        finally:
+            sys.stdout.flush()
+    except (InputError, RunError) as error:
+        _fail(error)
+    except OSError as error:
+        # If standard output is what failed, do not let Python try it again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # As under `| head`.
+            sys.exit(1)
+        _fail(error)
+    except Exception as error:
+        from keras_lss.machine import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        _fail(RunError("out of memory; use fewer or smaller circuits"))
+
+
+def stop_promptly() -> None:
+    """Leave at once on a signal. Every file is safe at every moment, so nothing needs unwinding.
+
+    Python runs a handler only between its own instructions, and one iteration of a large circuit
+    can take many seconds. So a thread listens too.
+    """
+    listening, told = socket.socketpair()
+    told.setblocking(False)
+    signal.set_wakeup_fd(told.detach())
+    for number in _SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGINT:  # Mind `nohup`.
+            signal.signal(number, lambda number, _: _leave(number))
+
+    def listen() -> None:
+        while (number := listening.recv(1)[0]) not in _SIGNALS:
+            pass
+        time.sleep(_GRACE_SECONDS)
+        _leave(number)
+
+    def wait_for_the_parent() -> None:
+        os.read(0, 1)
+        _leave(signal.SIGTERM)
+
+    threading.Thread(target=listen, daemon=True).start()
+    if os.environ.pop(PARENT_VARIABLE, None):
+        threading.Thread(target=wait_for_the_parent, daemon=True).start()
+
+
+def when_stopped_say(words: str) -> None:
+    global _parting_words
+    _parting_words = f"\n{words}\n"
+
+
+def _leave(number: int) -> None:
+    with suppress(Exception):  # It may be half imported.
+        sys.modules["keras_lss.files"].remove_scratch()
+    with suppress(OSError):
+        os.write(2, _parting_words.encode())
+    os._exit(128 + number)
+
+
+def _open_closed_streams() -> bool:
+    """Otherwise the next file to be opened would take a stream's place. False if output was."""
+    had_output = sys.stdout is not None
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            if name != "stdin":  # A command that reads it says that it is closed.
+                setattr(sys, name, os.fdopen(descriptor, "w"))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return had_output
+
+
+def _fail(error: Exception) -> None:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(exit_status(error))

@@ -1,0 +1,1 @@
+"""Circuits as a network reads them: name codes, tokens and input arrays. No backend."""

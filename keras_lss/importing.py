@@ -1,0 +1,45 @@
+"""Imports that happen late: a package's public names, and the parts that a recipe names."""
+
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, TypeVar
+
+from keras_lss.errors import InputError, summary
+
+Part = TypeVar("Part")
+
+
+def lazy_names(
+    package: str, homes: Mapping[str, Sequence[str]], modules: Sequence[str] = ()
+) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
+    """A package's `__getattr__` and `__dir__`. `homes` lists the names that each module holds."""
+    home_of = {name: home for home, names in homes.items() for name in names}
+
+    def get(name: str) -> Any:
+        if name in home_of:
+            return getattr(import_module(f"{package}.{home_of[name]}"), name)
+        if name in modules:
+            return import_module(f"{package}.{name}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return get, lambda: [*home_of, *modules]
+
+
+def construct(
+    path: str | type, options: Mapping[str, Any] | None, base: type[Part], **given: Any
+) -> Part:
+    """An instance of a class, or of the one at an import path. It must be a subclass of `base`."""
+    try:
+        found = pkgutil.resolve_name(path) if isinstance(path, str) else path
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise InputError(
+            f"cannot be imported ({summary(error)}); is it installed, or on PYTHONPATH?"
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        home = "keras.layers" if base.__name__ == "Layer" else "keras_lss.parts"
+        raise InputError(f"is not a subclass of {home}.{base.__name__}")
+    try:
+        return found(**given, **options or {})
+    except Exception as error:
+        raise InputError(f"does not take these options: {summary(error)}") from None

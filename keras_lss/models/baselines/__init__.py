@@ -1,0 +1,1 @@
+"""The paper's baselines: models with no latent supervision."""

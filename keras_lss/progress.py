@@ -1,0 +1,43 @@
+"""Progress with time left, on standard error. Work that ends quickly shows nothing."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tqdm import tqdm
+
+_BAR: ContextVar["tqdm[Any] | None"] = ContextVar("bar", default=None)
+
+
+def new_bar(**options: Any) -> "tqdm[Any]":
+    seconds = 0.5 if sys.stderr.isatty() else 15  # Spare a log file.
+    return tqdm(smoothing=0.05, mininterval=seconds, maxinterval=60, **options)
+
+
+@contextmanager
+def shown(label: str, total: float | None) -> Iterator[None]:
+    """Show what `advance` reports inside this. Solvers report circuits, and parts of one."""
+    known = "{desc}: {percentage:5.1f}%|{bar}| {elapsed} gone, {remaining} left"
+    layout = known if total else "{desc}: {n:,.0f} done, {elapsed} gone"
+    delay = 2 if sys.stderr.isatty() else 10
+    with new_bar(
+        desc=label, total=total, bar_format=layout, delay=delay, leave=False, miniters=0
+    ) as bar:
+        bar.smoothing = 0  # The mean rate so far: compiling makes any shorter view jump.
+        bar.mininterval = min(bar.mininterval, delay)
+        token = _BAR.set(bar)
+        try:
+            yield
+        finally:
+            _BAR.reset(token)
+
+
+def advance(amount: float) -> None:
+    if (bar := _BAR.get()) is not None:
+        bar.update(min(amount, bar.total - bar.n) if bar.total else amount)
+
+
+def warn(message: str) -> None:
+    tqdm.write(f"warning: {message}", file=sys.stderr)

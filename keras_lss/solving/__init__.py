@@ -1,0 +1,1 @@
+"""Solving: stopping rules, the loop, and batching. Nothing here knows a right answer."""

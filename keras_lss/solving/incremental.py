@@ -1,0 +1,104 @@
+"""Solve in time that follows the work, for a model whose attention sees names alone.
+
+The attention runs once for a circuit. After the first iteration, a node is computed again only
+if a node that it attends to has just changed: any other would give the value it has. So the
+values and the iteration counts are those of the plain loop.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_lss import progress
+from keras_lss.backend import Tensor, devices
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Ints
+from keras_lss.encodings.inputs import model_inputs
+from keras_lss.solving.lookup import NameFinder
+from keras_lss.solving.solution import Ending
+
+# Nodes are computed in batches of these sizes, each of which is compiled once.
+_CPU_BATCHES = (8, 64, 512)
+_ACCELERATOR_BATCHES = (64, 4_096, 131_072)
+_LOOKUP_SHARE = 0.5  # Of the progress shown.
+
+
+def solve_incrementally(model: Any, circuits: list[Circuit], caps: list[int]) -> list[Ending]:
+    """The circuits run as one, whose parts do not touch."""
+    sizes = np.array([len(circuit) for circuit in circuits])
+    starts, total = np.cumsum(sizes) - sizes, sizes.sum()
+    owner = np.repeat(np.arange(len(circuits)), sizes)
+    finder = NameFinder(model)
+    sources = np.concatenate([_attended(finder, circuit) for circuit in circuits])
+    sources = np.where(sources == ABSENT, total, sources + starts[owner, None])
+    readers = _Readers(sources)
+    equations = np.concatenate([np.column_stack([c.literals, c.operators]) for c in circuits])
+    compute = node_values(model)
+
+    values = np.append(np.full(total, model.empty, np.int32), np.int32(ABSENT))  # For absent slots.
+    node_caps, soonest_cap = np.array(caps)[owner], min(caps)
+    last_change = np.zeros(len(circuits), int)
+    worth = (1 - _LOOKUP_SHARE) / sizes[owner]
+    stale, iteration = np.arange(total), 1
+    while len(stale):
+        new = compute(np.concatenate([equations[stale], values[sources[stale]]], axis=1))
+        old = values[stale]
+        changed = stale[new != old]
+        values[stale] = new
+        last_change[owner[changed]] = iteration
+        progress.advance(worth[changed[old[new != old] == model.empty]].sum())
+        stale, iteration = readers.of(changed), iteration + 1
+        if iteration > soonest_cap:
+            stale = stale[node_caps[stale] >= iteration]
+
+    return [
+        Ending(values[start : start + size], min(last + 1, cap), last < cap)
+        for start, size, last, cap in zip(starts, sizes, last_change.tolist(), caps, strict=True)
+    ]
+
+
+def _attended(finder: NameFinder, circuit: Circuit) -> Ints:
+    """[nodes, 3]: the node on which the learned attention lands, for each operand's name."""
+    fields = ("literals", "operands", "operators")
+    inputs = model_inputs({field: getattr(circuit, field)[None] for field in fields})
+    return finder.find(inputs["operand_names"][0], inputs["names"][0], _LOOKUP_SHARE)
+
+
+class _Readers:
+    """The nodes that attend to each node."""
+
+    def __init__(self, sources: np.ndarray) -> None:
+        self._readers = np.argsort(sources.ravel(), kind="stable") // MAX_OPERANDS
+        self._counts = np.bincount(sources.ravel(), minlength=len(sources))
+        self._ends = np.cumsum(self._counts)
+
+    def of(self, nodes: np.ndarray) -> np.ndarray:
+        counts = self._counts[nodes]
+        shifts = (self._ends[nodes] - counts.cumsum()).repeat(counts)
+        return np.unique(self._readers[shifts + np.arange(len(shifts))])
+
+
+def node_logits(model: Any, symbols: Tensor, **options: Any) -> Any:
+    """`symbols` is [nodes, 6]: a literal, two operators, and the values that the slots found."""
+    parts = symbols[:, 0], symbols[:, 1:MAX_OPERANDS], symbols[:, MAX_OPERANDS:]
+    return model.recurrence.logits_from_symbols(*parts, **options)
+
+
+def node_values(model: Any) -> Callable[[Ints], Ints]:
+    """From the symbols of any number of nodes to what the network makes of each."""
+    batches = _CPU_BATCHES if devices.accelerator_bytes() is None else _ACCELERATOR_BATCHES
+    compiled = model.compiled_functions.get(
+        "node_values", lambda symbols: ops.argmax(node_logits(model, symbols), axis=-1)
+    )
+
+    def compute(symbols: Ints) -> Ints:
+        results = []
+        for start in range(0, len(symbols), batches[-1]):
+            part = symbols[start : start + batches[-1]]
+            padded = np.zeros((min(n for n in batches if n >= len(part)), part.shape[1]), np.int32)
+            padded[: len(part)] = part
+            results.append(compiled(padded))
+        return np.concatenate([np.asarray(result) for result in results])[: len(symbols)]
+
+    return compute

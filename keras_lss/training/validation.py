@@ -1,0 +1,55 @@
+"""Score a model in training as it will be loaded: on one device, in float32."""
+
+from keras_lss import progress
+from keras_lss.backend.parallel import on_one_device
+from keras_lss.evaluation.scores import Score, attempts, summarise
+from keras_lss.layers.common import blank_weights
+from keras_lss.models.solver import Solver
+from keras_lss.models.spec import ModelSpec
+from keras_lss.models.storage import build_model
+from keras_lss.recipe.settings import Recipe
+
+_LEARNED = 0.5
+
+
+class Validator:
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._latest: tuple[int, list[Score]] = (-1, [])
+        with blank_weights():  # Before `data_parallel`, which would spread it.
+            self._twin = build_model(ModelSpec.of(recipe))
+
+    def plain_copy(self, solver: Solver) -> Solver:
+        weights = solver.get_weights()
+        with on_one_device():
+            self._twin.set_weights(weights)
+        return self._twin
+
+    def scores(self, solver: Solver, step: int) -> list[Score]:
+        if self._latest[0] != step:
+            twin = self.plain_copy(solver)
+            with on_one_device():
+                self._latest = step, self._score(twin)
+        return self._latest[1]
+
+    def _score(self, twin: Solver) -> list[Score]:
+        settings, scores = self._recipe.validation, []
+        for nodes in settings.sizes:
+            circuits = twin.task.generate(nodes, settings.count, seed=settings.seed)
+            with progress.shown(f"validating on {nodes:,} nodes", settings.count):
+                scores.append(summarise(attempts(twin.solve_many, circuits, twin.task)))
+        return scores
+
+    def warn_if_undertrained(self, scores: list[Score]) -> None:
+        smallest = min(scores, key=lambda score: score.nodes, default=None)
+        if smallest and smallest.nodes <= self._recipe.task.nodes and smallest.accuracy < _LEARNED:
+            progress.warn(
+                f"the model solves {smallest.accuracy:.0%} of circuits of {smallest.nodes} nodes, "
+                "a size that it trained on, so it is undertrained for this task; raise the "
+                "stages' steps, and for many symbols model.hidden_dim, mlp_dim and num_mlps"
+            )
+
+
+def as_scalars(scores: list[Score]) -> dict[str, float]:
+    solved = {f"solved/n{score.nodes}": score.accuracy for score in scores}
+    return solved | {f"nodes_right/n{score.nodes}": score.node_accuracy for score in scores}
