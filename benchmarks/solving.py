@@ -14,10 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 from timeit import timeit
 
-import keras_lss
-from keras_lss.circuits import generate
 from keras_lss.cli.startup import start_backend
 from keras_lss.models.solving import padded_size
+
+import keras_lss
+from keras_lss.circuits import generate
 from keras_lss.models.spec import ModelSpec
 from keras_lss.recipe.loading import load_recipe
 
@@ -43,6 +44,7 @@ def authors() -> None:
     start_backend()
     from keras_lss.circuits.tokens import PAD, equation_tokens
     from keras_lss.models.rollout import Rollout
+
     from keras_lss.models.storage import build_model
 
     model, circuits = keras_lss.load(), list(generate(128, 256))

@@ -15,8 +15,8 @@ from timeit import timeit
 from typing import Any
 
 import numpy as np
-
 from keras_lss.cli.startup import start_backend
+
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.cost import step_flops
 from keras_lss.training.examples import training_batch

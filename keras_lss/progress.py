@@ -39,5 +39,10 @@ def advance(amount: float) -> None:
         bar.update(min(amount, bar.total - bar.n) if bar.total else amount)
 
 
+def say(message: str) -> None:
+    """On a terminal, above any bar. `tqdm.write` would draw a bar that is not due yet."""
+    print("\r\x1b[K" * sys.stderr.isatty() + message, file=sys.stderr)
+
+
 def warn(message: str) -> None:
-    tqdm.write(f"warning: {message}", file=sys.stderr)
+    say(f"warning: {message}")

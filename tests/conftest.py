@@ -1,5 +1,5 @@
 import io
-import signal
+import os
 import sys
 from types import SimpleNamespace
 
@@ -7,16 +7,23 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="also the other backend's slow tests")
+    parser.addoption("--all", action="store_true", help="under TensorFlow, run every test")
 
 
-def pytest_runtest_setup(item):
-    """A slow test whose subject is the same under both backends runs under one of them."""
-    if (mark := item.get_closest_marker("ci_backend")) and not item.config.getoption("--all"):
-        import keras
+def pytest_collection_modifyitems(config, items):
+    """Every test runs under JAX. TensorFlow repeats those whose subject differs between them."""
+    if os.environ.get("KERAS_BACKEND") == "tensorflow" and not config.getoption("--all"):
+        serving = (item for item in items if item.path.parent.name == "serve")
+        kept = {*serving, *(item for item in items if item.get_closest_marker("both_backends"))}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
-        if mark.args[0] != keras.backend.backend():
-            pytest.skip(f"runs under {mark.args[0]}, or with --all")
+
+@pytest.fixture(scope="session")
+def provable():
+    import keras_lss
+
+    return keras_lss.load("provable")
 
 
 @pytest.fixture(scope="session")
@@ -29,9 +36,10 @@ def shipped():
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Run `keras-lss` in this process, which spares the backend's start-up."""
-    from keras_lss.cli import main
+    from keras_lss.cli import main, process
 
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(process, "stop_promptly", lambda: None)
+    monkeypatch.setattr("keras_lss.startup._owns_process", False)  # So that it is put back.
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "argv", ["keras-lss", *map(str, arguments)])

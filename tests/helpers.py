@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 AUTHORS = ROOT / "tests" / "data" / "authors.jsonl"
+VERSION_1 = ROOT / "tests" / "data" / "version1"
 COMMAND = [sys.executable, "-m", "keras_lss"]
 
 
@@ -26,7 +27,7 @@ def run_process(*arguments, backend=None, **options):
     return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
 
 
-class Stopped(Exception):
+class Stopped(BaseException):
     pass
 
 
@@ -46,6 +47,19 @@ def resume_from(step, monkeypatch, train):
         train()
     resumed = train()
     assert (resumed.status, "resuming" in resumed.err) == (0, True), resumed.err
+
+
+def tiny_recipe(**tables):
+    """A dict recipe that compiles in a moment. Keywords change its tables."""
+    recipe = {
+        "task": {"modulus": 3, "nodes": 6, "leaves": 2, "max_depth": 2},
+        "model": {"hidden_dim": 16, "num_heads": 2, "num_mlps": 1, "mlp_dim": 16},
+        "optimizer": {"kind": "adamw", "learning_rate": 0.01, "warmup_steps": 0},
+        "validation": {"sizes": []},
+        "run": {"checkpoint_every": 5},
+        "stages": {"all": {"steps": 10, "one_step": {"circuits": 4}}},
+    }
+    return recipe | {name: recipe.get(name, {}) | table for name, table in tables.items()}
 
 
 def logged(folder, tag):

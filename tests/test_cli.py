@@ -1,10 +1,12 @@
 import json
+import os
+import signal
 import subprocess
 import sys
 
 import keras
 import pytest
-from helpers import AUTHORS, json_lines, run_process
+from helpers import AUTHORS, COMMAND, json_lines, run_process
 
 import keras_lss
 
@@ -50,7 +52,14 @@ def test_eval_uses_a_files_values_and_warns_if_they_are_not_exact(cli):
         (["solve", AUTHORS, "--model", AUTHORS], "not a .keras file"),
         (["solve", AUTHORS, "--model", AUTHORS.parent], "holds no model.keras"),
         (["eval", "--sizes", "32;64"], "--sizes"),
-        (["eval", "--sizes", "0"], "1 to 20,000"),
+        (["eval", "--sizes", "0"], "1 to 4,194,304"),
+        (["eval", "--sizes", "1,024"], "ambiguous"),
+        (["eval", "--sizes", "70000"], "65,536 names"),
+        (["eval", "--sharpness", "0"], "sharpness"),
+        (["eval", "--model", "provable", "--sharpness", "2"], "no effect"),
+        (["prove", "--model", "ds_ec"], "prove needs"),
+        (["train", "smoke", "--init", "nothing"], "--init: nothing"),
+        (["generate", "--nodes", "4", "--model", "s5", "--modulus", "5"], "name the task once"),
         (["generate", "--nodes", "4", "--depth", "4"], "impossible"),
         (["train", "nothing"], "shipped recipes: "),
         (["train", "smoke", "--seed", "-1"], "seed"),
@@ -64,22 +73,87 @@ def test_bad_input_gets_one_line_and_status_2(cli, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "status"),
     [
-        ["--help"],
-        ["generate", "--nodes", "8"],
-        ["solve", "-"],
-        ["eval", "--data", "-"],
-        ["train", "-"],
-        ["compare", "ds", "ds"],
+        (["--help"], 0),
+        (["generate", "--nodes", "8"], 0),
+        (["solve", "-"], 2),
+        (["eval", "--data", "-"], 2),
+        (["train", "-"], 2),
+        (["simulate", "-"], 2),
+        (["compare", "ds", "ds"], 2),
     ],
 )
-def test_help_generate_and_input_errors_import_no_backend(arguments):
+def test_help_generate_and_input_errors_import_no_backend(arguments, status):
     command = [sys.executable, "-X", "importtime", "-m", "keras_lss", *arguments]
-    log = subprocess.run(command, input="a = b", capture_output=True, text=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "typer" in imported
+    result = subprocess.run(command, input="a = b", capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert (result.returncode, "typer" in imported) == (status, True)
     assert not imported & {"keras", "jax", "tensorflow"}
+
+
+def test_a_generated_file_is_refused_by_a_model_of_another_task(cli):
+    for options, cause in ((["--modulus", 7], "modulus 7"), (["--model", "s5"], "THEN")):
+        file = cli("generate", "--nodes", 8, *options).out.encode()
+        refused = cli("solve", "-", stdin=file)
+        assert (refused.status, "line 1" in refused.err, cause in refused.err) == (2, True, True)
+
+
+def test_generate_and_eval_take_a_number_of_leaves(cli):
+    (line,) = json_lines(cli("generate", "--nodes", 9, "--leaves", 8).out)
+    assert (keras_lss.circuits.parse(line["circuit"]).literals >= 0).sum() == 8
+    (row,) = json_lines(cli("eval", "--sizes", 9, "--leaves", 8, "--count", 4, "--json").out)
+    assert (row["leaves"], row["max_iterations"]) == (8, 3)
+
+
+def test_sharpness_takes_the_place_of_the_models_own(cli):
+    (row,) = json_lines(cli("eval", "--sizes=20", "--count=4", "--sharpness=0.01", "--json").out)
+    assert (row["sharpness"], row["solved"]) == (0.01, 0)
+
+
+def test_list_and_completion_offer_what_is_shipped(cli):
+    listed = {row["name"]: row for row in json_lines(cli("list", "--json").out)}
+    assert (listed["ladder/ds"]["model"], listed["smoke"]["model"]) == (True, False)
+    assert all(row["about"] for row in listed.values())
+    words = {"COMP_WORDS": "keras-lss solve --model prov", "COMP_CWORD": "3"}
+    environment = os.environ | words | {"_KERAS_LSS_COMPLETE": "complete_bash"}
+    offered = subprocess.run(COMMAND, env=environment, capture_output=True, text=True).stdout
+    assert offered.split() == ["provable", "provable_long"]
+
+
+@pytest.mark.parametrize(
+    ("closing", "status", "message"),
+    [("<&-", 2, "standard input: is closed"), (">&-", 1, "output is closed"), ("2>&-", 2, "")],
+)
+def test_a_closed_stream_gets_a_status_and_no_traceback(closing, status, message):
+    shell = ["sh", "-c", f'"$@" solve - {closing}', "sh", *COMMAND]
+    result = subprocess.run(shell, input="a = b", capture_output=True, text=True)
+    assert (result.returncode, result.stdout, message in result.stderr) == (status, "", True)
+    assert "Traceback" not in result.stderr
+
+
+def test_solve_answers_while_its_input_is_open_and_long_work_shows_and_stops(cli):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*COMMAND, "solve", "-", "--json"], text=True, **pipes) as process:
+        try:
+            print('{"circuit": "a = 3"}', file=process.stdin, flush=True)
+            assert json.loads(process.stdout.readline())["values"] == {"a": 3}
+
+            chain = cli("generate", "--nodes", 4_100, "--shape", "chain").out
+            print(chain, file=process.stdin, flush=True)
+            assert "--model provable is far faster" in process.stderr.readline()
+            assert any(" left" in line for line in process.stderr)
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.stderr.read()
+            assert process.wait() == 130
+        finally:
+            process.kill()
+
+
+def test_a_missing_keras_nlp_is_named(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_nlp", None)
+    result = cli("solve", "-", "--model", "ladder/cot", stdin=b"a = 1")
+    assert (result.status, "pip install keras-nlp" in result.err) == (2, True)
 
 
 @pytest.mark.parametrize("backend", ["numpy", "nonsense"])
@@ -89,7 +163,7 @@ def test_an_unsupported_backend_gets_one_line(backend):
     assert "set KERAS_BACKEND to jax or tensorflow" in result.stderr
 
 
-@pytest.mark.ci_backend("jax")
+@pytest.mark.both_backends
 def test_doctor_takes_a_training_step(cli):
     report = json.loads(cli("doctor", "--json").out)
     assert report["backend"] == keras.backend.backend()
@@ -103,6 +177,7 @@ def test_every_public_name_resolves():
         keras_lss.circuits,
         keras_lss.layers,
         keras_lss.losses,
+        keras_lss.parts,
         keras_lss.interpret,
     ):
         assert all(hasattr(module, name) for name in module.__all__)

@@ -1,5 +1,10 @@
+import copy
 import csv
 import json
+import shutil
+import subprocess
+import sys
+from itertools import islice
 
 import keras
 import numpy as np
@@ -8,65 +13,77 @@ from helpers import ROOT, json_lines, resume_from
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
-from keras_lss.backend import compile_function
+from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import parse, stack
-from keras_lss.comparison.figure import solved_against_size
 from keras_lss.comparison.plan import plan
+from keras_lss.comparison.report import Comparison, solved_against_size
 from keras_lss.comparison.results import Result
 from keras_lss.comparison.table import as_markdown
-from keras_lss.comparison.workers import Job, run_jobs
+from keras_lss.comparison.workers import Job, run_jobs, worker_environment
+from keras_lss.encodings.inputs import model_inputs
 from keras_lss.evaluation.rows import row_of
 from keras_lss.evaluation.scores import Attempt
-from keras_lss.models.inputs import model_inputs
-from keras_lss.recipe.loading import load_recipe
+from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.training.cost import training_flops
 
-EXAMPLE = ROOT / "examples" / "custom_block"
 BLOCK = "gated_block.GatedBlock"
-SHORT = [
-    "--set=stages.all.steps=20",
-    "--set=run.checkpoint_every=10",
-    "--set=validation.sizes=[]",
-    "--set=model.block_options.num_mlps=1",
-    "--set=optimizer.kind=adamw",
-]
+PARTS = [BLOCK, "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
+SHORT = {
+    "stages.all.steps": 20,
+    "stages.all.one_step": False,
+    "run.checkpoint_every": 10,
+    "validation.sizes": [],
+    "optimizer.kind": "adamw",
+}
 
 
-@pytest.mark.ci_backend("jax")
-def test_a_users_block_goes_through_train_resume_and_compare(cli, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLE)
-    monkeypatch.setenv("PYTHONPATH", str(EXAMPLE), prepend=":")
-    recipe, first = EXAMPLE / "gated.toml", tmp_path / "runs" / "gated-seed0"
-    resume_from(10, monkeypatch, lambda: cli("train", recipe, "--out", first, *SHORT))
+def test_a_users_parts_go_through_train_resume_save_load_and_compare(cli, tmp_path, monkeypatch):
+    for example in ("custom_block", "parts"):
+        monkeypatch.syspath_prepend(ROOT / "examples" / example)
+    sizes = {"hidden_dim": 16, "num_heads": 4, "value_dim": 24, "num_mlps": 4, "mlp_dim": 192}
+    block = {"block": BLOCK, "block_options": {"num_mlps": 1}, **sizes}
+    own = load_recipe({"extends": ROOT / "examples/parts/own_parts.toml", "model": block}, SHORT)
+    recipe, first = tmp_path / ".own.toml", tmp_path / "runs" / "own-seed0"
+    recipe.write_text(to_toml(own))
+    resume_from(10, monkeypatch, lambda: cli("train", recipe, "--out", first))
     trained = (first / "model.keras").read_bytes()
 
-    command = ("compare", recipe, "--seeds=0,1", "--sizes=8,12", "--count=3", "--out", tmp_path)
-    result = cli(*command, *SHORT)
-    assert result.status == 0, result.err
-    assert ("seed0: train" in result.err, "seed1: train" in result.err) == (False, True)
-    assert (first / "model.keras").read_bytes() == trained
-    assert result.out == (tmp_path / "table.md").read_text()
-    assert "| `gated` † | 0, 1 |" in result.out
+    options = {"out": tmp_path, "seeds": [0, 1], "sizes": [8, 12], "count": 3}
+    result = keras_lss.compare({"own": own.model_dump(exclude_none=True)}, **options)
+    assert (result.failures, (first / "model.keras").read_bytes()) == ({}, trained)
+    assert result.table == (tmp_path / "table.md").read_text()
+    assert "| `own` † | 0, 1 |" in result.table
+    assert result.figure.axes[0].lines[0].get_xdata().tolist() == [8, 12]
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
     with (tmp_path / "circuits.csv").open() as file:
         rows = [(r["seed"], r["nodes"], r["nodes_by_depth"]) for r in csv.DictReader(file)]
     assert [row[:2] for row in rows[::3]] == [("0", "8"), ("0", "12"), ("1", "8"), ("1", "12")]
     assert [row[1:] for row in rows[:6]] == [row[1:] for row in rows[6:]]
 
-    again = cli(*command, *SHORT)
-    assert (again.out, "logged in" in again.err) == (result.out, False)
-    assert "different recipe" in cli(*command).err
+    named = shutil.copy(recipe, tmp_path / "own.toml")
+    command = ("compare", named, "--seeds=0,1", "--sizes=8,12", "--count=3", "--out", tmp_path)
+    logs = [log.read_bytes() for log in sorted((tmp_path / "logs").iterdir())]
+    assert cli(*command).out.endswith(result.table)
+    assert [log.read_bytes() for log in sorted((tmp_path / "logs").iterdir())] == logs
+    assert "different recipe" in cli(*command, "--set=loss.options.gamma=3").err
     next((tmp_path / "scores").iterdir()).write_text("nodes\n8\n")
-    assert "delete it" in cli(*command, *SHORT).err
+    assert "delete it" in cli(*command).err
 
-    refused = cli("solve", "-", "--model", first, stdin=b"a = 1")
-    assert (refused.status, f"--allow-import {BLOCK}" in refused.err) == (2, True)
+    refused = cli("solve", "-", "--model", first, "--allow-import", BLOCK, stdin=b"a = 1")
+    assert (refused.status, f"--allow-import {PARTS[1]}" in refused.err) == (2, True)
     with pytest.raises(InputError, match="would import"):
         keras_lss.load(first, allow_import="another.Block")
     with pytest.raises((InputError, TypeError), match="if you trust"):
         keras.saving.load_model(first / "model.keras")
-    gate = keras_lss.load(first, allow_import=BLOCK).block.layer.gate.numpy()
-    assert not np.allclose(gate, 1)
+    model = copy.deepcopy(keras_lss.load(first, allow_import=PARTS))
+    assert not np.allclose(model.block.layer.gate.numpy(), 1)
+    assert (model.anchor.temperature, model.stopping.threshold) == (0.5, 0.4)
+
+
+def test_each_example_of_a_part_is_short_and_its_recipe_loads():
+    files = list((ROOT / "examples" / "parts").glob("*.py"))
+    assert [len(file.read_text().splitlines()) < 40 for file in files] == [True] * 3
+    assert load_recipe(ROOT / "examples" / "custom_block" / "gated.toml").model.imports == [BLOCK]
 
 
 def test_a_plain_keras_layer_is_given_the_names():
@@ -80,8 +97,8 @@ def test_a_plain_keras_layer_is_given_the_names():
     ("block", "options", "message"),
     [
         ("no_such_module.Block", {}, "PYTHONPATH"),
-        ("json.loads", {}, "not a Keras layer"),
-        ("keras.layers.Dense", {}, "block_options"),
+        ("json.loads", {}, "not a subclass of keras.layers.Layer"),
+        ("keras.layers.Dense", {}, "these options"),
         ("keras.layers.Flatten", {}, "must keep its input's shape"),
         ("keras.layers.Add", {}, "fails when called"),
     ],
@@ -105,7 +122,8 @@ def test_the_plan_is_every_recipe_by_every_grid_point_by_its_seeds():
     ("arguments", "message"),
     [
         (["ds", "ds"], "listed twice"),
-        (["ds", "smoke"], "differ in modulus"),
+        (["feedforward", "--sharpness=2"], "no effect"),
+        (["ds", "--set=stages.deep.unroll.circuits=100000000"], "GB of memory"),
         (["ds", "--grid=model.heads=1,2"], "did you mean"),
         (["ds", "--seeds=one"], "--seeds"),
         (["cot", "--sizes=512"], "256 names"),
@@ -141,15 +159,51 @@ def test_the_report_lists_every_seed_and_labels_what_is_not_ours():
     row = results[1].rows[0]
     assert (row["first_wrong_node"], row["first_wrong_depth"], row["depth"]) == ("b", 1, 2)
 
-    table = as_markdown(results, [3], {"ds-seed2": "the loss is NaN"})
+    table = as_markdown(results, {"ds-seed2": "the loss is NaN"}, 3)
     assert "| `ds` † | 0, 1 | 75.0 (100, 50.0) | 1,000 | 2 | 1.5 |" in table
     assert "| `ds_own` | 0 | 100 |" in table
     assert "| `ds` † | 100 | 75.0 | 75.0 |  |" in table
     assert "Failed: `ds-seed2`: the loss is NaN" in table
 
-    lines = solved_against_size(results, [3]).axes[0].lines
-    theirs, legend = (line for line in lines if line.get_linestyle() == "--")
-    assert (theirs.get_ydata()[-1], "authors" in legend.get_label()) == (94.1, True)
+    ours, theirs = solved_against_size(results).axes
+    (published,) = (line for line in theirs.lines if line.get_label() == "Discrete LSS")
+    assert (published.get_ydata()[-1], "authors" in theirs.get_title()) == (94.1, True)
+    assert published.get_color() == ours.lines[0].get_color() != ours.lines[1].get_color()
+    assert {"ds (undertrained)", "ds_own"} < {text.get_text() for text in ours.texts}
+
+
+def test_a_recipes_name_stays_text_and_tasks_may_differ(tmp_path):
+    name = "=1+2|x`<b>$\\bad$"
+    results = [planted_result(entry, 0) for entry in plan({name: "ds", "b": "smoke"}, [0], [], [])]
+    table = as_markdown(results, {}, 3)
+    Comparison(tmp_path, results, {}, table, {"figure": solved_against_size(results)}).write()
+    assert "| =1+2\\|x\\`&lt;b&gt;" in table
+    assert "The tasks differ" in table
+    with (tmp_path / "circuits.csv").open() as file:
+        assert next(csv.DictReader(file))["method"] == f"'{name}"
+
+
+def test_workers_end_with_their_parent(tmp_path):
+    """The worker would print circuits for ever, into a pipe whose end shows when it dies."""
+    parent = (
+        "import pathlib, subprocess, time; from keras_lss.comparison import workers\n"
+        "job = workers.Job('j', [['generate', '--nodes=8', '--count=999999999']], "
+        "pathlib.Path('/dev/stdout'))\n"
+        "worker = workers._start(job, 0, 1); time.sleep(600)"
+    )
+    with subprocess.Popen([sys.executable, "-c", parent], stdout=subprocess.PIPE) as process:
+        assert b"circuit" in process.stdout.readline()
+        process.kill()
+        assert sum(1 for _ in islice(process.stdout, 100_000)) < 100_000
+
+
+def test_workers_share_the_gpus_and_take_memory_as_they_need_it(monkeypatch):
+    monkeypatch.setattr("keras_lss.machine.installed_gpus", lambda: ["H100"] * 4)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
+    environments = [worker_environment(slot) for slot in range(3)]
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == ["1", "3", "1"]
+    assert environments[0]["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert environments[0]["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
 
 
 def test_flops_count_each_weight_and_attention():
@@ -173,5 +227,8 @@ def test_the_diagnostic_runs_a_set_number_of_iterations(cli, tmp_path):
     assert (short["solved"], short["mean_iterations"]) == (0, 2)
     assert (enough["solved"], enough["diagnostic"]) == (16, "iterations=depth+2")
     with (tmp_path / "c.csv").open() as file:
-        assert {int(r["iterations"]) - int(r["depth"]) for r in csv.DictReader(file)} == {2}
+        rows = {
+            (int(r["iterations"]) - int(r["depth"]), r["diagnostic"]) for r in csv.DictReader(file)
+        }
+    assert rows == {(2, "iterations=depth+2")}
     assert cli("eval", "--iterations=many").status == 2

@@ -2,29 +2,32 @@ import json
 import shutil
 import socket
 import subprocess
+import sys
 from unittest import mock
 
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, logged, run_process
+from helpers import COMMAND, ROOT, logged, run_process
 
 import keras_lss
-from keras_lss.backend import compile_function
+from keras_lss.backend.compiling import compile_function
+from keras_lss.circuits import generate
 from keras_lss.recipe.loading import load_recipe
+from keras_lss.solving.rollout import Rollout
+from keras_lss.solving.sizing import batch_rows
 from keras_lss.training import run
-from keras_lss.training.cluster import Cluster
 from keras_lss.training.examples import training_batch
 from keras_lss.training.fitting import make_trainer
-from keras_lss.training.run_folder import RunFolder
 
+VALIDATED = ("--set=validation={sizes=[8], count=2, every=2}", "--workers=1")
 JAX = keras.backend.backend() == "jax"
 
 # Circuits differ in size and depth, so the shards differ in padding.
 RECIPE = """
 task = { modulus = 3, nodes = 8, leaves = 2, max_depth = 3 }
 model = { hidden_dim = 32, num_heads = 2, num_mlps = 1, mlp_dim = 32 }
-optimizer = { warmup_steps = 0 }
+optimizer = { kind = "adamw", warmup_steps = 0, weight_decay = 0.0 }
 validation = { sizes = [] }
 run = { checkpoint_every = 1 }
 stages.all = { steps = 4, unroll = { circuits = 4, min_nodes = 1, faulty = 0.5 } }
@@ -47,10 +50,8 @@ def alone(recipe):
         save(path, trainer, position)
         shutil.copy(path, recipe.with_name(f"{position.step}.npz"))
 
-    folder = RunFolder(recipe.with_name("alone"), load_recipe(recipe))
-    with folder.claim(), mock.patch.object(run, "save_checkpoint", save_and_keep):
-        run.train(folder, Cluster())
-    return folder.path
+    with mock.patch.object(run, "save_checkpoint", save_and_keep):
+        return keras_lss.train(recipe, recipe.with_name("alone")).path
 
 
 def assert_same_run(folder, alone, steps):
@@ -63,10 +64,12 @@ def assert_same_run(folder, alone, steps):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
+@pytest.mark.both_backends
 def test_two_devices_train_as_one_does(recipe, alone, tmp_path):
-    result = run_process("train", recipe, "--out", tmp_path, "--devices", 2)
+    result = run_process("train", recipe, "--out", tmp_path, "--devices", 2, *VALIDATED)
     assert result.returncode == 0, result.stderr
     assert_same_run(tmp_path, alone, [1, 2, 3, 4])
+    assert list(logged(tmp_path, "solved/n8")) == [2, 4]
 
 
 @pytest.mark.skipif(not JAX, reason="TensorFlow refuses, as the next test shows")
@@ -96,8 +99,11 @@ def test_two_processes_resume_as_one_does_and_only_one_writes(recipe, alone, tmp
 
 
 @pytest.mark.skipif(JAX, reason="JAX runs it")
+@pytest.mark.both_backends
 def test_tensorflow_refuses_several_workers(cli, recipe, tmp_path, monkeypatch):
-    by_flags = cli("train", recipe, "--out", tmp_path, "--processes=2", "--coordinator=127.0.0.1:1")
+    out = tmp_path / "new" / "run"
+    by_flags = cli("train", recipe, "--out", out, "--processes=2", "--coordinator=127.0.0.1:1")
+    assert not out.parent.exists()
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": {"worker": ["127.0.0.1:1"] * 2}}))
     for result in (by_flags, cli("train", recipe, "--out", tmp_path)):
         assert (result.status, "MultiWorkerMirroredStrategy" in result.err) == (2, True)
@@ -117,7 +123,7 @@ def test_a_cluster_that_cannot_work_is_refused(cli, recipe, tmp_path, flags, mes
     assert (result.status, message in result.err) == (2, True)
 
 
-@pytest.mark.ci_backend("jax")
+@pytest.mark.both_backends
 def test_mixed_precision_follows_float32_and_keeps_loss_and_argmax_in_it(
     cli, recipe, alone, tmp_path
 ):
@@ -129,6 +135,25 @@ def test_mixed_precision_follows_float32_and_keeps_loss_and_argmax_in_it(
     settings = load_recipe(recipe, [mixed])
     solver, examples = make_trainer(settings).solver, training_batch(settings, 0)["unroll"]
     assert solver.block.compute_dtype == "bfloat16"
-    step = compile_function(lambda x: solver.advance(x, solver.anchor.embed(x["start"]), 0), solver)
-    assert keras.backend.standardize_dtype(step(examples).logits.dtype) == "float32"
+    logits = compile_function(solver, solver)(examples | {"values": examples["start"]})
+    assert keras.backend.standardize_dtype(logits.dtype) == "float32"
     assert keras.config.dtype_policy().name == "float32"
+
+
+def test_the_loop_stays_on_the_device_and_an_accelerator_gets_large_batches(shipped, monkeypatch):
+    circuits, trips = list(generate(32, 40, shape="chain")), []
+    take = Rollout._take
+    monkeypatch.setattr(Rollout, "_take", lambda *a: (trips.append(len(a[1].values)), take(*a)))
+    on_cpu = list(shipped.solve_many(circuits))
+    assert ({s.iterations for s in on_cpu}, trips) == ({28}, [16, 16, 16])
+
+    monkeypatch.setattr("keras_lss.backend.devices.accelerator_bytes", lambda: 80 * 2**30)
+    assert (list(shipped.solve_many(circuits)), trips[3:]) == (on_cpu, [64])
+    assert batch_rows(load_recipe("paper/ds_ec").model, 128, count=1_024) >= 64
+
+
+@pytest.mark.skipif(not JAX, reason="it is written for JAX")
+def test_the_gpu_benchmark_runs_on_a_cpu():
+    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--tiny"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode, "cpu:0" in result.stdout) == (0, True), result.stderr

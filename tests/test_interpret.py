@@ -192,7 +192,6 @@ def test_a_chain_of_copies_fills_one_node_an_iteration(copier):
     assert interpret.fit_line(*fills) == pytest.approx((1, 1, 1))
 
 
-@pytest.mark.ci_backend("tensorflow")
 def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     text = write_report({"new": untrained}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
     claims = [line for line in text.splitlines() if line.startswith("- ")]
@@ -202,7 +201,6 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     assert not any(outcome.solved.any() for outcome in outcomes.values())
 
 
-@pytest.mark.ci_backend("jax")
 def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
     result = cli("interpret", "--out", tmp_path, "--nodes", 32)
     assert result.out.count("Confirmed") == 3
@@ -214,7 +212,6 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
     assert cli("interpret", "--out", tmp_path).status == 2
 
 
-@pytest.mark.ci_backend("jax")
 @pytest.mark.parametrize(
     ("settings", "skipped"),
     [
@@ -228,6 +225,55 @@ def test_the_report_takes_every_latent_model(settings, skipped, tmp_path):
     model = LatentSolver(modulus=7, operators=["ADD"], hidden_dim=32, **settings)
     text = write_report({"new": model}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
     assert (text.count("- Skipped"), text.count("- Nothing found")) == (skipped, 6 - skipped)
+
+
+def test_the_cache_holds_every_activation_of_every_iteration(shipped):
+    solution, cache = interpret.run_with_cache(shipped, CHAIN)
+    assert solution == shipped.solve(CHAIN)
+    assert list(cache) == shipped.activation_names
+    assert (cache["attention_0"].shape, cache["after_mlp_3"].shape) == ((5, 4, 4, 4), (5, 4, 96))
+    assert cache["logits"][1].argmax(axis=-1).tolist() == [3, 3, 23, 23]
+    np.testing.assert_array_equal(cache["state"][2, 1], shipped.anchor.table.numpy()[3])
+
+
+@pytest.mark.both_backends
+def test_any_activation_can_be_patched_or_ablated_after_a_solve(copier):
+    other = CHAIN.replace("3", "4")
+    assert set(copier.solve(CHAIN).values.values()) == {3}
+    _, cache = interpret.run_with_cache(copier, other)
+    for name in ("heads_0", "after_attention_0", "after_mlp_0", "logits"):
+        node_c = (slice(None), 2) if name == "heads_0" else 2
+        patched = interpret.run_with_hooks(
+            copier, CHAIN, {name: interpret.patch(cache[name], node_c)}
+        )
+        assert patched.values == {"a": 3, "b": 3, "c": 4, "d": 4}, name
+
+    for name in ("attention_0", "heads_0"):
+        assert interpret.run_with_hooks(copier, CHAIN, {name: interpret.ablate(2)}).values["b"] != 3
+    assert (
+        interpret.run_with_hooks(copier, CHAIN, {"heads_0": interpret.ablate(1)}).values["d"] == 3
+    )
+    assert set(copier.solve(CHAIN).values.values()) == {3}
+
+
+@pytest.mark.parametrize(
+    ("hooks", "message"),
+    [
+        ({"head": interpret.ablate()}, "it has state, input"),
+        ({"logits": lambda x, _: x[0]}, "shape"),
+    ],
+)
+def test_a_hook_that_does_not_fit_is_refused(copier, hooks, message):
+    with pytest.raises(InputError, match=message):
+        interpret.run_with_hooks(copier, CHAIN, hooks)
+
+
+@pytest.mark.both_backends
+def test_a_layer_that_is_replaced_after_a_solve_is_not_ignored():
+    model = fetcher()
+    assert model.solve(CHAIN).values["d"] == 3
+    model.block.attention.mix.call = lambda x, training=None: 0 * x
+    assert model.solve(CHAIN).values["d"] != 3
 
 
 def test_token_attention_is_summed_by_equation():

@@ -3,12 +3,16 @@ import numpy as np
 import pytest
 from keras import ops
 
+from keras_lss import InputError
+from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import generate, stack
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
-from keras_lss.layers.name_attention import QUERY_CHUNK, NameAttention
-from keras_lss.losses import LatentSupervision
+from keras_lss.layers.common import QUERY_CHUNK
+from keras_lss.layers.name_attention import NameAttention
+from keras_lss.losses import LatentSupervision, depth_targets, self_scheduled
 
 
+@pytest.mark.both_backends
 def test_the_layers_train_and_reload_in_a_users_own_model(tmp_path):
     keras.utils.set_random_seed(0)
     shapes = {"names": (), "literals": (), "operands": (3,), "operators": (2,)}
@@ -34,6 +38,7 @@ def test_the_layers_train_and_reload_in_a_users_own_model(tmp_path):
 
 
 @pytest.mark.parametrize("nodes", [5, 2 * QUERY_CHUNK + 3])
+@pytest.mark.both_backends
 def test_attention_agrees_with_the_plain_formula(nodes):
     keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
@@ -66,7 +71,35 @@ def test_the_anchor_keeps_only_the_argmax():
     assert not np.allclose(state[0, 0], state[0, 2])
 
 
+@pytest.mark.both_backends
 def test_the_name_table_never_changes():
     codes = ops.convert_to_numpy(NameCode()(np.array([-1, 0, 1, 12_345, 65_535])))
     assert not codes[0].any()
     assert ((codes[1:] < 0) @ 2 ** np.arange(32)).tolist() == [0, 1466164880, 191841934, 4238994147]
+    long = ops.convert_to_numpy(NameCode(capacity=2**22)(np.array([1, 2**22 - 1])))
+    assert np.packbits(long < 0).tobytes().hex() == "08629e8e4b766afc5c68a333abbe785f"
+
+
+@pytest.mark.both_backends
+@pytest.mark.parametrize(
+    ("make", "call", "bad"),
+    [
+        (keras.layers.Identity, lambda _, x: LatentSupervision()(x, ops.ones((1, 1, 6))), 23),
+        (keras.layers.Identity, lambda _, x: self_scheduled(x, ops.ones((1, 1, 6)), 0.5), 6),
+        (lambda: NodeEmbedding(5, 4), lambda f, x: f(0 * x, ops.stack([x, x], -1)), 3),
+        (lambda: NodeEmbedding(5, 4), lambda f, x: f(x, ops.stack([x, x], -1) * 0), 5),
+        (NameCode, lambda f, x: f(x), 65_536),
+        (NameCode, lambda f, x: f(x), -2),
+    ],
+)
+def test_an_index_out_of_range_raises_or_if_compiled_gives_nan(make, call, bad):
+    layer, good, bad = make(), np.array([[1]], "int32"), np.array([[bad]], "int32")
+    assert np.isfinite(call(layer, good)).all()
+    with pytest.raises(InputError, match="must be from"):
+        call(layer, bad)
+    assert np.isnan(compile_function(lambda x: call(layer, x), layer)(bad)).all()
+
+
+def test_depth_targets_refuses_values_past_its_modulus():
+    with pytest.raises(InputError, match="pass `modulus`"):
+        depth_targets(np.array([40]), np.array([0]), 1)

@@ -7,95 +7,119 @@ from helpers import json_lines, logged, resume_from
 from keras import ops
 
 import keras_lss
-from keras_lss.backend import compile_function
-from keras_lss.circuits import generate, stack
-from keras_lss.circuits.generator import Distribution
-from keras_lss.circuits.tokens import END, START, chain_of_thought
+from keras_lss.backend.compiling import compile_function
+from keras_lss.circuits import depths, generate, stack
+from keras_lss.circuits.generator import Sampler
+from keras_lss.encodings.tokens import END, START
+from keras_lss.encodings.working import chain_of_thought
 from keras_lss.losses import self_scheduled
-from keras_lss.models.inputs import model_inputs
+from keras_lss.encodings.inputs import model_inputs, unstack
+from keras_lss.layers.common import blank_weights
 from keras_lss.models.spec import ModelSpec
 from keras_lss.models.storage import build_model
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.shipped import shipped_recipes
 from keras_lss.training.examples import training_batch
-from keras_lss.training.fitting import fit_steps, make_trainer
+from keras_lss.training.fitting import make_trainer
 
 TASK = """
-task = { modulus = 3, nodes = 4, leaves = 2, max_depth = 2 }
+task = { modulus = 3, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }
 optimizer = { kind = "adamw", learning_rate = 0.01, weight_decay = 0.0, warmup_steps = 0 }
-validation = { sizes = [4], count = 16 }
-run = { checkpoint_every = 30 }
-model.hidden_dim = 32
-model.num_heads = 2
-model.mlp_dim = 32
-model.name_capacity = 32
-stages.all.steps = 60
-stages.all.unroll.circuits = 8
+validation = { sizes = [] }
+run = { checkpoint_every = 100 }
+model = { hidden_dim = 32, num_heads = 2, mlp_dim = 32, name_capacity = 3 }
+stages.all = { steps = 200, unroll = { circuits = 16, operand_weights = [1, 0, 0] } }
 """
+ONE_LAYER, TOKENS = "model.num_layers=1", "model.layout=tokens"
 METHODS = {
     "self_scheduled": [
-        *(
-            "model.state=continuous",
-            "model.carry=softmax",
-            "model.num_mlps=1",
-            "loss.kind=self_scheduled",
-        ),
-        *("stages.all.unroll.iterations=3", "stages.all.unroll.alpha=[0, 0.5]"),
+        *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
+        *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
     ],
-    "tokens": ["model.layout=tokens", "model.num_layers=1", "model.dropout=0.1"],
-    "feedforward": ["model.kind=fixed_depth", "model.num_layers=1"],
-    "recurrent": [
-        *("model.kind=fixed_depth", "model.num_layers=1"),
-        *("model.num_repeats=2", "model.rotary=true"),
+    "tokens": [TOKENS, ONE_LAYER, "model.dropout=0.05", "model.attention_dropout=0.05"],
+    "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
+    "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
+    "cot": [
+        *("model.kind=cot", TOKENS, "model.num_layers=2", "model.mixing=4", "model.working=values"),
+        *("stages.all.unroll.row_length=32", "stages.all.steps=400"),
     ],
-    "cot": ["model.kind=cot", "model.layout=tokens", "model.num_layers=1", "model.dropout=0.1"],
 }
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 
 
-def under_one_backend(method):
-    """TensorFlow also takes a step of each method in the paper recipes' test."""
-    backend = "tensorflow" if method in ("recurrent", "cot") else "jax"
-    return pytest.param(method, marks=pytest.mark.ci_backend(backend))
-
-
-@pytest.mark.parametrize("method", [under_one_backend(method) for method in METHODS])
+@pytest.mark.parametrize(
+    "method",
+    [
+        pytest.param(method, marks=[pytest.mark.both_backends] * (method in ("tokens", "cot")))
+        for method in METHODS
+    ],
+)
 def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, method):
     (tmp_path / "tiny.toml").write_text(TASK)
     out = tmp_path / "run"
     settings = [f"--set={setting}" for setting in METHODS[method]]
     resume_from(
-        30, monkeypatch, lambda: cli("train", tmp_path / "tiny.toml", "--out", out, *settings)
+        100, monkeypatch, lambda: cli("train", tmp_path / "tiny.toml", "--out", out, *settings)
     )
     losses = logged(out, "loss")
-    assert losses[60] < losses[30]
+    assert losses[200] < losses[100]
 
-    solved = cli("solve", "-", "--model", out, "--json", stdin=b"a = 1; b = (a + 1) * a")
-    (solution,) = json_lines(solved.out)
-    assert list(solution["values"]) == ["a", "b"]
-    assert solved.status == (0 if solution["converged"] else 1)
+    texts = (f'{{"circuit": "a = 1; b = 2; c = {name}"}}\n' for name in "ab")
+    solved = cli("solve", "-", "--model", out, "--json", stdin="".join(texts).encode())
+    found = [solution["values"] for solution in json_lines(solved.out)]
+    assert (solved.status, found) == (0, [{"a": 1, "b": 2, "c": c} for c in (1, 2)])
     if method not in ("self_scheduled", "tokens"):
         assert "needs a latent model" in cli("verify", "--model", out).err
 
 
+@pytest.mark.parametrize("rung", ["feedforward", "recurrent", "cot"])
+def test_the_shipped_baselines_solve_small_circuits(rung):
+    (result,) = keras_lss.score(f"ladder/{rung}", sizes=[8], count=16)
+    assert result.solved >= 15
+
+
 def test_all_seven_methods_have_a_paper_recipe():
     assert {name.removeprefix("paper/") for name in PAPER} == {
-        *("ds_ec", "ds", "continuous", "self_scheduled", "feedforward", "recurrent", "cot")
+        *("ds_ec", "ds_ec_corrupted", "ds", "continuous", "self_scheduled"),
+        *("feedforward", "recurrent", "cot", "base"),
     }
 
 
-@pytest.mark.ci_backend("tensorflow")
 @pytest.mark.parametrize("name", PAPER)
-def test_a_paper_recipe_builds_and_takes_a_step(name):
-    tiny = ["task={nodes=2, leaves=1, max_depth=1}", "stages.all.unroll.circuits=1"]
-    recipe = load_recipe(name, tiny)
-    trainer = make_trainer(recipe)
-    trainer.run_eagerly = keras.backend.backend() == "tensorflow"  # Compiling takes far longer.
-    before = trainer.solver.get_weights()[0].copy()
-    assert np.isfinite(fit_steps(trainer, recipe, range(1))["loss"])
-    assert not np.array_equal(trainer.solver.get_weights()[0], before)
-    if name in ("paper/ds", "paper/ds_ec"):
-        assert trainer.solver.count_params() == pytest.approx(7e6, rel=0.05)
+def test_a_paper_recipe_builds_at_full_size(name):
+    with blank_weights():
+        model = build_model(ModelSpec.of(load_recipe(name)))
+    sizes = {"ds": 7e6, "feedforward": 6.4e6, "cot": 25e6}
+    expected = next((n for key, n in sizes.items() if name.startswith(f"paper/{key}")), 1.6e6)
+    assert (model.spec.name_capacity, model.count_params()) == (
+        128,
+        pytest.approx(expected, rel=0.05),
+    )
+
+
+@pytest.mark.parametrize("name", ["ds_ec_corrupted", "feedforward", "recurrent", "cot"])
+def test_a_paper_recipe_made_small_has_a_loss_that_dropout_moves(name):
+    small = {"model.hidden_dim": 32, "model.mlp_dim": 8, "model.num_layers": 1, "task.nodes": 8}
+    recipe = load_recipe(f"paper/{name}", small | {"stages.all.unroll.circuits": 2})
+    trainer, batch = make_trainer(recipe), training_batch(recipe, 0)["unroll"]
+    objective = compile_function(trainer.objective, trainer)
+    losses = [
+        float(objective({"unroll": batch | {"seed": batch["seed"] * 0 + s}}).loss)
+        for s in (1, 1, 2)
+    ]
+    assert losses[0] == losses[1] != losses[2]
+
+
+def test_the_authors_corruption_hits_only_the_latest_values_and_keeps_the_true_target():
+    recipe = load_recipe("paper/ds_ec_corrupted", {"stages.all.unroll.faulty": 0.5})
+    batches = [training_batch(recipe, step)["unroll"] for step in range(20)]
+    hit = [batch for batch in batches if (batch["faults"] >= 0).any()]
+    assert 4 < len(hit) < 16
+    depth = np.stack([depths(circuit) for circuit in unstack(hit[0], recipe.task.signature)])
+    rows, iterations, nodes = np.nonzero(hit[0]["faults"] >= 0)
+    assert (depth[rows, nodes] == iterations - 1).all()
+    assert len(rows) / depth.size == pytest.approx(0.5, abs=0.05)
+    assert not hit[0]["recomputes"].any()
 
 
 def test_the_self_scheduled_loss_is_the_formula():
@@ -106,8 +130,8 @@ def test_the_self_scheduled_loss_is_the_formula():
 
 
 def test_self_scheduled_batches_are_made_without_depths(monkeypatch):
-    sample = Distribution.sample
-    monkeypatch.setattr(Distribution, "sample", lambda *a: (sample(*a)[0], None))
+    sample = Sampler.sample
+    monkeypatch.setattr(Sampler, "sample", lambda *a: (sample(*a)[0], None))
     recipe = load_recipe("self_scheduled")
     for step in (0, recipe.steps - 1):
         batch = training_batch(recipe, step)
@@ -120,11 +144,11 @@ def test_self_scheduled_batches_are_made_without_depths(monkeypatch):
 
 
 def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
-    monkeypatch.delattr("keras_lss.training.latent_trainer.correct_step")
     sizes = ["model.num_mlps=1", "stages.abstaining.unroll.iterations=1"]
     recipe = load_recipe("self_scheduled", sizes)
     trainer = make_trainer(recipe)
     examples = training_batch(recipe, recipe.steps - 1)["unroll"]
+    monkeypatch.delattr("keras_lss.tasks.task.Task.correct_step")
     loss = compile_function(trainer.objective, trainer)({"unroll": examples}).loss
     # An untrained model gives each class about 1/24, and abstaining earns alpha of that too.
     assert float(loss) == pytest.approx(
@@ -156,14 +180,17 @@ def test_parts_that_do_not_fit_are_refused(recipe, override, message):
         load_recipe(recipe, [override])
 
 
-def test_cached_decoding_writes_what_the_plain_model_predicts():
+@pytest.mark.both_backends
+@pytest.mark.parametrize("mixing", [0, 4])
+def test_cached_decoding_writes_what_the_plain_model_predicts(mixing):
     keras.utils.set_random_seed(0)
-    sizes = {"hidden_dim": 32, "num_heads": 2, "mlp_dim": 32, "num_layers": 2, "name_capacity": 8}
-    model = build_model(ModelSpec(kind="cot", layout="tokens", **sizes))
+    sizes = {"hidden_dim": 32, "num_heads": 2, "mlp_dim": 32, "num_layers": 1, "name_capacity": 8}
+    spec = ModelSpec.from_config({"kind": "cot", "layout": "tokens", "mixing": mixing, **sizes})
+    model = build_model(spec)
     kernel = model.read_out.kernel
-    kernel.assign(kernel.numpy() * (np.arange(kernel.shape[1]) != END))  # So that it goes on.
-    inputs = model_inputs(stack(list(generate(8))))
-    prompt = chain_of_thought(inputs, None, 23).astype(np.int32)
+    kernel.assign(100 * kernel.numpy() * (np.arange(kernel.shape[1]) > END))  # So that it goes on.
+    inputs = model_inputs(stack(list(generate(7))))
+    prompt = chain_of_thought(inputs, None, "restated", model.vocabulary)
     tokens = np.asarray(compile_function(model.decode, model)(prompt))
     predicted = np.asarray(compile_function(model, model)(tokens)).argmax(-1)[0]
 

@@ -1,5 +1,7 @@
+import contextlib
 import json
 import os
+import re
 import select
 import shutil
 import signal
@@ -11,9 +13,11 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, run_process
+from helpers import COMMAND, resume_from, run_process
 
 import keras_lss
+from keras_lss.recipe.loading import load_recipe
+from keras_lss.training.run_folder import RunFolder
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and /dev/full")
 
@@ -36,8 +40,8 @@ def recipe(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def unbroken(recipe):
-    result = run_process("train", recipe, "--seed", 5, cwd=recipe.parent)
-    assert result.returncode == 0, result.stderr
+    with contextlib.chdir(recipe.parent):
+        keras_lss.train(recipe, seed=5)
     return recipe.parent / "runs" / "tiny-seed5"
 
 
@@ -117,6 +121,36 @@ def test_a_finished_run_is_left_alone_and_a_changed_recipe_refused(cli, recipe, 
     assert contents(unbroken) == before
 
 
+def test_a_finished_run_needs_no_right_to_write(cli, recipe, unbroken, monkeypatch):
+    monkeypatch.delattr("keras_lss.training.run_folder.FileLock")  # Permissions do not bind root.
+    assert cli("train", recipe, "--seed", 5, "--out", unbroken).status == 0
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        ["stages.all.one_step.circuits=100000000"],
+        ["model.hidden_dim=4096", "model.mlp_dim=16384", "model.num_mlps=64"],
+    ],
+)
+def test_work_that_cannot_fit_is_refused_with_its_estimate_and_leaves_no_folder(tmp_path, changes):
+    capped = ["sh", "-c", 'ulimit -v 4000000; exec "$@"', "sh", *COMMAND, "train", "smoke"]
+    settings = [f"--set={change}" for change in changes]
+    result = subprocess.run([*capped, *settings], cwd=tmp_path, capture_output=True, text=True)
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert re.search(r"about [0-9,.]+ GB of memory, and the limit here is 4.1 GB", result.stderr)
+
+
+def test_a_run_that_took_no_step_gives_way_to_another_recipe(recipe, unfinished):
+    folder = RunFolder(unfinished, load_recipe(recipe, ["seed=6"]))
+    with pytest.raises(keras_lss.InputError, match="different recipe"):
+        folder.refuse_other_content()
+    folder.checkpoint.unlink()
+    with folder.claim():
+        folder.record_start(0, {}, None)
+    assert load_recipe(unfinished / "recipe.toml").seed == 6
+
+
 def test_someone_elses_folder_is_refused(cli, recipe, tmp_path):
     (tmp_path / "model.keras").write_text("precious")
     assert "not empty" in cli("train", recipe, "--out", tmp_path).err
@@ -163,3 +197,12 @@ def test_a_nan_loss_stops_the_run(cli, unfinished):
 def test_a_corrupt_checkpoint_is_reported(cli, unfinished):
     (unfinished / "checkpoint.npz").write_bytes(b"PK\x03\x04 and no more")
     assert_stops_and_keeps_the_checkpoint(cli, unfinished, 2, "corrupt")
+
+
+@pytest.mark.both_backends
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(
+    cli, recipe, unbroken, tmp_path, monkeypatch
+):
+    resume_from(115, monkeypatch, lambda: cli("train", recipe, "--seed", 5, "--out", tmp_path))
+    resumed, whole = (keras_lss.load(folder).get_weights() for folder in (tmp_path, unbroken))
+    assert all(map(np.array_equal, resumed, whole))

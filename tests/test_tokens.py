@@ -4,11 +4,12 @@ import pytest
 from keras import ops
 
 from keras_lss import InputError, LatentSolver
-from keras_lss.backend import compile_function
+from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import evaluate, generate, parse, stack, to_text
-from keras_lss.circuits.tokens import START, chain_of_thought, equation_tokens, read_working
+from keras_lss.encodings.inputs import model_inputs
+from keras_lss.encodings.tokens import START, Vocabulary, equation_tokens
+from keras_lss.encodings.working import Numbers, chain_of_thought, read_working
 from keras_lss.layers.relative_attention import RelativeAttention
-from keras_lss.models.inputs import model_inputs
 from keras_lss.models.spec import ModelSpec
 
 TOKENS = {"layout": "tokens", "name_capacity": 64}
@@ -21,20 +22,28 @@ def spelled(tokens, names):
 
 def test_the_tokens_are_the_authors_form():
     circuits = [*generate(9), *generate(14)]
-    tokens, defined_at = equation_tokens(model_inputs(stack(circuits)), 23)
+    tokens, defined_at = equation_tokens(model_inputs(stack(circuits)), Vocabulary(23))
     for circuit, row, places in zip(circuits, tokens, defined_at, strict=True):
         assert spelled(row, circuit.names) == to_text(circuit) + " <EQ_SEP>"
         assert spelled(row[places[places >= 0]], circuit.names).split() == list(circuit.names)
 
 
-def test_the_chain_of_thought_works_each_equation_and_reads_back():
-    inputs = model_inputs(stack([parse("a = 7; b = a + a")], 3))
-    prompt = "7 = a <EQ_SEP> a ADD a = b <EQ_SEP> <START>"
-    assert spelled(chain_of_thought(inputs, None, 23)[0], "ab") == prompt
-    tokens = chain_of_thought(inputs, np.array([[7, 14, 23]]), 23)[0].tolist()
-    working = "a = 7 = 7 <EQ_SEP> b = a ADD a = 14 <EQ_SEP> <END>"
-    assert spelled(tokens, "ab") == f"{prompt} {working}"
-    assert read_working(tokens[tokens.index(START) + 1 :], 3, 23).tolist() == [7, 14, 23]
+@pytest.mark.parametrize(
+    ("form", "working"),
+    [
+        ("authors", "a = 7 ; b = a ADD a MUL a = 6 ;"),
+        ("restated", "a = 7 = 7 ; b = a ADD a MUL a = 6 ;"),
+        ("values", "a = 7 a ; b = a 7 ADD a 7 14 MUL a 7 6 b ;"),
+    ],
+)
+def test_the_chain_of_thought_works_each_equation_and_reads_back(form, working):
+    inputs, vocabulary = model_inputs(stack([parse("7 = a; a ADD a MUL a = b")], 3)), Vocabulary(23)
+    prompt = "7 = a <EQ_SEP> a ADD a MUL a = b <EQ_SEP> <START>"
+    assert spelled(chain_of_thought(inputs, None, form, vocabulary)[0], "ab") == prompt
+    numbers = Numbers(*np.array([[[7, 6, 0]], [[0, 14, 0]], *[[[0, 7, 0]]] * 3]))
+    tokens = chain_of_thought(inputs, numbers, form, vocabulary)[0].tolist()
+    assert spelled(tokens, "ab") == f"{prompt} {working.replace(';', '<EQ_SEP>')} <END>"
+    assert read_working(tokens[tokens.index(START) + 1 :], 3, vocabulary).tolist() == [7, 6, 23]
 
 
 @pytest.mark.parametrize(("length", "window"), [(9, 4), (3, 8)])
@@ -70,12 +79,12 @@ def test_the_token_layout_is_causal_and_ignores_padding():
 
 def test_a_causal_model_refuses_an_equation_before_its_operands():
     with pytest.raises(InputError, match="b is used before it is defined"):
-        ModelSpec(**TOKENS).admit(parse("a = 1; c = (a + 2) * b; b = a"))
+        ModelSpec.from_config(TOKENS).as_read(parse("a = 1; c = (a + 2) * b; b = a"))
 
 
 def test_a_causal_model_reads_subexpressions_where_they_are_written():
     circuit = parse("a = 3; b = (a + 2) * -(a - 2); c = b * (a + 2) + 5 * (b - 1)")
-    admitted = ModelSpec(**TOKENS).admit(circuit)
+    admitted = ModelSpec.from_config(TOKENS).as_read(circuit)
     assert (admitted.operands < np.arange(len(circuit))[:, None]).all()
     values = dict(zip(admitted.names, evaluate(admitted).tolist(), strict=True))
     assert [values[name] for name in "abc"] == [3, -5 % 23, -55 % 23]

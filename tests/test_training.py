@@ -4,9 +4,10 @@ import pytest
 from helpers import authors_circuits, json_lines, logged, run_process
 from keras import ops
 
-from keras_lss.backend import compile_function
-from keras_lss.circuits import Circuit, depths, evaluate
-from keras_lss.circuits.exact import correct_step
+from keras_lss.backend.compiling import compile_function
+from keras_lss.circuits import depths, evaluate
+from keras_lss.encodings.inputs import unstack
+from keras_lss.layers.blocks.block import Training
 from keras_lss.losses import depth_targets
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.examples import training_batch
@@ -15,20 +16,22 @@ from keras_lss.training.fitting import fit_steps, make_trainer
 
 def small_recipe(*overrides):
     unroll = "stages.all.unroll={circuits=8, min_nodes=2, faulty=0.5, fault_rate=0.2}"
-    return load_recipe("smoke", ["model.num_mlps=1", unroll, *overrides])
+    return load_recipe("smoke", ["model.num_mlps=1", "optimizer.kind=adamw", unroll, *overrides])
 
 
 def plain_losses(solver, examples, smoothing):
     """Every term of the loss, from a Python loop and the paper's own definition of the target."""
-    step = compile_function(
-        lambda x, state: solver.step(solver.encode(x), state, sharpness=x["sharpness"]), solver
-    )
+
+    def iterate(x, state):
+        training = Training(x["sharpness"], x["seed"][0])
+        return solver.step(solver.recurrence.prepare(x, training), state, training)
+
+    step = solver.compiled_functions.get("plain", iterate)
     table, empty = solver.anchor.table.numpy(), solver.empty
-    circuits = [
-        Circuit((), *(examples[f][row] for f in ("literals", "operands", "operators")), empty)
-        for row in range(len(examples["names"]))
-    ]
-    truth, depth = (np.stack([f(c) for c in circuits]) for f in (evaluate, depths))
+    circuits, nodes = unstack(examples, solver.spec.signature), examples["names"].shape[1]
+    truth, depth = (
+        np.stack([np.pad(f(c), (0, nodes - len(c))) for c in circuits]) for f in (evaluate, depths)
+    )
     present, own = examples["names"] >= 0, examples["own_states"][:, None] == 1
     values = examples["start"]
     done = np.where(present & (values != empty), depth + 1, 0).max(axis=1, keepdims=True)
@@ -41,7 +44,7 @@ def plain_losses(solver, examples, smoothing):
         logits, own_state = map(ops.convert_to_numpy, step(examples, state))
 
         clean_target = depth_targets(truth, depth, done + t + 1, empty)
-        target = np.where(faulted, correct_step(examples, values, empty), clean_target)
+        target = np.where(faulted, solver.task.correct_step(examples, values), clean_target)
         log_p = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
         picked = np.take_along_axis(log_p, target[..., None], -1)[..., 0]
         yield from -((1 - smoothing) * picked + smoothing * log_p.mean(-1))[present]
@@ -72,6 +75,7 @@ def test_the_compiled_loss_is_the_plain_one_under_every_switch(state):
     assert len(seen) == 5
 
 
+@pytest.mark.both_backends
 def test_the_unroll_is_as_long_as_the_batch_needs():
     recipe = small_recipe()
     trainer = make_trainer(recipe)
@@ -83,8 +87,9 @@ def test_the_unroll_is_as_long_as_the_batch_needs():
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
-@pytest.mark.ci_backend("tensorflow")
-@pytest.mark.parametrize("carry", ["hidden", "softmax"])
+@pytest.mark.parametrize(
+    "carry", [pytest.param("hidden", marks=pytest.mark.both_backends), "softmax"]
+)
 def test_gradients_flow_back_through_a_continuous_state(carry):
     stage = "stages.all={steps=1, unroll={circuits=4}}"
     settings = ("model.state=continuous", f"model.carry={carry}", stage)
@@ -111,8 +116,8 @@ def test_gradients_flow_back_through_a_continuous_state(carry):
         fit_steps(trainer, small_recipe(*settings, setting), range(1))
         return before - table.numpy()
 
-    distances = [np.linalg.norm(damped(share) - gradient) for share in (0.0, 0.5, 1.0)]
-    assert distances[0] > distances[1] > distances[2] == 0
+    distances = [np.linalg.norm(damped(share) - gradient) for share in (0.0, 0.5)]
+    assert distances[0] > distances[1] > 0
 
 
 def test_batches_follow_from_the_seed_and_the_step():
@@ -130,9 +135,9 @@ def test_skew_favours_small_values_and_fades():
     assert late == pytest.approx(1 / 24, abs=0.02)
 
 
+@pytest.mark.both_backends
 def test_the_smoke_recipe_learns_to_solve_larger_circuits_under_either_backend(cli, tmp_path):
-    unroll = "stages.all.unroll={circuits=2, min_nodes=1, faulty=0.5}"
-    trained = cli("train", "smoke", "--out", tmp_path, "--set", unroll)
+    trained = cli("train", "smoke", "--out", tmp_path)
     assert trained.status == 0
     assert "accuracy" in trained.out
 

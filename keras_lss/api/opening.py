@@ -33,7 +33,9 @@ class Opened:
         self._warned = False
         if isinstance(model, str | PathLike):
             spec = read_allowed_spec(find_model(model), allow_import)
-        elif not isinstance(spec := getattr(model, "spec", None), ModelSpec):
+        elif isinstance(getattr(model, "spec", None), ModelSpec):
+            spec = model.spec
+        else:
             raise InputError(f"expected a model, its name or its path, not {type(model).__name__}")
         self.spec: ModelSpec = spec.with_sharpness(sharpness)
         self._sharpness = sharpness

@@ -58,7 +58,7 @@ def score(
     if sizes is None:
         sizes = () if files else DEFAULT_SIZES
     sets = [
-        _generated(opened, nodes, count, drawn, leaves) for nodes in _whole_numbers(sizes, count)
+        _generated(opened, nodes, count, drawn, leaves) for nodes in whole_numbers(sizes, count)
     ]
     sets += [_from_file(opened, file) for file in files]
 
@@ -76,7 +76,7 @@ def score(
     return scores
 
 
-def _whole_numbers(sizes: Any, count: Any) -> list[int]:
+def whole_numbers(sizes: Any, count: Any) -> list[int]:
     listed = list(sizes) if isinstance(sizes, Iterable) else [sizes]
     if not all(isinstance(number, Integral) for number in (*listed, count)) or count < 1:
         raise InputError(f"sizes and count take whole numbers from 1, not {sizes!r} and {count!r}")

@@ -11,9 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keras_lss.errors import InputError, RunError, exit_status
-
-# Set by a command that starts others. They end when their standard input does.
-PARENT_VARIABLE = "KERAS_LSS_ENDS_WITH_INPUT"
+from keras_lss.lifeline import end_with_the_parent
 
 _GRACE_SECONDS = 1.0
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
@@ -66,13 +64,8 @@ def stop_promptly() -> None:
         time.sleep(_GRACE_SECONDS)
         _leave(number)
 
-    def wait_for_the_parent() -> None:
-        os.read(0, 1)
-        _leave(signal.SIGTERM)
-
     threading.Thread(target=listen, daemon=True).start()
-    if os.environ.pop(PARENT_VARIABLE, None):
-        threading.Thread(target=wait_for_the_parent, daemon=True).start()
+    end_with_the_parent(lambda: _leave(signal.SIGTERM))
 
 
 def when_stopped_say(words: str) -> None:

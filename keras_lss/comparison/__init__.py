@@ -1,1 +1,4 @@
-"""Train several recipes and seeds, score them on the same circuits, and report. No backend."""
+"""Train several recipes and seeds, score them on the same circuits, and report.
+
+Only `measuring`, which runs in the workers, needs a backend.
+"""

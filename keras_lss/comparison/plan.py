@@ -1,16 +1,26 @@
 """From recipes, seeds and a grid to the list of runs."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from keras_lss.errors import InputError
-from keras_lss.recipe.loading import load_recipe
+from keras_lss.recipe.loading import RecipeSource, load_recipe
+from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
 from keras_lss.shipped import recipe_name
+from keras_lss.training.plan import with_given_circuits
+
+# A list of recipes, or a mapping from a name for the report to a recipe.
+Recipes = Sequence[RecipeSource] | Mapping[str, RecipeSource]
+# `section.key=a,b` strings, or a mapping from `section.key` to its values.
+Grid = Sequence[str] | Mapping[str, Sequence[Any]]
 
 _OWN_SEEDS = re.compile(r"(.+)@([0-9]+(?:,[0-9]+)*)")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[{]*[\]}])")
@@ -21,8 +31,6 @@ class Entry:
     """One run. `method` is the recipe's name, and its point of the grid."""
 
     method: str
-    source: str
-    overrides: list[str]
     recipe: Recipe
 
     @property
@@ -30,35 +38,49 @@ class Entry:
         return f"{quote(self.method.replace(' ', '-'), safe='=,')}-seed{self.recipe.seed}"
 
 
-def plan(
-    recipes: Sequence[str], seeds: Sequence[int], grid: Sequence[str], overrides: Sequence[str]
-) -> list[Entry]:
+def plan(recipes: Recipes, seeds: Sequence[int], grid: Grid, overrides: Overrides) -> list[Entry]:
     """A recipe written `NAME@0,1` takes those seeds in place of `seeds`."""
     entries = []
-    for text, *point in product(recipes, *map(_axis, grid)):
-        own = _OWN_SEEDS.fullmatch(text)
-        source, its_seeds = (own[1], [*map(int, own[2].split(","))]) if own else (text, seeds)
-        method = " ".join([recipe_name(source), *point])
-        for seed in its_seeds:
-            settings = [*overrides, *point, f"seed={seed}"]
-            entries.append(Entry(method, source, settings, load_recipe(source, settings)))
-
+    for (name, source, own_seeds), *point in product(_named(recipes), *_axes(grid)):
+        method = " ".join([name, *(label for label, _ in point)])
+        for seed in own_seeds or seeds:
+            changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
+            entries.append(Entry(method, with_given_circuits(load_recipe(source, changes))[0]))
+    if not entries:
+        raise InputError(
+            "a comparison needs a recipe, a seed, and a value for each key of the grid"
+        )
     for name, count in Counter(entry.name for entry in entries).items():
         if count > 1:
             raise InputError(f"{name} is listed twice; recipes need different file names")
-    tasks = {(e.recipe.task.modulus, e.recipe.task.operators): e.method for e in entries}
-    if len(tasks) > 1:
-        raise InputError(
-            f"{' and '.join(list(tasks.values())[:2])} differ in modulus or operators, "
-            "so they cannot be scored on the same circuits"
-        )
     return entries
 
 
-def _axis(text: str) -> list[str]:
-    key, _, values = (part.strip() for part in text.partition("="))
-    if not (key and values):
-        raise InputError(f"--grid {text}: expected section.key=value,value,…")
-    if key == "seed":
-        raise InputError(f"--grid {text}: use --seeds")
-    return [f"{key}={value.strip()}" for value in _COMMA_OUTSIDE_BRACKETS.split(values)]
+def _named(recipes: Recipes) -> Iterator[tuple[str, RecipeSource, list[int]]]:
+    if isinstance(recipes, Mapping):
+        given: list[tuple[str | None, RecipeSource]] = [(str(n), r) for n, r in recipes.items()]
+    else:
+        given = [(None, r) for r in ([recipes] if isinstance(recipes, str | Path) else recipes)]
+    for number, (name, source) in enumerate(given, 1):
+        seeds = []
+        if isinstance(source, str) and (own := _OWN_SEEDS.fullmatch(source)):
+            source, seeds = own[1], [*map(int, own[2].split(","))]
+        default = recipe_name(source) if isinstance(source, str | Path) else f"recipe{number}"
+        yield name or default, source, seeds
+
+
+def _axes(grid: Grid) -> Iterator[list[tuple[str, tuple[str, Any]]]]:
+    """For each key: the label and the change of each of its values."""
+    for axis in [grid] if isinstance(grid, str) else grid:
+        if isinstance(grid, Mapping):
+            key, shown = axis, (json.dumps(value, default=str).strip('"') for value in grid[axis])
+            points = [(f"{key}={s}", (key, v)) for s, v in zip(shown, grid[axis], strict=True)]
+        else:
+            key, _, values = (part.strip() for part in axis.partition("="))
+            if not (key and values):
+                raise InputError(f"--grid {axis}: expected section.key=value,value,…")
+            labels = [f"{key}={value.strip()}" for value in _COMMA_OUTSIDE_BRACKETS.split(values)]
+            points = list(zip(labels, as_pairs(labels), strict=True))
+        if key == "seed":
+            raise InputError(f"--grid {axis}: use --seeds")
+        yield points

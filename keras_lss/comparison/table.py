@@ -1,42 +1,47 @@
 """A comparison as Markdown."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from keras_lss.comparison.results import LEARNED, Result, by_method
+from keras_lss.circuits.circuit import describe_task
+from keras_lss.comparison.results import LEARNED, Result, by_method, sizes_of
+from keras_lss.escaping import markdown_text
 
 _DEPTHS = range(9)
 
 
-def as_markdown(results: list[Result], sizes: Sequence[int], failures: Mapping[str, str]) -> str:
-    methods = by_method(results)
-    count, smallest = len(results[0].rows) // len(sizes), min(sizes)
+def as_markdown(results: list[Result], failures: Mapping[str, str], depth_size: int) -> str:
+    """`depth_size` is the size at which nodes are scored by their depth."""
+    methods, sizes = by_method(results), sizes_of(results)
+    counts = dict.fromkeys(max(len(run.at(nodes)) for run in results) for nodes in sizes)
     lines = [
-        f"% of {count:,} circuits solved at each size: the mean, then each seed.",
+        f"% of {' or '.join(f'{count:,}' for count in counts)} circuits solved at each size: "
+        "the mean, then each seed.",
         "",
-        *_table(
+        *table(
             ["Method", "Seeds", *(f"N = {n}" for n in sizes), "Parameters", "TFLOP", "Minutes"],
             (
                 [
-                    _label(method, runs),
-                    ", ".join(str(run.entry.recipe.seed) for run in runs),
-                    *(_spread([run.solved(nodes) for run in runs]) for nodes in sizes),
+                    label(runs),
+                    ", ".join(str(run.seed) for run in runs),
+                    *(solved_cell(runs, nodes) for nodes in sizes),
                     f"{runs[0].parameters:,}",
                     f"{np.mean([run.flops for run in runs]) / 1e12:.3g}",
                     f"{np.mean([run.seconds for run in runs]) / 60:.1f}",
                 ]
-                for method, runs in methods.items()
+                for runs in methods.values()
             ),
         ),
         "",
-        f"% of nodes right by their depth, at N = {smallest}: the mean over seeds.",
+        f"% of nodes right by their depth, at N = {depth_size}: the mean over seeds.",
         "",
-        *_table(
+        *table(
             ["Method", *map(str, _DEPTHS)],
             (
-                [_label(method, runs), *(_at_depth(runs, smallest, depth) for depth in _DEPTHS)]
-                for method, runs in methods.items()
+                [label(runs), *(_at_depth(runs, depth_size, depth) for depth in _DEPTHS)]
+                for runs in methods.values()
             ),
         ),
     ]
@@ -46,30 +51,49 @@ def as_markdown(results: list[Result], sizes: Sequence[int], failures: Mapping[s
             f"† Undertrained: a seed gets under {LEARNED:.0%} of the nodes of depth 1 right, "
             "within its training range. Such a row says nothing of what the method can do.",
         ]
+    if len({_task(runs) for runs in methods.values()}) > 1:
+        lines += ["", "The tasks differ, so each method was scored on circuits of its own:", ""]
+        lines += [f"- {_text(method)}: {_task(runs)[0]}" for method, runs in methods.items()]
     if failures:
-        lines += ["", *(f"- Failed: `{name}`: {cause}" for name, cause in failures.items())]
+        causes = ((_text(name), markdown_text(cause)) for name, cause in failures.items())
+        lines += ["", *(f"- Failed: {name}: {cause}" for name, cause in causes)]
     return "\n".join(lines) + "\n"
 
 
-def _table(headings: list[str], rows: Iterable[list[str]]) -> list[str]:
+def table(headings: list[str], rows: Iterable[list[str]]) -> list[str]:
     lines = [f"| {' | '.join(cells)} |" for cells in (headings, *rows)]
     return [lines[0], "|---" * len(headings) + "|", *lines[1:]]
 
 
-def _label(method: str, runs: list[Result]) -> str:
-    return f"`{method}`" + (" †" if any(run.undertrained for run in runs) else "")
+def label(runs: Sequence[Result]) -> str:
+    return _text(runs[0].method) + (" †" if any(run.undertrained for run in runs) else "")
 
 
-def _percent(share: float) -> str:
+def solved_cell(runs: Sequence[Result], nodes: int) -> str:
+    return spread([run.solved(nodes) for run in runs]) if nodes in sizes_of(runs) else "–"
+
+
+def percent(share: float) -> str:
     """Only a clean sweep reads 100."""
     return "100" if share == 1 else f"{min(100 * share, 99.9):.1f}"
 
 
-def _spread(shares: list[float]) -> str:
-    each = f" ({', '.join(map(_percent, shares))})" if len(shares) > 1 else ""
-    return _percent(float(np.mean(shares))) + each
+def spread(shares: list[float]) -> str:
+    each = f" ({', '.join(map(percent, shares))})" if len(shares) > 1 else ""
+    return percent(float(np.mean(shares))) + each
+
+
+def _text(name: str) -> str:
+    """As code where that is safe, which it is not with a backtick or a bar."""
+    return f"`{name}`" if re.fullmatch(r"[\w .,=\[\]+-]+", name) else markdown_text(name)
+
+
+def _task(runs: Sequence[Result]) -> tuple[str, object]:
+    task = runs[0].entry.recipe.task
+    words = "" if task.tables else f", with {', '.join(task.operators)}"
+    return markdown_text(describe_task(task.modulus, task.signature.words) + words), task.signature
 
 
 def _at_depth(runs: list[Result], nodes: int, depth: int) -> str:
     shares = [s for run in runs if (s := run.right_at_depth(nodes, depth)) is not None]
-    return _percent(float(np.mean(shares))) if shares else ""
+    return percent(float(np.mean(shares))) if shares else ""

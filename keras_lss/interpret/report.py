@@ -164,7 +164,7 @@ def _drift(models: Mapping[str, LatentSolver], seed: int) -> Section:
             f"{distance[:, -1].mean():.3f} of its norm, "
             f"and {(right[:, -1] == 1).sum()} are still solved."
             if len(right)
-            else f"Nothing found for {markdown_text(label)}: it solves none of {_CIRCUITS} circuits."
+            else f"Nothing found for {markdown_text(label)}: it solves none of {_CIRCUITS}."
         )
     means = {
         label: {"circuits": len(drift.right)}

@@ -99,7 +99,8 @@ class Solver(keras.Model):
             raise InputError(f"max_iterations must be at least 1, not {cap!r}")
         for window in _windows(circuits):
             endings = self.solve_together([as_read for _, as_read in window], cap)
-            yield from (solution_of(*both, end) for both, end in zip(window, endings, strict=True))
+            for (circuit, as_read), ending in zip(window, endings, strict=True):
+                yield solution_of(circuit, as_read, ending)
 
     def predict(self, x: Any, *arguments: Any, **options: Any) -> Any:
         """Solve the arrays of `circuits.stack`. Gives [batch, nodes]; −1 is padding, or empty."""

@@ -105,7 +105,7 @@ def _resolved(
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     """Make the paths in `settings` absolute, so that they hold from any working folder."""
     task, run = (t if isinstance(t := settings.get(key), dict) else {} for key in ("task", "run"))
-    tables = task.get("tables") if isinstance(task.get("tables"), dict) else {}
+    tables = task["tables"] if isinstance(task.get("tables"), dict) else {}
     places = [(tables, name) for name in tables] + [(run, "init"), (run, "data")]
     for table, key in places:
         path = table.get(key)

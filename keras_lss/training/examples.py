@@ -158,7 +158,7 @@ def _examples(
         "answers": answers,
         "start": start,
         "faults": np.where(padding[:, None], ABSENT, hits),
-        "sharpness": rng.uniform(1, stage.max_sharpness, count).astype(np.float32),
+        "sharpness": np.asarray(rng.uniform(1, stage.max_sharpness, count), np.float32),
         **{
             key: np.full(count, value, np.int32 if isinstance(value, int) else np.float32)
             for key, value in shared.items()

@@ -82,7 +82,9 @@ class _Lead:
                 take_weights(trainer.solver, self.recipe.run.init)
             position = restore_checkpoint(folder.checkpoint, trainer)
             environment = describe_environment() | {"replicas": plan.cluster.replicas}
-            folder.record_start(position.step, environment, plan.given and plan.given.digest)
+            folder.record_start(
+                position.step, environment, plan.given.digest if plan.given else None
+            )
             if self.verbose:
                 verb, device = "resuming" if position.step else "training", _device(environment)
                 print(f"{verb} in {folder.path}, on {device}", file=sys.stderr)

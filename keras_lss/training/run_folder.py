@@ -62,7 +62,7 @@ class RunFolder:
 
     def refuse_other_content(self) -> None:
         if self._recipe.exists():
-            _read_json(self._record)
+            read_stamped_json(self._record)
             # A run that was killed before its first checkpoint has nothing to lose.
             abandoned = self._record.exists() and not self._has_results()
             if not abandoned and (changes := differences(load_recipe(self._recipe), self.recipe)):
@@ -77,7 +77,7 @@ class RunFolder:
 
     def record_start(self, step: int, environment: dict[str, Any], data: str | None) -> None:
         """Note where this stretch of the run began, and on what. `data` digests `run.data`."""
-        record = _read_json(self._record) if step else {}
+        record = read_stamped_json(self._record) if step else {}
         if step and record.get("data", data) != data:
             raise InputError(f"{self.recipe.run.data}: has changed since this run began")
         if not self._recipe.exists() or differences(load_recipe(self._recipe), self.recipe):
@@ -105,10 +105,10 @@ class RunFolder:
 
     def metrics(self) -> dict[str, Any]:
         """Empty until the run has finished."""
-        return _read_json(self._metrics)
+        return read_stamped_json(self._metrics)
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_stamped_json(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
     with located(path):

@@ -1,10 +1,10 @@
 """Install as a user would, and work in a folder far from the checkout."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from helpers import AUTHORS, ROOT, json_lines
@@ -13,8 +13,7 @@ UV = [sys.executable, "-m", "uv"]
 
 
 def run(*command, **options):
-    environment = os.environ | {"KERAS_BACKEND": "jax"}
-    result = subprocess.run(command, capture_output=True, text=True, env=environment, **options)
+    result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -44,19 +43,37 @@ def git_url(folder):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("make", [wheel, git_url])
-def test_an_installed_copy_solves_and_trains(environment, tmp_path, make):
-    python, program = environment / "python", environment / "keras-lss"
-    install = ("pip", "install", "--python", python, "--reinstall-package", "keras-lss")
-    run(*UV, *install, make(tmp_path))
+def install(environment, *what):
+    run(*UV, "pip", "install", "--python", environment / "python", *what)
+
+
+def test_a_wheel_solves_trains_and_proves_where_tensorflow_is_not_installed(environment, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needed = [
+        name for name in project["dependencies"] if not name.startswith(("tensorflow", "keras-"))
+    ]
+    install(environment, *needed)
+    install(environment, "--no-deps", "--reinstall", wheel(tmp_path))
+    assert not list(environment.parent.glob("lib/*/site-packages/tensorflow"))
     assert list(environment.parent.glob("lib/*/site-packages/keras_lss/py.typed"))
 
-    scored = json.loads(run(program, "eval", "--data", AUTHORS, "--json", cwd=tmp_path))
+    program = environment / "keras-lss"
+    scored = json.loads(
+        run(program, "eval", "--data", AUTHORS, "--model=provable", "--json", cwd=tmp_path)
+    )
     assert scored["solved"] == scored["circuits"] == 14
-    solved = run(program, "solve", "-", "--json", input="a = 3; b = a * a", cwd=tmp_path)
-    assert json_lines(solved)[0]["values"] == {"a": 3, "b": 9}
 
-    short = "stages={only={steps=2, one_step={circuits=2}}}"
-    settings = ("--set", short, "--set", "model.num_mlps=1", "--set", "validation.sizes=[]")
-    run(program, "train", "ds_ec", *settings, cwd=tmp_path)
-    assert (tmp_path / "runs" / "ds_ec-seed0" / "model.keras").is_file()
+    short = ("--set=stages.all.steps=2", "--set=optimizer.kind=adamw", "--set=validation.sizes=[]")
+    run(program, "train", "boolean", "--init=boolean", *short, cwd=tmp_path)
+    proving = ("prove", "--model=runs/boolean-seed0", "--max-nodes=256", "--json")
+    assert json.loads(run(program, *proving, cwd=tmp_path))["proved"]
+
+
+def test_a_copy_from_git_carries_its_models_recipes_and_page(environment, tmp_path):
+    source = git_url(tmp_path)
+    install(environment, "--reinstall-package", "keras-lss", source)
+    program = environment / "keras-lss"
+    traced = ("trace", "-", "--json", "--html", "trace.html")
+    (trace,) = json_lines(run(program, *traced, input="a = 3; b = a * a", cwd=tmp_path))
+    assert [node["values"][-1] for node in trace["nodes"]] == [3, 9]
+    assert "THEN" in run(program, "generate", "--recipe=s5", "--nodes=16", cwd=tmp_path)

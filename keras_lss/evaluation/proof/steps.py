@@ -73,7 +73,7 @@ def all_cases(task: Task) -> Iterator[tuple[Ints, Ints]]:
             right = values[:, 0]
             for slot in range(1, slots):
                 right = task.apply(right, operators[:, slot - 1], values[:, slot])
-            yield symbols, right
+            yield symbols, right.astype(np.int32)
 
 
 def _slot_counts(task: Task) -> range:

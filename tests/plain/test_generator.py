@@ -7,9 +7,9 @@ from helpers import authors_circuits
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, generate, parse, stack
-from keras_lss.circuits.exact import correct_step
-from keras_lss.circuits.generator import Distribution
-from keras_lss.circuits.names import generator_matrix, similar_names
+from keras_lss.circuits.generator import Sampler
+from keras_lss.encodings.names import generator_matrix, similar_names, word_weights
+from keras_lss.recipe.task import Operations
 
 
 def plain_depths(rng, nodes, max_depth):
@@ -25,14 +25,14 @@ def plain_depths(rng, nodes, max_depth):
 def test_depths_are_distributed_as_by_the_plain_generator(nodes, max_depth):
     rng = random.Random(0)
     plain = np.array([plain_depths(rng, nodes, max_depth) for _ in range(2000)])
-    _, ours = Distribution(nodes, max_depth=max_depth).sample(np.random.default_rng(0), 2000)
+    _, ours = Sampler(nodes, max_depth=max_depth).sample(np.random.default_rng(0), 2000)
     shares = [np.bincount(d.ravel(), minlength=nodes) / d.size for d in (plain, ours)]
     np.testing.assert_allclose(*shares, atol=0.01)
     assert ours.max() <= (max_depth or nodes)
 
 
 def test_operands_are_distinct_uniform_and_one_to_three():
-    batch, _ = Distribution(7).sample(np.random.default_rng(0), 36_000)
+    batch, _ = Sampler(7).sample(np.random.default_rng(0), 36_000)
     drawn = Counter(tuple(o for o in row if o >= 0) for row in batch["operands"][:, 6].tolist())
     assert len(drawn) == 6 + 6 * 5 + 6 * 5 * 4
     for operands, count in drawn.items():
@@ -41,7 +41,7 @@ def test_operands_are_distinct_uniform_and_one_to_three():
 
 
 def test_repeats_make_every_pattern_of_repeated_operands():
-    batch, _ = Distribution(32, repeats=0.3).sample(np.random.default_rng(0), 50)
+    batch, _ = Sampler(32, repeats=0.3).sample(np.random.default_rng(0), 50)
     full = [row for row in batch["operands"].reshape(-1, 3).tolist() if -1 not in row]
     assert len({tuple(map(row.index, row)) for row in full}) == 5
 
@@ -89,7 +89,7 @@ def test_correct_steps_fill_one_depth_at_a_time():
     circuit = next(generate(64))
     values = np.full((1, 64), 23)
     for t in range(1, depths(circuit).max() + 3):
-        values = correct_step(stack([circuit]), values, 23)
+        values = Operations().task.correct_step(stack([circuit]), values)
         assert values[0].tolist() == np.where(depths(circuit) < t, evaluate(circuit), 23).tolist()
 
 
@@ -104,7 +104,20 @@ def test_name_codes_are_as_far_apart_as_documented(names, distance):
 
 
 def test_similar_names_are_distinct_with_five_nearest_neighbours_each():
-    codes = words(similar_names(np.random.default_rng(0), 300, 32))
+    codes = words(similar_names(np.random.default_rng(0), 300, 32, 2**16))
     distances = (codes[:, :, None] != codes[:, None]).sum(axis=-1)
     assert ((distances == 0).sum(axis=-1) == 1).all()
     assert ((distances == 8).sum(axis=-1) >= 5).all()
+
+
+@pytest.mark.parametrize(("names", "distance"), [(64, 32), (2**16, 24), (2**22, 16)])
+def test_the_long_code_is_as_far_apart_as_documented(names, distance):
+    assert word_weights(2**22)[1:names].min() == distance
+
+
+@pytest.mark.parametrize(("shape", "depth"), [("chain", 29_996), ("random", None)])
+def test_a_circuit_too_large_to_draw_node_by_node_has_its_shape(shape, depth):
+    (circuit,) = generate(30_000, shape=shape, leaves=4)
+    deepest, counts = depths(circuit).max(), (circuit.operands >= 0).sum(axis=1)
+    assert deepest == depth if depth else 25 < deepest < 60
+    np.testing.assert_allclose(np.bincount(counts), [4, 10_000, 10_000, 10_000], rtol=0.05)

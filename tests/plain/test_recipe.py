@@ -1,11 +1,12 @@
 import re
 
 import pytest
-from helpers import ROOT
 
 from keras_lss import InputError
+from keras_lss.models.model_file import read_spec
+from keras_lss.models.spec import ModelSpec
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
-from keras_lss.shipped import shipped_recipes
+from keras_lss.shipped import shipped_models, shipped_recipes
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -17,17 +18,51 @@ def test_shipped_recipes_stay_in_range_and_survive_being_written(name, tmp_path)
     assert load_recipe(tmp_path / "r.toml") == recipe
 
 
-@pytest.mark.parametrize("folder", sorted((ROOT / "saved_models").iterdir()), ids=lambda f: f.name)
-def test_each_shipped_model_is_seed_0_of_its_shipped_recipe(folder):
-    assert (
-        differences(load_recipe(folder / "recipe.toml"), load_recipe(folder.name, ["seed=0"])) == []
-    )
+@pytest.mark.parametrize("name", shipped_models())
+def test_each_shipped_model_is_seed_0_of_its_shipped_recipe(name):
+    path, recipe = shipped_models()[name], load_recipe(name, ["seed=0"])
+    assert differences(load_recipe(path.with_name("recipe.toml")), recipe) == []
+    assert read_spec(path) == ModelSpec.of(recipe)
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "keys"),
+    [
+        ("continuous", "ds", {"state", "states"}),
+        ("ds", "ds_own", {"states"}),
+        ("ds_own", "ds_ec", {"faulty", "fault_rate"}),
+        ("continuous", "self_scheduled", {"kind", "iterations", "alpha"}),
+    ],
+)
+def test_each_rung_differs_from_the_one_before_in_one_mechanism(lower, upper, keys):
+    recipes = [load_recipe(f"ladder/{name}") for name in (lower, upper)]
+    assert {change.split(":")[0].split(".")[-1] for change in differences(*recipes)} == keys
+    for recipe in recipes:
+        assert (recipe.task.operators, recipe.model.carry) == (("ADD",), "hidden")
+        assert {recipe.model.sharpness, *(s.max_sharpness for s in recipe.stages.values())} == {1}
+
+
+def test_a_recipe_extends_one_beside_it_or_a_shipped_one(tmp_path):
+    (tmp_path / "smoke.toml").write_text('extends = "smoke"\nmodel.num_mlps = 1')
+    (tmp_path / "top.toml").write_text('extends = "smoke"\nmodel.anchor = "softmax"')
+    assert differences(load_recipe("smoke"), load_recipe(tmp_path / "top.toml")) == [
+        "model.state: discrete -> continuous",
+        "model.carry: hidden -> softmax",
+        "model.num_mlps: 2 -> 1",
+    ]
+    shorter = load_recipe({"extends": "ds_ec", "stages": {"uniform": False}})
+    assert list(shorter.stages) == ["skewed", "self_correction"]
+
+    (tmp_path / "a.toml").write_text('extends = "b"')
+    (tmp_path / "b.toml").write_text('extends = "a.toml"')
+    with pytest.raises(InputError, match="in a circle"):
+        load_recipe(tmp_path / "a.toml")
 
 
 def test_overrides_take_toml_values_and_bare_words():
     overrides = [
         "model.state=continuous",
-        "task.operators=['ADD']",
+        "task.operators=[ADD]",
         "optimizer.weight_decay = 1",
         "stages.self_correction.unroll.states=true",
     ]
@@ -54,6 +89,10 @@ def test_overrides_take_toml_values_and_bare_words():
         ("stages.uniform.one_step.max_depth=7", "exceeds task.max_depth"),
         ("task.leaves=32", "less than task.nodes"),
         ("seed.x=1", "not a table"),
+        ('task.operators=["DIV"]', "the operator 'DIV' has no table"),
+        ("stages.uniform.skew=[1,", "not valid TOML"),
+        ("model.stopping=never", "'fixed_point', 'none_empty', 'count' or an import path"),
+        ("model.kind=rnn", "kind is one of latent"),
         ("steps", "section.key=value"),
     ],
 )
@@ -67,7 +106,7 @@ def test_bad_settings_are_refused_with_help(override, message):
     [
         ("", "empty"),
         ("seed = 1\n[task", "not valid TOML"),
-        ("format = 2", "upgrade"),
+        ("format = 3", "upgrade"),
         ("seed = 1", "stages is missing"),
         ("[stages.a]\nsteps = 1", "needs a one_step table"),
     ],

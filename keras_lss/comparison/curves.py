@@ -1,0 +1,82 @@
+"""Draw curves of circuits solved against size, each labelled on its line."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
+
+_LEVELS = (50, 22, 78, 36, 64, 10, 88)  # Heights at which neighbouring lines take their labels.
+_LINE_HEIGHT = 6
+
+
+class Curve(NamedTuple):
+    title: str
+    colour: str
+    sizes: Sequence[int]
+    solved: np.ndarray  # [seeds, sizes], in per cent.
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.solved.mean(axis=0)
+
+
+def size_axes(axes: Axes, sizes: Sequence[int], trained: int, title: str = "") -> None:
+    left, right = min(*sizes, trained) / 1.15, max(*sizes, trained) * 1.15
+    axes.axvspan(left, trained, color="#eceef2", lw=0)
+    axes.text(left * 1.04, 103, "trained sizes", fontsize=8, color="#5a6270", va="bottom")
+    axes.set_xscale("log")
+    axes.minorticks_off()
+    ticks = [n for n in sizes if len(sizes) < 8 or n.bit_count() == 1]
+    axes.set_xticks(ticks, [f"{n:,}" for n in ticks])
+    axes.set(xlim=(left, right), ylim=(-4, 109), xlabel="nodes, N", title=title)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def draw(axes: Axes, curve: Curve, style: str = "-") -> None:
+    """The mean, and a band from the lowest seed to the highest."""
+    axes.plot(
+        curve.sizes, curve.mean, style, color=curve.colour, marker="o", ms=3, label=curve.title
+    )
+    low, high = curve.solved.min(axis=0), curve.solved.max(axis=0)
+    axes.fill_between(curve.sizes, low, high, color=curve.colour, alpha=0.15, lw=0)
+
+
+def label_lines(axes: Axes, curves: Sequence[Curve]) -> None:
+    """A line that falls is labelled on its slope. The others are labelled at their ends."""
+    falling = sorted((c for c in curves if c.mean[0] > 88 and c.mean[-1] < 10), key=_reach)
+    for index, curve in enumerate(falling):
+        level = _LEVELS[index % len(_LEVELS)]
+        _write(axes, curve, (_crossing(curve, level), level), "center")
+    height = np.inf
+    for curve in sorted(
+        (c for c in curves if id(c) not in map(id, falling)), key=lambda c: -c.mean[-1]
+    ):
+        height = min(curve.mean[-1], height - _LINE_HEIGHT)
+        _write(axes, curve, (curve.sizes[-1] * 1.08, height), "left")
+
+
+def _reach(curve: Curve) -> float:
+    return _crossing(curve, 50)
+
+
+def _crossing(curve: Curve, level: float) -> float:
+    """The size at which the mean first falls to `level`."""
+    after = int(np.argmax(curve.mean <= level))
+    pair = [after, after - 1]
+    return float(np.exp(np.interp(level, curve.mean[pair], np.log(curve.sizes)[pair])))
+
+
+def _write(axes: Axes, curve: Curve, place: tuple[float, float], align: str) -> None:
+    axes.text(
+        *place,
+        curve.title,
+        color=curve.colour,
+        fontsize=8.5,
+        fontweight="bold",
+        ha=align,
+        va="center",
+        parse_math=False,
+        path_effects=[withStroke(linewidth=4, foreground="white")],
+    )

@@ -1,0 +1,64 @@
+"""What the study measures of one trained rung. It runs in a worker."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_lss import progress
+from keras_lss.comparison.study import SHARPENED, TEST_SEED, Study, iteration_cap
+from keras_lss.evaluation.rows import row_of, row_writer
+from keras_lss.evaluation.scores import attempts
+from keras_lss.files import write_json
+from keras_lss.interpret import fault_recovery, first_fill, fit_line
+from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.models.solver import Solver
+from keras_lss.models.storage import with_settings
+
+FORMAT = 1
+
+_FAULT_CIRCUITS = 128
+_FILL_CIRCUITS = 32
+
+
+def measure(model: Solver, study: Study, files: dict[str, Path]) -> None:
+    """Write each of `files`, whose keys are among `solved`, `sharpened` and `inside`."""
+    if "solved" in files:
+        _sweep(model, study.counts, files["solved"])
+    if "sharpened" in files:
+        sharpened = with_settings(model, model.spec.with_sharpness(SHARPENED))
+        _sweep(sharpened, study.sharpened_counts, files["sharpened"])
+    if "inside" in files and isinstance(model, LatentSolver):
+        write_json(files["inside"], {"format": FORMAT, **_inside(model, study)})
+
+
+def _sweep(model: Solver, counts: dict[int, int], path: Path) -> None:
+    with row_writer(path) as write:
+        for nodes, count in counts.items():
+            if nodes > model.spec.name_capacity:
+                break
+            cap = iteration_cap(nodes) if model.spec.is_latent else None
+            solve, solved = partial(model.solve_many, max_iterations=cap), 0
+            circuits = model.task.generate(nodes, count, seed=TEST_SEED)
+            with progress.shown(f"{nodes:,} nodes", count):
+                for number, attempt in enumerate(attempts(solve, circuits, model.task), 1):
+                    write(row_of(number, attempt))
+                    solved += attempt.solved
+            if not solved:
+                break
+
+
+def _inside(model: LatentSolver, study: Study) -> dict[str, Any]:
+    circuits = model.task.generate(study.fault_nodes, _FAULT_CIRCUITS, seed=TEST_SEED)
+    cap = iteration_cap(study.fault_nodes)
+    outcomes = fault_recovery(model, circuits, seed=TEST_SEED, max_iterations=cap)
+    fills = first_fill(model, model.task.generate(study.fill_nodes, _FILL_CIRCUITS, seed=TEST_SEED))
+    line, filled = fit_line(*fills), ~np.isnan(fills.iteration)
+    pairs, counts = np.unique(np.stack(fills)[:, filled].astype(int), axis=1, return_counts=True)
+    return {
+        "recovered": {fault: float(outcome.solved.mean()) for fault, outcome in outcomes.items()},
+        "first_fill": np.vstack([pairs, counts]).tolist(),  # Depths, iterations, and nodes.
+        "never_filled": int((~filled).sum()),
+        "line": line and line._asdict(),
+    }
