@@ -10,12 +10,12 @@ from keras_lss.circuits import parse
 
 CASES = {
     "600,000 equations": "a = 1\n" * 600_000,
-    "5 million characters": "a = 1\n" * 900_000,
+    "9 million characters": "a = 1\n" * 1_500_000,
     "a sum of 1.9 million terms": "a = 1" + "+1" * 1_900_000,
     "1.9 million parentheses": "a = " + "(" * 1_900_000,
     "2,000 parentheses": "a = " + "(" * 2_000,
     "one hidden node too many": "x0 = 1\ny = x1 + x2 * x3\n"
-    + "".join(f"x{i + 1} = x{i} * x{i} * x0\n" for i in range(19_998)),
+    + "".join(f"x{i + 1} = x{i} * x{i} * x0\n" for i in range(65_534)),
 }
 
 for name, text in CASES.items():

@@ -4,18 +4,13 @@ python benchmarks/solving.py [authors] [mixed] [large] [memory] [help]
 """
 
 import json
-import os
 import random
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
-from timeit import timeit
 
-from keras_lss.cli.startup import start_backend
-from keras_lss.models.solving import padded_size
+from measuring import command, run_chosen, start_as_a_command, timed
 
 import keras_lss
 from keras_lss.circuits import generate
@@ -24,37 +19,24 @@ from keras_lss.recipe.loading import load_recipe
 
 
 def seconds(work: Callable[[], object]) -> float:
-    return timeit(work, number=1)
-
-
-def command(*arguments: object) -> tuple[str, float, float]:
-    """The output, seconds and peak megabytes of a `keras-lss` command."""
-    began = time.perf_counter()
-    words = [sys.executable, "-m", "keras_lss", *map(str, arguments)]
-    process = subprocess.Popen(words, stdout=subprocess.PIPE, text=True)
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{' '.join(words)} failed")
-    return output, time.perf_counter() - began, usage.ru_maxrss / 1024
+    return timed(work)[1]
 
 
 def authors() -> None:
     """Their architecture, untrained, runs for as many iterations as ours took."""
-    start_backend()
-    from keras_lss.circuits.tokens import PAD, equation_tokens
-    from keras_lss.models.rollout import Rollout
-
+    start_as_a_command()
+    from keras_lss.encodings.tokens import PAD, Vocabulary, equation_tokens
     from keras_lss.models.storage import build_model
+    from keras_lss.solving.rollout import Rollout
 
     model, circuits = keras_lss.load(), list(generate(128, 256))
     iterations = sum(s.iterations for s in model.solve_many(circuits)) / len(circuits)
     ours = len(circuits) / seconds(lambda: list(model.solve_many(circuits)))
 
     rollout = Rollout.of(build_model(ModelSpec.of(load_recipe("paper/ds_ec"))), circuits[:1])
-    rollout.advance()
-    theirs = 1 / (iterations * min(seconds(rollout.advance) for _ in range(5)))
-    used = (equation_tokens(rollout.inputs, 23)[0] != PAD).mean()
+    rollout.step()
+    theirs = 1 / (iterations * min(seconds(rollout.step) for _ in range(5)))
+    used = (equation_tokens(rollout.inputs, Vocabulary(23))[0] != PAD).mean()
     print(
         f"N = 128, {iterations:.1f} iterations: {ours:.1f} circuits/s against {theirs:.3f}, "
         f"{ours / theirs:.0f}×; at least {ours / theirs * used**2:.0f}× without their padding"
@@ -62,7 +44,9 @@ def authors() -> None:
 
 
 def mixed() -> None:
-    start_backend()
+    start_as_a_command()
+    from keras_lss.solving.sizing import padded_size
+
     model, rng = keras_lss.load(), random.Random(0)
     sizes = [rng.randint(8, 256) for _ in range(300)]
     shuffled = [next(generate(n, depth=rng.randint(1, min(n - 1, 30)), seed=n)) for n in sizes]
@@ -81,7 +65,7 @@ def mixed() -> None:
 
 def large() -> None:
     for nodes in (256, 4_096, 16_384):
-        output, elapsed, megabytes = command("eval", "--sizes", nodes, "--count", 1, "--json")
+        output, elapsed, _, megabytes = command("eval", "--sizes", nodes, "--count", 1, "--json")
         score = json.loads(output)
         print(
             f"one circuit of {nodes:,} nodes: solved {score['solved']} in "
@@ -94,7 +78,7 @@ def memory() -> None:
         for count in (4_096, 40_960):  # The first fills the solver's read-ahead.
             file = Path(folder, "circuits.jsonl")
             file.write_text(command("generate", "--nodes", 32, "--depth", 1, "--count", count)[0])
-            _, elapsed, megabytes = command("eval", "--data", file)
+            _, elapsed, _, megabytes = command("eval", "--data", file)
             print(f"eval --data on {count:,} circuits: {elapsed:.0f} s, {megabytes:.0f} MB")
 
 
@@ -106,7 +90,4 @@ def start_up() -> None:
 MEASURES = {"help": start_up, "large": large, "memory": memory, "authors": authors, "mixed": mixed}
 
 if __name__ == "__main__":
-    for name, measure in MEASURES.items():
-        if name in (sys.argv[1:] or MEASURES):
-            measure()
-            sys.stdout.flush()
+    run_chosen(MEASURES, sys.argv[1:])

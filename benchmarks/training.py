@@ -15,7 +15,7 @@ from timeit import timeit
 from typing import Any
 
 import numpy as np
-from keras_lss.cli.startup import start_backend
+from measuring import start_as_a_command
 
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.cost import step_flops
@@ -54,7 +54,7 @@ def bare_steps(trainer: Any) -> Callable[[list[Any]], object]:
 
 def measure(options: argparse.Namespace) -> dict[str, float]:
     """Means for one step of the whole recipe: each stage counts by its length."""
-    start_backend()
+    start_as_a_command()
     import keras
 
     from keras_lss.training.fitting import fit_steps, make_trainer
@@ -65,7 +65,6 @@ def measure(options: argparse.Namespace) -> dict[str, float]:
     means = dict.fromkeys(("bare", "fit", "flops"), 0.0)
     for stage in recipe.stages.values():
         steps, weight = range(start, start + options.steps), stage.steps / recipe.steps
-        trainer.make_train_function(force=True)
         batches = [
             keras.tree.map_structure(keras.ops.convert_to_tensor, training_batch(recipe, step))
             for step in steps

@@ -21,7 +21,7 @@ def shown(label: str, total: float | None) -> Iterator[None]:
     """Show what `advance` reports inside this. Solvers report circuits, and parts of one."""
     known = "{desc}: {percentage:5.1f}%|{bar}| {elapsed} gone, {remaining} left"
     layout = known if total else "{desc}: {n:,.0f} done, {elapsed} gone"
-    delay = 2 if sys.stderr.isatty() else 10
+    delay = 2 if sys.stderr.isatty() else 5
     with new_bar(
         desc=label, total=total, bar_format=layout, delay=delay, leave=False, miniters=0
     ) as bar:
@@ -35,8 +35,10 @@ def shown(label: str, total: float | None) -> Iterator[None]:
 
 
 def advance(amount: float) -> None:
-    if (bar := _BAR.get()) is not None:
-        bar.update(min(amount, bar.total - bar.n) if bar.total else amount)
+    """The last of the work draws nothing, since the bar is about to go."""
+    bar = _BAR.get()
+    if bar is not None and (not bar.total or bar.n + amount < bar.total * (1 - 1e-9)):
+        bar.update(amount)
 
 
 def say(message: str) -> None:

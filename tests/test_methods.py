@@ -10,11 +10,11 @@ import keras_lss
 from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import depths, generate, stack
 from keras_lss.circuits.generator import Sampler
+from keras_lss.encodings.inputs import model_inputs, unstack
 from keras_lss.encodings.tokens import END, START
 from keras_lss.encodings.working import chain_of_thought
-from keras_lss.losses import self_scheduled
-from keras_lss.encodings.inputs import model_inputs, unstack
 from keras_lss.layers.common import blank_weights
+from keras_lss.losses import self_scheduled
 from keras_lss.models.spec import ModelSpec
 from keras_lss.models.storage import build_model
 from keras_lss.recipe.loading import load_recipe

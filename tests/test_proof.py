@@ -7,7 +7,7 @@ from fractions import Fraction
 import keras
 import numpy as np
 import pytest
-from helpers import json_lines
+from helpers import json_lines, run_process
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import quick
@@ -15,6 +15,7 @@ from strategies import quick
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse, to_text
+from keras_lss.evaluation.proof.names import check_names, margin_bounds, scored_margins
 from keras_lss.evaluation.proof.rounding import FLOAT32_UNIT, BoundedOperations
 from keras_lss.evaluation.proof.steps import all_cases
 from keras_lss.evaluation.verify import verify
@@ -51,20 +52,32 @@ def assert_solve_goes_wrong(cli, model, tmp_path, max_nodes):
     return report, circuit
 
 
-def test_the_shipped_provable_model_is_proved_for_every_circuit(cli):
-    result = cli("prove", "--json")
-    proof = json.loads(result.out)
-    assert (result.status, proof["proved"], proof["max_nodes"]) == (0, True, 65_536)
+def test_the_shipped_provable_model_is_proved_for_every_circuit(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # Here the work outweighs the compiling.
+    result = run_process("prove", "--json")
+    proof = json.loads(result.stdout)
+    assert (result.returncode, proof["proved"], proof["max_nodes"]) == (0, True, 65_536)
     assert (proof["name_pairs"], proof["step_cases"]) == (65_536**2, 111_113 + 23)
     assert proof["step_margin"] > 10 * proof["step_rounding"] > 0
     assert proof["lookup_margin"] > 10 * proof["lookup_rounding"] > 0
 
 
-@pytest.mark.both_backends
-@pytest.mark.parametrize("name", ["boolean", "s5"])
-def test_the_shipped_table_models_are_proved_on_their_first_names(cli, name):
-    result = cli("prove", "--model", name, "--max-nodes", 3_000)
-    assert (result.status, "9,000,000 pairs" in result.out) == (0, True)
+@pytest.mark.parametrize("name", [pytest.param("boolean", marks=pytest.mark.both_backends), "s5"])
+def test_the_shipped_table_models_are_proved(cli, name):
+    result = cli("prove", "--model", name)
+    assert (result.status, "up to 262,144 nodes" in result.out) == (0, True)
+
+
+def test_the_bound_on_a_margin_is_never_above_it_and_a_weak_long_name_is_found(gates):
+    noisy = copy.deepcopy(gates)
+    kernel = noisy.block.lookup.query.kernel
+    kernel.assign(
+        kernel.numpy() + np.random.default_rng(0).normal(0, 1, (64, 64)).astype("float32")
+    )
+    ((names, scored),) = scored_margins(noisy, np.arange(0, 2**14, 64), 2**14)
+    assert (margin_bounds(noisy, 2**14)[names] <= scored).all()
+    assert scored.min() < 0
+    assert check_names(noisy, 2**16 + 1).margins.min() < 0
 
 
 def test_an_untrained_model_is_not_proved(cli, untrained, tmp_path):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) -> "Proof":
     """Prove from its weights that `model` solves every circuit of up to `max_nodes` nodes.
 
-    By default that is all its names; the time grows with their square.
+    By default that is all its names.
     """
     opened = Opened(model)
     spec = opened.spec

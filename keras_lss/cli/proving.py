@@ -11,7 +11,7 @@ from keras_lss.shipped import DEFAULT_MODEL, PROVABLE_MODEL
 _PROVED = """\
 proved: from any starting state, every circuit of up to {max_nodes:,} nodes reaches its right
 values within depth + 2 iterations, and stops there.
-  lookup  {name_pairs:,} pairs of names, least margin {lookup_margin:.3g}; \
+  lookup  {pairs}, least margin {lookup_margin:.3g}; \
 float32 rounding moves it by at most {lookup_rounding:.2g}
   step    {step_cases:,} cases, least margin {step_margin:.3g}; \
 float64 rounding moves it by at most {step_rounding:.2g}
@@ -39,7 +39,8 @@ def prove(
     if as_json:
         print(json.dumps(proof.as_dict()))
     elif proof.proved:
-        print(_PROVED.format(**vars(proof)))
+        bounded = " and a bound on the rest" * (proof.name_pairs != proof.max_nodes**2)
+        print(_PROVED.format(**vars(proof), pairs=f"{proof.name_pairs:,} pairs of names{bounded}"))
     else:  # As a whole, this is a file that `solve` reads.
         print(f"# not proved: {proof.reason}")
         if proof.counterexample:

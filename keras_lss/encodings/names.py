@@ -66,11 +66,14 @@ def _shifts(sequence: list[int], stride: int, count: int) -> list[list[int]]:
 
 
 def word_weights(capacity: int) -> np.ndarray:
-    """The number of bits set in each name's word: its distance from the word of name 0."""
+    """The bits set in each name's word, up to the next power of two of names.
+
+    Those names are a linear code, so its least weight is its least distance.
+    """
     words = np.zeros(1, np.uint64)
     for row in generator_matrix(capacity)[: (capacity - 1).bit_length()]:
         words = np.concatenate([words, words ^ np.uint64(int("".join(map(str, row)), 2))])
-    return np.bitwise_count(words[:capacity])
+    return np.bitwise_count(words)
 
 
 @cache

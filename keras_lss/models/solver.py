@@ -20,6 +20,8 @@ from keras_lss.solving.solution import Ending, Solution, solution_of
 if TYPE_CHECKING:
     from keras_lss.tasks.task import Task
 
+_FEW = 8  # So many circuits are read ahead even if they are large, since they may share work.
+
 
 class Solver(keras.Model):
     """Takes as keywords `modulus`, `operators`, `max_operands`, `tables` and a recipe's [model].
@@ -160,7 +162,7 @@ def _windows(circuits: Iterable[tuple[Circuit, Circuit]]) -> Iterator[list[Any]]
     for both in circuits:
         window.append(both)
         nodes += padded_size(len(both[0]))
-        if nodes >= enough:
+        if nodes >= enough * (1 if len(window) >= _FEW else _FEW):
             yield window
             window, nodes = [], 0
     if window:

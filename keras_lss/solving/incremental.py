@@ -5,6 +5,7 @@ if a node that it attends to has just changed: any other would give the value it
 values and the iteration counts are those of the plain loop.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from keras import ops
 
 from keras_lss import progress
 from keras_lss.backend import Tensor, devices
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Ints
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Ints, stack
 from keras_lss.encodings.inputs import model_inputs
 from keras_lss.solving.lookup import NameFinder
 from keras_lss.solving.solution import Ending
@@ -29,8 +30,7 @@ def solve_incrementally(model: Any, circuits: list[Circuit], caps: list[int]) ->
     sizes = np.array([len(circuit) for circuit in circuits])
     starts, total = np.cumsum(sizes) - sizes, sizes.sum()
     owner = np.repeat(np.arange(len(circuits)), sizes)
-    finder = NameFinder(model)
-    sources = np.concatenate([_attended(finder, circuit) for circuit in circuits])
+    sources = _attended(model, circuits)
     sources = np.where(sources == ABSENT, total, sources + starts[owner, None])
     readers = _Readers(sources)
     equations = np.concatenate([np.column_stack([c.literals, c.operators]) for c in circuits])
@@ -58,11 +58,20 @@ def solve_incrementally(model: Any, circuits: list[Circuit], caps: list[int]) ->
     ]
 
 
-def _attended(finder: NameFinder, circuit: Circuit) -> Ints:
-    """[nodes, 3]: the node on which the learned attention lands, for each operand's name."""
-    fields = ("literals", "operands", "operators")
-    inputs = model_inputs({field: getattr(circuit, field)[None] for field in fields})
-    return finder.find(inputs["operand_names"][0], inputs["names"][0], _LOOKUP_SHARE)
+def _attended(model: Any, circuits: list[Circuit]) -> Ints:
+    """[all nodes, 3]: the node of its circuit on which the learned attention lands, for each slot.
+
+    Circuits of one size have the same names, so the attention runs once for them all.
+    """
+    finder, by_size, found = NameFinder(model), defaultdict(list), {}
+    for index, circuit in enumerate(circuits):
+        by_size[len(circuit)].append(index)
+    for indices in by_size.values():
+        inputs = model_inputs(stack([circuits[index] for index in indices]))
+        worth = _LOOKUP_SHARE * len(indices)
+        places = finder.find(inputs["operand_names"], inputs["names"][0], worth)
+        found |= dict(zip(indices, places, strict=True))
+    return np.concatenate([found[index] for index in range(len(circuits))])
 
 
 class _Readers:

@@ -37,6 +37,7 @@ class NameFinder:
             winner = scores.argmax(axis=0)
             found.append(winner * keys + places[winner, np.arange(queries)])
             progress.advance(worth / tiles)
+        progress.advance(0 if tiles else worth)
         return np.concatenate(found)[inverse[:-1]].reshape(asked.shape).astype(np.int32)
 
     def tile_shape(self, nodes: int) -> tuple[int, int]:

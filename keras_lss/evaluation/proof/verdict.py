@@ -28,7 +28,7 @@ class Proof:
     step_rounding: float
     float32_step_margin: float
     float32_difference: float
-    name_pairs: int | None
+    name_pairs: int | None  # Those that the model scored. A bound covers any others.
     lookup_margin: float | None
     lookup_rounding: float | None
     seconds: float
@@ -58,7 +58,7 @@ def prove(model: LatentSolver, max_nodes: int) -> Proof:
         step_rounding=float(steps.rounding),
         float32_step_margin=float(steps.float32_margin),
         float32_difference=float(steps.float32_difference),
-        name_pairs=len(names.margins) * max_nodes if names else None,
+        name_pairs=names.pairs_scored if names else None,
         lookup_margin=float(names.margins.min()) if names else None,
         lookup_rounding=float(names.rounding) if names else None,
         seconds=round(time.monotonic() - began, 1),
