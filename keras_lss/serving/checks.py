@@ -5,6 +5,7 @@ import tensorflow as tf
 from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.models.spec import ModelSpec
+from keras_lss.serving.limits import Limits
 
 
 def require(condition: Tensor, *parts: Tensor) -> Tensor:
@@ -24,13 +25,46 @@ def require_each(rules: dict[str, Tensor], labels: Tensor, number: Tensor) -> Te
     return require(tf.shape(broken)[0] == 1, "circuit ", number, ": ", label, ": ", cause)
 
 
-def check_shapes(batch: dict[str, Tensor], max_nodes: int) -> list[Tensor]:
-    shape = tf.shape(batch["literals"])
-    agree = [tf.shape(batch[field])[:2] == shape for field in ("operands", "operators")]
-    return [
+def check_bytes(lengths: Tensor, limits: Limits) -> Tensor:
+    """`lengths` are those of a request's texts."""
+    total, most = tf.reduce_sum(tf.cast(lengths, tf.int64)), limits.max_request_bytes
+    over = f" bytes are over the limit of {most} in one request; send fewer circuits at a time"
+    with tf.control_dependencies([_check_each(lengths, limits.max_circuit_bytes, "bytes")]):
+        whole = require(total <= most, total, over)
+    with tf.control_dependencies([whole]):  # Too many texts, however short.
+        return _check_padded_size(tf.size(lengths, tf.int64), 1, limits)
+
+
+def check_nodes(nodes: Tensor, limits: Limits) -> Tensor:
+    """`nodes` counts the equations of each text."""
+    with tf.control_dependencies([_check_each(nodes, limits.max_nodes, "nodes")]):
+        return _check_padded_size(tf.size(nodes), tf.reduce_max(nodes), limits)
+
+
+def check_shapes(batch: dict[str, Tensor], limits: Limits) -> Tensor:
+    shape = tf.shape(batch["literals"], tf.int64)
+    agree = [tf.shape(batch[field], tf.int64)[:2] == shape for field in ("operands", "operators")]
+    count, nodes, most = shape[0], shape[1], limits.max_nodes
+    first = [
         require(tf.reduce_all(agree), "literals, operands and operators differ in shape"),
-        require(shape[1] <= max_nodes, shape[1], f" nodes are over the limit of {max_nodes}"),
+        require(nodes <= most, nodes, f" nodes are over the limit of {most}"),
     ]
+    with tf.control_dependencies(first):
+        return _check_padded_size(count, nodes, limits)
+
+
+def _check_each(amounts: Tensor, most: int, unit: str) -> Tensor:
+    amounts = tf.pad(amounts, [[0, 1]])  # An empty request has a largest too.
+    number = tf.argmax(amounts)
+    largest, over = tf.gather(amounts, number), f" {unit} are over the limit of {most}"
+    return require(largest <= most, "circuit ", number, ": ", largest, over)
+
+
+def _check_padded_size(count: Tensor, nodes: Tensor, limits: Limits) -> Tensor:
+    count, nodes = tf.cast(count, tf.int64), tf.maximum(tf.cast(nodes, tf.int64), 1)
+    most = limits.max_request_nodes
+    over = f" nodes are over the limit of {most} in one request; send fewer circuits at a time"
+    return require(count <= most // nodes, count, " circuits x ", nodes, over)
 
 
 def check_circuit(

@@ -1,10 +1,8 @@
 """The two functions of the SavedModel, with the whole solving loop inside.
 
-The whole request is checked first. Then each circuit runs alone, without its padding,
+The request's size is checked first, and then every circuit. Each runs alone, without its padding,
 so memory does not grow with the batch and no circuit waits for a deeper one.
 """
-
-from dataclasses import dataclass
 
 import tensorflow as tf
 from keras import ops
@@ -14,7 +12,8 @@ from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
 from keras_lss.encodings.inputs import model_inputs
 from keras_lss.models.latent_solver import LatentSolver
 from keras_lss.serving.checks import check_circuit, check_shapes
-from keras_lss.serving.text import parse_text
+from keras_lss.serving.limits import Limits
+from keras_lss.serving.text import one_equation_a_line, parse_text
 from keras_lss.solving import loop
 from keras_lss.solving.solution import default_cap
 
@@ -28,34 +27,38 @@ TENSOR_SIGNATURE = [tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s i
 TEXT_SIGNATURE = [tf.TensorSpec([None], tf.string, "circuit")]
 
 
-@dataclass(frozen=True)
 class Endpoints:
-    model: LatentSolver
-    max_nodes: int
-    max_iterations: int
+    def __init__(self, model: LatentSolver, limits: Limits) -> None:
+        self.model, self.limits = model, limits
+        # One trace serves both signatures, so the graph holds the network once.
+        arrays = {spec.name: spec for spec in TENSOR_SIGNATURE}
+        labels = tf.TensorSpec([None, None], tf.string)
+        self._solve_batch = tf.function(self._check_and_solve, [arrays, labels], autograph=False)
 
     def solve_tensors(
         self, literals: Tensor, operands: Tensor, operators: Tensor
     ) -> dict[str, Tensor]:
         batch = {"literals": literals, "operands": operands, "operators": operators}
-        with tf.control_dependencies(check_shapes(batch, self.max_nodes)):
+        with tf.control_dependencies([check_shapes(batch, self.limits)]):
             batch = tf.nest.map_structure(tf.identity, batch)
         count, nodes = tf.unstack(tf.shape(batch["literals"]))
         labels = tf.strings.join(["node ", tf.as_string(tf.range(nodes))])
         return self._solve_batch(batch, tf.tile(labels[None], [count, 1]))
 
     def solve_text(self, circuit: Tensor) -> dict[str, Tensor]:
+        texts = one_equation_a_line(circuit, self.limits)
+
         def parse(number: Tensor) -> dict[str, Tensor]:
-            return parse_text(circuit[number], number, self.model.spec.modulus, self.max_nodes)
+            return parse_text(texts[number], number, self.model.spec.signature)
 
         fields = {**_FIELDS, "names": tf.TensorSpec([None], tf.string)}
         ragged = {name: tf.RaggedTensorSpec(s.shape, s.dtype, 0) for name, s in fields.items()}
-        parsed = tf.map_fn(parse, tf.range(tf.size(circuit)), fn_output_signature=ragged)
+        parsed = tf.map_fn(parse, tf.range(tf.size(texts)), fn_output_signature=ragged)
         names = parsed.pop("names").to_tensor("")
         batch = {field: array.to_tensor(ABSENT) for field, array in parsed.items()}
         return {"names": names, **self._solve_batch(batch, names)}
 
-    def _solve_batch(self, batch: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
+    def _check_and_solve(self, batch: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
         count = tf.shape(labels)[0]
 
         def check(number: Tensor) -> Tensor:
@@ -79,7 +82,7 @@ class Endpoints:
         model, inputs = self.model, model_inputs(circuit, ops)
         present = inputs["names"] != ABSENT
         nodes = tf.math.count_nonzero(present, dtype=tf.int32)
-        cap = tf.minimum(default_cap(nodes), self.max_iterations)
+        cap = tf.minimum(default_cap(nodes), self.limits.max_iterations)
         _, values, iterations, stopped = loop.iterate(
             model, inputs, loop.starting(model, inputs), caps=cap, busy=1, budget=cap
         )
