@@ -1,15 +1,23 @@
 """An MLServer runtime for a keras-lss export. It needs TensorFlow, and not keras-lss."""
 
 import asyncio
+import math
 import re
 
 import numpy as np
 import tensorflow as tf
 from mlserver import MLModel
-from mlserver.codecs import NumpyCodec
 from mlserver.errors import InferenceError
-from mlserver.types import InferenceRequest, InferenceResponse, RequestInput, ResponseOutput
+from mlserver.types import (
+    InferenceRequest,
+    InferenceResponse,
+    MetadataTensor,
+    RequestInput,
+    ResponseOutput,
+)
 from mlserver.utils import get_model_uri
+
+_DATATYPES = {tf.string: "BYTES", tf.int32: "INT32", tf.bool: "BOOL"}
 
 
 class CircuitSolver(MLModel):
@@ -17,45 +25,78 @@ class CircuitSolver(MLModel):
 
     async def load(self) -> bool:
         self._saved = tf.saved_model.load(await get_model_uri(self.settings))
+        text, arrays = (self._saved.signatures[key] for key in ("solve_text", "serving_default"))
+        self.inputs = [
+            *_metadata(text.structured_input_signature[1]),
+            *_metadata(arrays.structured_input_signature[1]),
+        ]
+        self.outputs = _metadata(text.structured_outputs)
         return True
 
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:
-        inputs = {item.name: _decode(item) for item in payload.inputs}
+        outputs = await asyncio.to_thread(self._solve, payload)  # Keep taking requests.
+        return InferenceResponse(model_name=self.name, model_version=self.version, outputs=outputs)
+
+    def _solve(self, payload: InferenceRequest) -> list[ResponseOutput]:
+        given = sorted(item.name for item in payload.inputs)
         signature = self._saved.signatures[
-            "solve_text" if "circuit" in inputs else "serving_default"
+            "solve_text" if "circuit" in given else "serving_default"
         ]
-        specs = signature.structured_input_signature[1]
-        if inputs.keys() != specs.keys():
+        specs, offered = signature.structured_input_signature[1], signature.structured_outputs
+        if given != sorted(specs):
             raise InferenceError("send either `circuit`, or `literals`, `operands` and `operators`")
-        for name, spec in specs.items():
-            if not spec.is_compatible_with(inputs[name]):
-                raise InferenceError(f"`{name}` must be {spec.dtype.name} of shape {spec.shape}")
+        wanted = [output.name for output in payload.outputs or []] or sorted(offered)
+        if unknown := [name for name in wanted if name not in offered]:
+            raise InferenceError(
+                f"there is no output {unknown[0]!r:.80}; these inputs give {sorted(offered)}"
+            )
+        inputs = {item.name: _decode(item, specs[item.name]) for item in payload.inputs}
         try:
-            outputs = await asyncio.to_thread(signature, **inputs)  # Keep taking requests.
+            outputs = signature(**inputs)
         except tf.errors.InvalidArgumentError as error:
             cause = re.search(r"bad request: (.*)\]", error.message)
             raise InferenceError(cause[1] if cause else error.message) from None
-        return InferenceResponse(
-            model_name=self.name,
-            outputs=[_encode(name, tensor.numpy()) for name, tensor in sorted(outputs.items())],
+        return [_encode(name, outputs[name]) for name in dict.fromkeys(wanted)]
+
+
+def _metadata(specs: dict[str, tf.TensorSpec]) -> list[MetadataTensor]:
+    return [
+        MetadataTensor(
+            name=name, datatype=_DATATYPES[spec.dtype], shape=[size or -1 for size in spec.shape]
         )
+        for name, spec in sorted(specs.items())
+    ]
 
 
-def _decode(item: RequestInput) -> tf.Tensor:
+def _decode(item: RequestInput, spec: tf.TensorSpec) -> tf.Tensor:
+    """The protocol's data is flat, in row-major order, or else nested as its shape says."""
+    is_text, shape = spec.dtype == tf.string, item.shape
+    if is_text and shape[1:] == [1]:  # MLServer's own string codec sends a column.
+        shape = shape[:1]
+    typed = re.fullmatch("BYTES" if is_text else r"U?INT\d+", item.datatype)
+    if not typed or min(shape, default=0) < 0 or not spec.shape.is_compatible_with(shape):
+        raise InferenceError(
+            f"`{item.name}` must be {_DATATYPES[spec.dtype]} of shape {spec.shape}, "
+            "with every size given"
+        )
     try:
-        if item.datatype == "BYTES":
-            return tf.constant(list(item.data), tf.string)
-        if not all(type(number) is int for number in item.data):
-            raise TypeError("expected a flat list of integers")
-        return tf.constant(np.array(list(item.data), np.int32).reshape(item.shape))
+        data = np.array(item.data.root, object, ndmin=1)
+        if list(data.shape) not in (item.shape, [math.prod(shape)]):
+            raise ValueError(f"its shape is {item.shape}, and that of its data {list(data.shape)}")
+        if not set(map(type, data.ravel())) <= ({str, bytes} if is_text else {int}):
+            raise TypeError(f"expected {'strings' if is_text else 'integers'}")
+        if is_text:
+            texts = [text.encode() if isinstance(text, str) else text for text in data.ravel()]
+            return tf.constant(texts, tf.string)
+        return tf.constant(np.array(data.tolist(), np.int32).reshape(shape))
     except (OverflowError, TypeError, ValueError) as error:
         raise InferenceError(f"`{item.name}` cannot be read: {error}") from None
 
 
-def _encode(name: str, array: np.ndarray) -> ResponseOutput:
-    if array.dtype == object:
-        strings = [text.decode() for text in array.ravel()]
-        return ResponseOutput(name=name, shape=list(array.shape), datatype="BYTES", data=strings)
-    output = NumpyCodec.encode_output(name, array)
-    output.shape = list(array.shape)  # The codec would make a column of a vector.
-    return output
+def _encode(name: str, tensor: tf.Tensor) -> ResponseOutput:
+    data = tensor.numpy().ravel().tolist()
+    if tensor.dtype == tf.string:
+        data = [text.decode() for text in data]
+    return ResponseOutput(
+        name=name, shape=list(tensor.shape), datatype=_DATATYPES[tensor.dtype], data=data
+    )

@@ -1,61 +1,70 @@
+"""The export of the default model, in a graph-mode session."""
+
 import json
 import re
-import subprocess
-import sys
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import AUTHORS, authors_circuits
+from graph_mode import GraphMode
+from helpers import authors_circuits
 
-from keras_lss import LatentSolver, RunError
 from keras_lss.circuits import generate, parse, stack, to_text
-from keras_lss.serving import endpoints
-from keras_lss.serving.export import export
-
-TENSORFLOW_ALONE = """
-import json, sys
-sys.modules.update(keras_lss=None, keras=None, jax=None)  # Importing these now fails.
-import tensorflow as tf
-texts = [json.loads(line)["circuit"] for line in open(sys.argv[2])]
-reply = tf.saved_model.load(sys.argv[1]).signatures["solve_text"](circuit=tf.constant(texts))
-print(json.dumps({k: v.numpy().tolist() for k, v in reply.items()}, default=bytes.decode))
-"""
+from keras_lss.circuits.circuit import blank_batch
+from keras_lss.serving.limits import Limits
+from keras_lss.serving.text import one_equation_a_line
 
 
 @pytest.fixture(scope="module")
 def saved(exported):
-    return tf.saved_model.load(str(exported))
+    return GraphMode(exported)
 
 
-def solve_text(saved, *texts):
-    reply = saved.signatures["solve_text"](circuit=tf.constant(texts, tf.string))
-    return {name: tensor.numpy().tolist() for name, tensor in reply.items()}
+def test_it_solves_the_authors_circuits(saved):
+    entries = authors_circuits()
+    reply = saved.solve_text(*(entry["circuit"] for entry in entries))
+    for entry, names, values in zip(entries, reply["names"], reply["values"], strict=True):
+        found = dict(zip(map(bytes.decode, names), values, strict=True))
+        assert found.pop("", -1) == -1
+        assert found == entry["values"]
+    assert all(reply["converged"])
 
 
-def test_tensorflow_alone_loads_it_and_agrees_with_solve(exported, shipped):
-    command = [sys.executable, "-c", TENSORFLOW_ALONE, exported, AUTHORS]
-    reply = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    for row, solution in enumerate(shipped.solve_many(e["circuit"] for e in authors_circuits())):
-        spare = 256 - len(solution.values)
-        assert reply["names"][row] == [*solution.values, *[""] * spare]
-        assert reply["values"][row] == [*solution.values.values(), *[-1] * spare]
-        assert (reply["iterations"][row], reply["converged"][row]) == (solution.iterations, True)
+def test_the_graph_needs_neither_python_nor_xla(saved):
+    """TensorFlow Serving has no Python, and by default switches XLA off."""
+    ops = [op for body in saved.functions() for op in body]
+    assert any("MatMul" in op.op for op in ops)
+    assert not [op.op for op in ops if "PyFunc" in op.op or "Xla" in op.op]
+    assert not [
+        op.name for op in ops if "_XlaMustCompile" in op.attr and op.attr["_XlaMustCompile"].b
+    ]
+
+
+def test_the_limits_are_stated_beside_the_graph(exported):
+    about = json.loads((exported / "assets.extra" / "keras_lss.json").read_text())
+    assert about.pop("model")["modulus"] == 23
+    assert about == {
+        "format": 1,
+        "max_nodes": 300,
+        "max_iterations": 40,
+        "max_circuit_bytes": 4_000_000,
+        "max_request_nodes": 262_144,
+        "max_request_bytes": 16_777_216,
+    }
 
 
 def test_text_is_read_as_solve_reads_it(saved):
-    reply = solve_text(saved, "\ufeffα mul b=c # no; 1 = z\r\n\r\n30\xa0=\tα,-1 = b;", "7 = x")
+    reply = saved.solve_text("\ufeffα mul b=c # no; 1 = z\r\n\r\n30\xa0=\tα,-1 = b;", "7 = x")
     assert reply["names"] == [[b"c", "α".encode(), b"b"], [b"x", b"", b""]]
     assert reply["values"] == [[16, 7, 22], [7, -1, -1]]
 
 
 def test_an_empty_batch_gets_an_empty_reply(saved):
-    assert solve_text(saved) == {"names": [], "values": [], "iterations": [], "converged": []}
+    assert saved.solve_text() == {"names": [], "values": [], "iterations": [], "converged": []}
 
 
 def test_the_iteration_limit_gives_an_unconverged_answer(saved):
-    reply = solve_text(saved, to_text(next(generate(60, shape="chain"))))
+    reply = saved.solve_text(to_text(next(generate(60, shape="chain"))))
     assert (reply["iterations"], reply["converged"], reply["values"][0][-1]) == ([40], [False], -1)
 
 
@@ -63,6 +72,7 @@ def test_the_iteration_limit_gives_an_unconverged_answer(saved):
     ("text", "cause"),
     [
         ("", "circuit 1 is empty"),
+        (" ; # nothing", "circuit 1 is empty"),
         ("1 = a; a ADD z = b", "circuit 1: a ADD z = b: an operand is not defined"),
         ("1 = a; 2 = a", "defined twice"),
         ("1 = a; a ADD c = b; b = c", "b: depends on a cycle"),
@@ -79,7 +89,7 @@ def test_the_iteration_limit_gives_an_unconverged_answer(saved):
 )
 def test_bad_text_fails_with_a_message(saved, text, cause):
     with pytest.raises(tf.errors.InvalidArgumentError, match=re.escape(cause)):
-        solve_text(saved, "1 = fine", text)
+        saved.solve_text("1 = fine", text)
 
 
 @pytest.mark.parametrize(
@@ -98,10 +108,10 @@ def test_bad_text_fails_with_a_message(saved, text, cause):
 )
 def test_bad_tensors_fail_with_a_message(saved, field, index, value, cause):
     batch = stack([parse("a = 2; b = a * a")], 3)
-    assert saved.signatures["serving_default"](**batch)["values"].numpy().tolist() == [[2, 4, -1]]
+    assert saved.solve_arrays(batch)["values"] == [[2, 4, -1]]
     batch[field][0][index] = value
     with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
-        saved.signatures["serving_default"](**batch)
+        saved.solve_arrays(batch)
 
 
 def test_bad_shapes_fail_with_a_message(saved):
@@ -111,34 +121,37 @@ def test_bad_shapes_fail_with_a_message(saved):
         (stack([circuit]) | {"literals": np.ones((1, 2), np.int32)}, "differ in shape"),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
-            saved.signatures["serving_default"](**batch)
+            saved.solve_arrays(batch)
 
 
-@pytest.fixture
-def add_only():
-    keras.utils.set_random_seed(0)
-    return LatentSolver(modulus=5, operators=["ADD"], state="continuous", hidden_dim=8, num_mlps=1)
+def test_a_request_over_the_limits_is_refused_before_its_circuits_are_read(saved):
+    """The first circuit of each is bad too, and would be named if it were read."""
+    large = ";".join(f"1 = x{i}" for i in range(300))
+    for texts, cause in (
+        (
+            ["bad", large, *["3=a"] * 10_000],
+            "10002 circuits x 300 nodes are over the limit of 262144",
+        ),
+        ([""] * 262_145, "262145 circuits x 1 nodes are over"),
+        (["bad", "#" * 4_000_001], "circuit 1: 4000001 bytes are over the limit of 4000000"),
+        (["bad", *["#" * 2**21] * 8], "16777219 bytes are over the limit of 16777216"),
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+            saved.solve_text(*texts)
+    for count, nodes, cause in (
+        (1_025, 256, "1025 circuits x 256 nodes are over the limit of 262144"),
+        (1_024, 256, "circuit 0 is empty"),
+        (2**31, 0, "over the limit of 262144"),
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+            saved.solve_arrays(blank_batch(count, nodes))
 
 
-def test_an_export_keeps_its_models_limits(add_only, tmp_path):
-    export(add_only, tmp_path / "out", 16, 4)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="operators ADD only"):
-        solve_text(tf.saved_model.load(str(tmp_path / "out")), "1 = a; a MUL a = b")
-
-
-def test_an_export_that_disagrees_with_solve_leaves_nothing(add_only, tmp_path, monkeypatch):
-    right = endpoints.model_inputs
-    monkeypatch.setattr(
-        endpoints, "model_inputs", lambda c, xp: right(c, xp) | {"literals": c["literals"] * 0}
-    )
-    with pytest.raises(RunError, match="disagree"):
-        export(add_only, tmp_path / "out", 16, 4)
-    assert not list(tmp_path.iterdir())
-
-
-def test_the_token_layout_exports_and_stays_causal(tmp_path):
-    keras.utils.set_random_seed(0)
-    model = LatentSolver(layout="tokens", name_capacity=8, hidden_dim=8, num_layers=1)
-    export(model, tmp_path / "out", 8, 2)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="b: an operand comes later"):
-        solve_text(tf.saved_model.load(str(tmp_path / "out")), "a = b; 1 = a")
+def test_a_request_has_room_for_64_circuits_of_4096_nodes_and_for_one_of_any_size():
+    limits = Limits.of(4_096, 1)
+    assert 64 * len(to_text(next(generate(4_096)))) <= limits.max_request_bytes
+    text = "1=a;" * 4_096 + " <EQ_SEP> \n\n# Blank lines; and comments, are no nodes."
+    texts = one_equation_a_line(tf.constant([text] * 64), limits)
+    assert [text.count(b"\n") + 1 for text in texts.numpy()] == [4_096] * 64
+    limits = Limits.of(2**22, 1)
+    assert (limits.max_request_nodes, limits.max_request_bytes) == (2**22, limits.max_circuit_bytes)

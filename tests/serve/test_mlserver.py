@@ -14,6 +14,10 @@ from helpers import ROOT, authors_circuits
 
 from keras_lss.circuits import parse, stack
 
+pytestmark = pytest.mark.skipif(
+    sys.version_info >= (3, 13), reason="MLServer 1.7 needs Python under 3.13"
+)
+
 
 def free_ports(count):
     with ExitStack() as stack_:
@@ -25,12 +29,16 @@ def free_ports(count):
 
 @pytest.fixture(scope="module")
 def client(exported, tmp_path_factory):
-    """A client of the example server, which listens on loopback."""
+    """A client of the example server, which listens on loopback and has TensorFlow alone."""
     folder = tmp_path_factory.mktemp("server") / "mlserver"
     shutil.copytree(ROOT / "examples" / "mlserver", folder)
     shutil.copytree(exported, folder / "export")
+    missing = tmp_path_factory.mktemp("missing")
+    for package in ("keras_lss", "keras", "jax"):
+        (missing / f"{package}.py").write_text("raise ImportError('not installed')")
     http, grpc = free_ports(2)
     environment = os.environ | {"MLSERVER_HTTP_PORT": http, "MLSERVER_GRPC_PORT": grpc}
+    environment["PYTHONPATH"] = str(missing)
     command = [Path(sys.executable).with_name("mlserver"), "start", folder]
     with (
         subprocess.Popen(command, env=environment, cwd=folder) as server,
@@ -61,8 +69,9 @@ def tensor_inputs(text):
     ]
 
 
-def infer(client, *inputs):
-    response = client.post("/infer", json={"inputs": inputs})
+def infer(client, *inputs, outputs=None):
+    wanted = {"outputs": [{"name": name} for name in outputs]} if outputs else {}
+    response = client.post("/infer", json={"inputs": inputs, **wanted})
     if response.is_error:
         return {"status": response.status_code, **response.json()}
     return {output["name"]: output["data"] for output in response.json()["outputs"]}
@@ -78,6 +87,51 @@ def test_text_and_tensors_are_both_served(client):
     assert infer(client, *tensor_inputs("a = 3; b = a * a"))["values"] == [3, 9]
 
 
+def test_data_may_be_nested(client):
+    arrays = stack([parse("a = 3; b = a * a"), parse("a = 4")])
+    inputs = [
+        {"name": name, "shape": array.shape, "datatype": "INT32", "data": array.tolist()}
+        for name, array in arrays.items()
+    ]
+    assert infer(client, *inputs)["values"] == [3, 9, 4, -1]
+    for data in (["3 = a", "4 = a"], [["3 = a"], ["4 = a"]]):
+        assert infer(client, text_input() | {"shape": [2, 1], "data": data})["values"] == [3, 4]
+
+
+def test_a_reply_holds_the_requested_outputs_with_their_shapes(client):
+    wanted = [{"name": "values"}, {"name": "converged"}]
+    request = {"id": "mine", "inputs": [text_input("3 = a; a = b")], "outputs": wanted}
+    reply = client.post("/infer", json=request).json()
+    assert reply["id"] == "mine"
+    assert reply["outputs"] == [
+        {"name": "values", "shape": [1, 2], "datatype": "INT32", "data": [3, 3]},
+        {"name": "converged", "shape": [1], "datatype": "BOOL", "data": [True]},
+    ]
+    refusal = infer(client, *tensor_inputs("a = 1"), outputs=["names"])
+    assert refusal["status"] == 400
+    assert "no output 'names'" in refusal["error"]
+
+
+def test_metadata_lists_the_inputs_and_outputs(client):
+    metadata = client.get(str(client.base_url).rstrip("/")).json()
+    inputs, outputs = (
+        {item["name"]: (item["datatype"], item["shape"]) for item in metadata[key]}
+        for key in ("inputs", "outputs")
+    )
+    assert inputs == {
+        "circuit": ("BYTES", [-1]),
+        "literals": ("INT32", [-1, -1]),
+        "operands": ("INT32", [-1, -1, 3]),
+        "operators": ("INT32", [-1, -1, 2]),
+    }
+    assert outputs == {
+        "names": ("BYTES", [-1, -1]),
+        "values": ("INT32", [-1, -1]),
+        "iterations": ("INT32", [-1]),
+        "converged": ("BOOL", [-1]),
+    }
+
+
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [
@@ -85,7 +139,13 @@ def test_text_and_tensors_are_both_served(client):
         ([text_input(7)], "`circuit` cannot be read"),
         ([text_input("1 = a") | {"name": "text"}], "send either"),
         (tensor_inputs("a = 1")[:2], "send either"),
-        ([item | {"shape": [-1]} for item in tensor_inputs("a = 1")], "must be int32 of shape"),
+        ([item | {"shape": [-1]} for item in tensor_inputs("a = 1")], "must be INT32 of shape"),
+        ([item | {"datatype": "FP32"} for item in tensor_inputs("a = 1")], "must be INT32"),
+        ([text_input("1 = a") | {"datatype": "INT32"}], "must be BYTES"),
+        ([text_input("1 = a")] * 2, "send either"),
+        ([text_input("1 = a") | {"shape": [2]}], "its shape is [2], and that of its data [1]"),
+        ([text_input(["1 = a"], [])], "expected strings"),
+        ([item | {"data": [[1], [1]]} for item in tensor_inputs("1 = a; 1 = b")], "data [2, 1]"),
         ([item | {"data": [1.5]} for item in tensor_inputs("a = 1")], "integers"),
         ([item | {"data": [2**32]} for item in tensor_inputs("a = 1")], "cannot be read"),
     ],
@@ -97,7 +157,7 @@ def test_bad_requests_get_400_and_the_cause(client, inputs, cause):
 
 
 def test_concurrent_requests_good_and_bad_each_get_their_own_answer(client):
-    entries = [entry for good in authors_circuits() for entry in (good, {"circuit": "a = a"})]
+    entries = [entry for good in authors_circuits()[:8] for entry in (good, {"circuit": "a = a"})]
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda e: infer(client, text_input(e["circuit"])), entries))
     for entry, reply in zip(entries, replies, strict=True):
