@@ -37,7 +37,7 @@ WORKLOADS = {
     "provable": [(128, 256), (65_536, 1)],
 }
 
-TINY_MODELS = {
+TINY_MODELS: dict[str, dict[str, float]] = {
     "ds_ec": {"num_mlps": 1, "num_heads": 1, "key_dim": 8, "value_dim": 8},
     "provable": {"num_mlps": 1, "value_dim": 8},
     "paper/ds_ec": {"num_layers": 1, "num_heads": 1, "window": 4, "dropout": 0.0},
