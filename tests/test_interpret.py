@@ -50,7 +50,7 @@ def copier():
 @pytest.fixture(scope="module")
 def untrained():
     keras.utils.set_random_seed(0)
-    return LatentSolver(modulus=11, num_mlps=1)
+    return LatentSolver(modulus=7, hidden_dim=32, num_heads=2, num_mlps=1, mlp_dim=32)
 
 
 def test_a_trace_agrees_with_solve_and_shows_a_repair(shipped):
@@ -197,7 +197,7 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     claims = [line for line in text.splitlines() if line.startswith("- ")]
     assert len(claims) == 8
     assert all(claim.startswith("- Nothing found") for claim in claims)
-    outcomes = interpret.fault_recovery(untrained, generate(32, 16, modulus=11), max_iterations=9)
+    outcomes = interpret.fault_recovery(untrained, generate(32, 16, modulus=7), max_iterations=9)
     assert not any(outcome.solved.any() for outcome in outcomes.values())
 
 

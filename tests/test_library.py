@@ -31,7 +31,7 @@ class Watcher(keras.callbacks.Callback):
         self.model.stop_training = batch == 6
 
     def on_epoch_end(self, epoch, logs=None):
-        self.events.append(("epoch", epoch, "solved/n6" in logs))
+        self.events.append(("epoch", epoch, "solved/n16" in logs))
 
     def on_train_end(self, logs=None):
         self.events.append("end")
@@ -41,7 +41,9 @@ class Watcher(keras.callbacks.Callback):
 def test_train_takes_a_dict_and_callbacks_and_goes_on_from_a_model(tmp_path, capsys):
     watched, history = Watcher(), keras.callbacks.CSVLogger(tmp_path / "history.csv")
     recipe = tiny_recipe(
-        validation={"sizes": [6], "count": 4, "every": 5}, run={"keep_checkpoints": True}
+        task={"nodes": 16},
+        validation={"sizes": [16], "count": 4, "every": 5},
+        run={"keep_checkpoints": True},
     )
     run = keras_lss.train(recipe, tmp_path / "a", seed=1, callbacks=[watched, history])
     assert watched.events == [
@@ -57,7 +59,7 @@ def test_train_takes_a_dict_and_callbacks_and_goes_on_from_a_model(tmp_path, cap
     np.testing.assert_array_equal(run.model.anchor.table.numpy(), watched.tables[-1])
     assert (run.metrics["steps"], run.metrics["seed"]) == (7, 1)
     assert len((tmp_path / "history.csv").read_text().splitlines()) == 3
-    assert list(logged(run.path, "solved/n6")) == [5, 7]
+    assert list(logged(run.path, "solved/n16")) == [5, 7]
     kept = keras_lss.load(run.path / "checkpoints" / "step-000005.keras")
     np.testing.assert_array_equal(kept.anchor.table.numpy(), watched.tables[4])
     said = capsys.readouterr().err

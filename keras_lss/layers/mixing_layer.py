@@ -21,7 +21,7 @@ _QUERY_CHUNK = 128  # A chunk skips the keys after it, which saves almost half o
 _MIX_GAIN = 4.0  # Adam moves each weight by the same amount, and these must move far.
 _LOGIT_GAIN = 2.0
 
-Cache = tuple[Tensor, Tensor, Tensor]  # Unmixed projections, keys and values.
+Cache = tuple[Tensor, Tensor, Tensor]  # The last few unmixed projections, all keys and all values.
 
 
 class MixingLayer(keras.layers.Layer):
@@ -49,7 +49,14 @@ class MixingLayer(keras.layers.Layer):
     def empty_cache(self, rows: int, length: int) -> Cache:
         heads, width = self.num_heads, self.head_dim
         seen = ops.zeros((rows, heads, length, width))
-        return ops.zeros((rows, 3 * heads, self.mixing - 1 + length, width)), seen, seen
+        return ops.zeros((rows, 3 * heads, self.mixing - 1, width)), seen, seen
+
+    def rewound(self, cache: Cache, index: Tensor) -> Cache:
+        """After a whole prompt, the cache holds all its projections. Keep those before `index`."""
+        rows, heads, _, width = cache[0].shape
+        return ops.slice(cache[0], [0, 0, index, 0], [rows, heads, self.mixing - 1, width]), *cache[
+            1:
+        ]
 
     def call(
         self,
@@ -66,9 +73,7 @@ class MixingLayer(keras.layers.Layer):
         if cache is None:
             raw = ops.pad(raw, [[0, 0], [0, 0], [earlier, 0], [0, 0]])
         else:
-            kept = ops.slice_update(cache[0], [0, 0, start + earlier, 0], raw)
-            size = [rows, raw.shape[1], earlier + length, self.head_dim]
-            raw = ops.slice(kept, [0, 0, start, 0], size)
+            raw = ops.concatenate([cache[0], raw], axis=2)
         query, key, value = ops.split(self._mixed(raw, length), 3, axis=1)
         query, key = (self._positioned(rms_norm(x), start) for x in (query, key))
         if cache is not None:
@@ -78,7 +83,11 @@ class MixingLayer(keras.layers.Layer):
             )
         hidden += self.mix(join_heads(_attend(query, key, value, start, decoder_attention_mask)))
         hidden += self.mlp(rms_norm(hidden))
-        return hidden if cache is None else (hidden, (kept, key, value))
+        return (
+            hidden
+            if cache is None
+            else (hidden, (raw[:, :, 1:] if length == 1 else raw, key, value))
+        )
 
     def _mixed(self, raw: Tensor, length: int) -> Tensor:
         """`raw` begins `mixing` − 1 positions early. Nearer positions start with more weight."""
@@ -92,14 +101,17 @@ class MixingLayer(keras.layers.Layer):
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, start: Tensor, mask: Tensor) -> Tensor:
+    """Several queries are a whole text, from its start."""
     query *= _LOGIT_GAIN / query.shape[-1] ** 0.5
+    if query.shape[2] == 1:  # For one query, a matrix product would copy the whole cache.
+        weights = softmax(ops.sum(query * key, axis=-1), ops.arange(key.shape[2]) <= start)
+        return ops.sum(weights[..., None] * value, axis=2, keepdims=True)
     found = []
     for first in range(0, query.shape[2], _QUERY_CHUNK):
         last = min(first + _QUERY_CHUNK, query.shape[2])
-        seen = start + last if isinstance(start, int) else key.shape[2]
-        allowed = (start + ops.arange(first, last))[:, None] >= ops.arange(seen)
+        allowed = ops.arange(first, last)[:, None] >= ops.arange(last)
         if mask is not None:
-            allowed &= mask[:, None, first:last, :seen]
-        logits = ops.matmul(query[:, :, first:last], ops.swapaxes(key[:, :, :seen], 2, 3))
-        found.append(ops.matmul(softmax(logits, allowed), value[:, :, :seen]))
+            allowed &= mask[:, None, first:last, :last]
+        logits = ops.matmul(query[:, :, first:last], ops.swapaxes(key[:, :, :last], 2, 3))
+        found.append(ops.matmul(softmax(logits, allowed), value[:, :, :last]))
     return ops.concatenate(found, axis=2)

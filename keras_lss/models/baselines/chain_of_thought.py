@@ -105,6 +105,8 @@ class ChainOfThoughtSolver(Solver):
 
         given = prompt != PAD
         first = ops.min(ops.sum(ops.cast(given, "int32"), axis=1))
+        if spec.mixing:
+            caches = [self.stack[0].rewound(cache, first - 1) for cache in caches]
         sampler = keras_nlp.samplers.GreedySampler()
         return sampler(next_token, prompt, caches, first, given, stop_token_ids=[END], model=self)
 
