@@ -58,7 +58,7 @@ def test_eval_uses_a_files_values_and_warns_if_they_are_not_exact(cli):
         (["eval", "--sharpness", "0"], "sharpness"),
         (["eval", "--model", "provable", "--sharpness", "2"], "no effect"),
         (["prove", "--model", "ds_ec"], "prove needs"),
-        (["train", "smoke", "--init", "nothing"], "--init: nothing"),
+        (["train", "smoke", "--init", "nothing"], "nothing: no such model"),
         (["generate", "--nodes", "4", "--model", "s5", "--modulus", "5"], "name the task once"),
         (["generate", "--nodes", "4", "--depth", "4"], "impossible"),
         (["train", "nothing"], "shipped recipes: "),

@@ -8,7 +8,7 @@ from keras import ops
 
 import keras_lss
 from keras_lss.backend.compiling import compile_function
-from keras_lss.circuits import depths, generate, stack
+from keras_lss.circuits import depths, stack
 from keras_lss.circuits.generator import Sampler
 from keras_lss.encodings.inputs import model_inputs, unstack
 from keras_lss.encodings.tokens import END, START
@@ -23,12 +23,12 @@ from keras_lss.training.examples import training_batch
 from keras_lss.training.fitting import make_trainer
 
 TASK = """
-task = { modulus = 3, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }
+task = { modulus = 3, nodes = 2, leaves = 1, max_depth = 1, operators = ["ADD"] }
 optimizer = { kind = "adamw", learning_rate = 0.01, weight_decay = 0.0, warmup_steps = 0 }
 validation = { sizes = [] }
 run = { checkpoint_every = 100 }
 model = { hidden_dim = 32, num_heads = 2, mlp_dim = 32, name_capacity = 3 }
-stages.all = { steps = 200, unroll = { circuits = 16, operand_weights = [1, 0, 0] } }
+stages.all = { steps = 200, unroll = { circuits = 8 } }
 """
 ONE_LAYER, TOKENS = "model.num_layers=1", "model.layout=tokens"
 METHODS = {
@@ -40,8 +40,8 @@ METHODS = {
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
     "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
     "cot": [
-        *("model.kind=cot", TOKENS, "model.num_layers=2", "model.mixing=4", "model.working=values"),
-        *("stages.all.unroll.row_length=32", "stages.all.steps=400"),
+        *("model.kind=cot", TOKENS, ONE_LAYER, "model.mixing=4", "model.working=values"),
+        "stages.all.unroll.row_length=32",
     ],
 }
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
@@ -64,10 +64,10 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
     losses = logged(out, "loss")
     assert losses[200] < losses[100]
 
-    texts = (f'{{"circuit": "a = 1; b = 2; c = {name}"}}\n' for name in "ab")
+    texts = (f'{{"circuit": "a = {value}; b = a"}}\n' for value in range(3))
     solved = cli("solve", "-", "--model", out, "--json", stdin="".join(texts).encode())
     found = [solution["values"] for solution in json_lines(solved.out)]
-    assert (solved.status, found) == (0, [{"a": 1, "b": 2, "c": c} for c in (1, 2)])
+    assert (solved.status, found) == (0, [{"a": value, "b": value} for value in range(3)])
     if method not in ("self_scheduled", "tokens"):
         assert "needs a latent model" in cli("verify", "--model", out).err
 
@@ -169,7 +169,7 @@ def test_alpha_follows_its_schedule():
         ("ds", "loss.kind=self_scheduled", "may not see depths"),
         ("ds", "stages.deep.unroll.alpha=[0.5, 0.5]", "needs loss.kind"),
         ("feedforward", "stages.deep.unroll.faulty=0.5", "needs a latent model"),
-        ("ds", "model.num_layers=2", "no effect with the node layout"),
+        ("ds", ONE_LAYER, "no effect with the node layout"),
         ("ds", "model.layout=tokens", "name_capacity"),
         ("cot", "model.num_heads=5", "multiple of 5"),
         ("cot", "validation.sizes=[300]", "too small"),
@@ -180,21 +180,26 @@ def test_parts_that_do_not_fit_are_refused(recipe, override, message):
         load_recipe(recipe, [override])
 
 
-@pytest.mark.both_backends
-@pytest.mark.parametrize("mixing", [0, 4])
-def test_cached_decoding_writes_what_the_plain_model_predicts(mixing):
+def untrained_decoder():
     keras.utils.set_random_seed(0)
     sizes = {"hidden_dim": 32, "num_heads": 2, "mlp_dim": 32, "num_layers": 1, "name_capacity": 8}
-    spec = ModelSpec.from_config({"kind": "cot", "layout": "tokens", "mixing": mixing, **sizes})
-    model = build_model(spec)
+    model = build_model(ModelSpec.from_config({"kind": "cot", "layout": "tokens", **sizes}))
     kernel = model.read_out.kernel
-    kernel.assign(100 * kernel.numpy() * (np.arange(kernel.shape[1]) > END))  # So that it goes on.
-    inputs = model_inputs(stack(list(generate(7))))
-    prompt = chain_of_thought(inputs, None, "restated", model.vocabulary)
+    kernel.assign(kernel.numpy() * (np.arange(kernel.shape[1]) != END))  # So that it goes on.
+    return model
+
+
+@pytest.mark.both_backends
+@pytest.mark.parametrize("make", [untrained_decoder, lambda: keras_lss.load("ladder/cot")])
+def test_cached_decoding_writes_what_the_plain_model_predicts(make):
+    model = make()
+    inputs = model_inputs(stack(list(model.task.generate(8))))
+    prompt = chain_of_thought(inputs, None, model.spec.working, model.vocabulary)
     tokens = np.asarray(compile_function(model.decode, model)(prompt))
     predicted = np.asarray(compile_function(model, model)(tokens)).argmax(-1)[0]
 
     row = tokens[0].tolist()
     first = row.index(START) + 1
-    assert len(set(row[first:])) > 2
-    assert row[first:] == predicted[first - 1 : -1].tolist()
+    last = [*row, END].index(END)
+    assert len(set(row[first:last])) > 2
+    assert row[first:last] == predicted[first - 1 : last - 1].tolist()

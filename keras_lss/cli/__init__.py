@@ -7,4 +7,4 @@ def main() -> None:
     process.stop_promptly()  # Before the slow imports, so that Ctrl-C is quiet there too.
     from keras_lss.cli.app import app
 
-    process.run(app)
+    process.run(lambda: app(prog_name="keras-lss"))

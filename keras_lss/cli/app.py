@@ -18,7 +18,6 @@ from keras_lss.cli import (
 from keras_lss.startup import own_the_process
 
 app = typer.Typer(
-    name="keras-lss",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
