@@ -1,22 +1,37 @@
 import io
 import os
 import sys
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import pytest
+from helpers import QUICK_COMPILING
+
+
+def pytest_configure():
+    """XLA aborts on a flag that it does not know, so only a JAX that has this one gets it."""
+    jax = os.environ.get("KERAS_BACKEND") == "jax"
+    if jax and version("jaxlib").startswith("0.10.") and "XLA_FLAGS" in os.environ:
+        os.environ["XLA_FLAGS"] = os.environ["XLA_FLAGS"].removesuffix(QUICK_COMPILING)
+        os.environ["XLA_FLAGS"] += QUICK_COMPILING
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all", action="store_true", help="under TensorFlow, run every test")
+    parser.addoption("--all", action="store_true", help="run every test under this backend")
 
 
 def pytest_collection_modifyitems(config, items):
-    """Every test runs under JAX. TensorFlow repeats those whose subject differs between them."""
-    if os.environ.get("KERAS_BACKEND") == "tensorflow" and not config.getoption("--all"):
-        serving = (item for item in items if item.path.parent.name == "serve")
-        kept = {*serving, *(item for item in items if item.get_closest_marker("both_backends"))}
-        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
-        items[:] = [item for item in items if item in kept]
+    """Tests run under JAX. TensorFlow repeats those whose subject differs between backends."""
+    backend = os.environ.get("KERAS_BACKEND")
+
+    def wanted(item):
+        if item.get_closest_marker("tensorflow") or item.path.parent.name == "serve":
+            return backend != "jax"
+        return backend != "tensorflow" or item.get_closest_marker("both_backends")
+
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+        items[:] = filter(wanted, items)
 
 
 @pytest.fixture(scope="session")

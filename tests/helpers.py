@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 AUTHORS = ROOT / "tests" / "data" / "authors.jsonl"
 VERSION_1 = ROOT / "tests" / "data" / "version1"
+QUICK_COMPILING = " --xla_cpu_use_fusion_emitters=false"  # It takes a third of the time.
 COMMAND = [sys.executable, "-m", "keras_lss"]
 
 
@@ -23,6 +24,8 @@ def authors_circuits():
 def run_process(*arguments, backend=None, **options):
     """Run `keras-lss` in a process of its own."""
     environment = os.environ | ({"KERAS_BACKEND": backend} if backend else {})
+    if backend == "tensorflow":
+        environment["XLA_FLAGS"] = environment.get("XLA_FLAGS", "").removesuffix(QUICK_COMPILING)
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, env=environment, capture_output=True, text=True, **options)
 

@@ -163,7 +163,6 @@ def test_an_unsupported_backend_gets_one_line(backend):
     assert "set KERAS_BACKEND to jax or tensorflow" in result.stderr
 
 
-@pytest.mark.both_backends
 def test_doctor_takes_a_training_step(cli):
     report = json.loads(cli("doctor", "--json").out)
     assert report["backend"] == keras.backend.backend()

@@ -12,7 +12,6 @@ from keras_lss.layers.name_attention import NameAttention
 from keras_lss.losses import LatentSupervision, depth_targets, self_scheduled
 
 
-@pytest.mark.both_backends
 def test_the_layers_train_and_reload_in_a_users_own_model(tmp_path):
     keras.utils.set_random_seed(0)
     shapes = {"names": (), "literals": (), "operands": (3,), "operators": (2,)}

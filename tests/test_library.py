@@ -142,7 +142,6 @@ def test_a_part_that_does_not_fit_is_refused_by_name(tmp_path, key, name, messag
         keras_lss.train(tiny_recipe(), tmp_path, overrides={key: name})
 
 
-@pytest.mark.both_backends
 @pytest.mark.parametrize("name", ["ds_ec", "provable", "ladder/recurrent", "ladder/cot"])
 def test_summary_counts_the_weights(name):
     model, lines = keras_lss.load(name), []

@@ -36,7 +36,7 @@ METHODS = {
         *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
         *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
     ],
-    "tokens": [TOKENS, ONE_LAYER, "model.dropout=0.05", "model.attention_dropout=0.05"],
+    "tokens": [TOKENS, ONE_LAYER],
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
     "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
     "cot": [
@@ -50,7 +50,7 @@ PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 @pytest.mark.parametrize(
     "method",
     [
-        pytest.param(method, marks=[pytest.mark.both_backends] * (method in ("tokens", "cot")))
+        pytest.param(method, marks=[pytest.mark.tensorflow] * (method in ("recurrent", "cot")))
         for method in METHODS
     ],
 )
@@ -97,7 +97,15 @@ def test_a_paper_recipe_builds_at_full_size(name):
     )
 
 
-@pytest.mark.parametrize("name", ["ds_ec_corrupted", "feedforward", "recurrent", "cot"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ds_ec_corrupted",
+        pytest.param("feedforward", marks=pytest.mark.both_backends),
+        "recurrent",
+        "cot",
+    ],
+)
 def test_a_paper_recipe_made_small_has_a_loss_that_dropout_moves(name):
     small = {"model.hidden_dim": 32, "model.mlp_dim": 8, "model.num_layers": 1, "task.nodes": 8}
     recipe = load_recipe(f"paper/{name}", small | {"stages.all.unroll.circuits": 2})

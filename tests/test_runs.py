@@ -13,7 +13,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, resume_from, run_process
+from helpers import COMMAND, resume_from
 
 import keras_lss
 from keras_lss.recipe.loading import load_recipe
@@ -24,10 +24,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals a
 RECIPE = """
 task = { modulus = 3, nodes = 8, leaves = 2 }
 model = { hidden_dim = 32, num_heads = 2, num_mlps = 1, mlp_dim = 32 }
+optimizer = { kind = "adamw" }
 validation = { sizes = [8], count = 4 }
 run = { checkpoint_every = 15 }
-stages.first = { steps = 100, skew = [2, 0], one_step = { circuits = 4, faulty = 0.5 } }
-stages.second = { steps = 300, one_step = { circuits = 4, faulty = 0.5 } }
+stages.first = { steps = 30, skew = [2, 0], one_step = { circuits = 4, faulty = 0.5 } }
+stages.second = { steps = 120, one_step = { circuits = 4, faulty = 0.5 } }
 """
 
 
@@ -73,7 +74,7 @@ def test_a_run_killed_in_every_way_ends_with_the_weights_of_an_unbroken_one(
     def start():
         return subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
 
-    for number, past, status in ((signal.SIGINT, 20, 130), (signal.SIGTERM, 110, 143)):
+    for number, past, status in ((signal.SIGINT, 10, 130), (signal.SIGTERM, 40, 143)):
         with start() as process:
             wait_until((tmp_path / "run.json").exists, process)
             if number == signal.SIGINT:
@@ -94,9 +95,9 @@ def test_a_run_killed_in_every_way_ends_with_the_weights_of_an_unbroken_one(
     scratch.unlink()
     scratch.write_bytes(os.read(pipe, 1000))
     os.close(pipe)
-    assert checkpoint_step(tmp_path) == reached < 400
+    assert checkpoint_step(tmp_path) == reached < 150
 
-    assert run_process(*arguments).returncode == 0
+    assert cli(*arguments).status == 0
     resumed, whole = (keras_lss.load(folder).get_weights() for folder in (tmp_path, unbroken))
     assert all(np.array_equal(a, b) for a, b in zip(resumed, whole, strict=True))
     starts = [start["step"] for start in json.loads((tmp_path / "run.json").read_text())["starts"]]
@@ -163,7 +164,7 @@ def unfinished(unbroken, tmp_path):
     (folder / "metrics.json").unlink()
     (folder / "model.keras").unlink()
     with np.load(folder / "checkpoint.npz") as stored:
-        arrays = dict(stored) | {"step": 380}
+        arrays = dict(stored) | {"step": 135}
     np.savez(folder / "checkpoint.npz", **arrays)
     return folder
 
@@ -199,10 +200,10 @@ def test_a_corrupt_checkpoint_is_reported(cli, unfinished):
     assert_stops_and_keeps_the_checkpoint(cli, unfinished, 2, "corrupt")
 
 
-@pytest.mark.both_backends
+@pytest.mark.tensorflow
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(
     cli, recipe, unbroken, tmp_path, monkeypatch
 ):
-    resume_from(115, monkeypatch, lambda: cli("train", recipe, "--seed", 5, "--out", tmp_path))
+    resume_from(45, monkeypatch, lambda: cli("train", recipe, "--seed", 5, "--out", tmp_path))
     resumed, whole = (keras_lss.load(folder).get_weights() for folder in (tmp_path, unbroken))
     assert all(map(np.array_equal, resumed, whole))

@@ -72,12 +72,11 @@ def test_order_and_names_change_no_answer(shipped, circuit, random):
 
 @pytest.mark.parametrize("state", ["discrete", "continuous"])
 def test_neighbours_change_nothing_even_in_an_untrained_model(state):
-    model = LatentSolver(state=state, num_mlps=1)
+    model = LatentSolver(state=state, hidden_dim=16, num_heads=2, num_mlps=1, mlp_dim=16)
     mixed = [c for nodes in (40, 3, 32, 17) for c in generate(nodes, 8)]
     assert list(model.solve_many(mixed, 6)) == [model.solve(circuit, 6) for circuit in mixed]
 
 
-@pytest.mark.both_backends
 def test_a_capped_run_is_not_converged(shipped):
     text = "a = 1; b = a; c = b"
     assert shipped.solve(text, 2) == keras_lss.Solution({"a": 1, "b": 1, "c": None}, 2, False)

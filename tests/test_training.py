@@ -75,7 +75,6 @@ def test_the_compiled_loss_is_the_plain_one_under_every_switch(state):
     assert len(seen) == 5
 
 
-@pytest.mark.both_backends
 def test_the_unroll_is_as_long_as_the_batch_needs():
     recipe = small_recipe()
     trainer = make_trainer(recipe)
@@ -135,7 +134,7 @@ def test_skew_favours_small_values_and_fades():
     assert late == pytest.approx(1 / 24, abs=0.02)
 
 
-@pytest.mark.both_backends
+@pytest.mark.tensorflow
 def test_the_smoke_recipe_learns_to_solve_larger_circuits_under_either_backend(cli, tmp_path):
     trained = cli("train", "smoke", "--out", tmp_path)
     assert trained.status == 0

@@ -61,7 +61,7 @@ def load(
         trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))
         try:
             solver.load_weights(trusted)
-        except (OSError, KeyError, TypeError, ValueError):
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError):
             raise InputError(f"{path}: is corrupt: its weights do not fit its settings") from None
     if not all(np.isfinite(weight).all() for weight in solver.get_weights()):
         raise InputError(f"{path}: is corrupt: some weights are not finite")

@@ -47,7 +47,10 @@ def install(environment, *what):
     run(*UV, "pip", "install", "--python", environment / "python", *what)
 
 
-def test_a_wheel_solves_trains_and_proves_where_tensorflow_is_not_installed(environment, tmp_path):
+def test_a_wheel_solves_trains_and_proves_where_tensorflow_is_not_installed(
+    environment, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needed = [
         name for name in project["dependencies"] if not name.startswith(("tensorflow", "keras-"))
@@ -69,11 +72,12 @@ def test_a_wheel_solves_trains_and_proves_where_tensorflow_is_not_installed(envi
     assert json.loads(run(program, *proving, cwd=tmp_path))["proved"]
 
 
-def test_a_copy_from_git_carries_its_models_recipes_and_page(environment, tmp_path):
+def test_a_copy_from_git_carries_its_models_recipes_and_page(environment, tmp_path, monkeypatch):
     source = git_url(tmp_path)
     install(environment, "--reinstall-package", "keras-lss", source)
     program = environment / "keras-lss"
     traced = ("trace", "-", "--json", "--html", "trace.html")
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
     (trace,) = json_lines(run(program, *traced, input="a = 3; b = a * a", cwd=tmp_path))
     assert [node["values"][-1] for node in trace["nodes"]] == [3, 9]
     assert "THEN" in run(program, "generate", "--recipe=s5", "--nodes=16", cwd=tmp_path)
