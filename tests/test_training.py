@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import authors_circuits, json_lines, logged, run_process
+from helpers import authors_circuits, json_lines, logged, run_process, tiny_recipe
 from keras import ops
 
 from keras_lss.backend.compiling import compile_function
@@ -117,6 +117,18 @@ def test_gradients_flow_back_through_a_continuous_state(carry):
 
     distances = [np.linalg.norm(damped(share) - gradient) for share in (0.0, 0.5)]
     assert distances[0] > distances[1] > 0
+
+
+def test_noise_on_the_state_follows_the_seed_and_a_norm_can_be_clipped():
+    unroll = {"circuits": 4, "state_noise": 1.0}
+    tables = {"stages": {"all": {"steps": 1, "unroll": unroll}}, "optimizer": {"clip_norm": 0.5}}
+    recipe = load_recipe(tiny_recipe(**tables))
+    trainer, batch = make_trainer(recipe), training_batch(recipe, 0)["unroll"]
+    objective = compile_function(trainer.objective, trainer)
+    changes = ({}, {}, {"seed": batch["seed"] + 1}, {"state_noise": 0 * batch["state_noise"]})
+    losses = [float(objective({"unroll": batch | change}).loss) for change in changes]
+    assert (losses[0], len(set(losses))) == (losses[1], 3)
+    assert trainer.optimizer.global_clipnorm == 0.5
 
 
 def test_batches_follow_from_the_seed_and_the_step():

@@ -1,10 +1,12 @@
 """`prove`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_lss.api.opening import ModelSource, Opened
 from keras_lss.errors import InputError
-from keras_lss.shipped import PROVABLE_MODEL
+from keras_lss.models.model_file import read_spec
+from keras_lss.shipped import PROVABLE_MODEL, find_model
 
 if TYPE_CHECKING:
     from keras_lss.evaluation.proof.verdict import Proof
@@ -15,8 +17,8 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
 
     By default that is all its names.
     """
-    opened = Opened(model)
-    spec = opened.spec
+    # A model with a user's parts is refused for its kind, and not for want of consent.
+    spec = read_spec(find_model(model)) if isinstance(model, str | Path) else Opened(model).spec
     if not spec.architecture.is_finite:
         raise InputError(
             'prove needs model.block = "lookup", with the argmax anchor and stopping at a fixed '
@@ -24,7 +26,7 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
         )
     if max_nodes is not None and not 4 <= max_nodes <= spec.name_capacity:
         raise InputError(f"max_nodes is from 4 to the model's {spec.name_capacity:,} names")
-    solver = opened.latent("prove")
+    solver = Opened(model).latent("prove")
     from keras_lss.evaluation.proof import verdict
 
     if not solver.is_finite:
