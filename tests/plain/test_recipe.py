@@ -42,6 +42,13 @@ def test_each_rung_differs_from_the_one_before_in_one_mechanism(lower, upper, ke
         assert {recipe.model.sharpness, *(s.max_sharpness for s in recipe.stages.values())} == {1}
 
 
+@pytest.mark.parametrize("name", ["ladder/ds_own", "paper/ds_ec"])
+def test_a_recipe_copied_out_of_its_folder_does_not_extend_a_namesake(name, tmp_path):
+    (tmp_path / "mine.toml").write_text(shipped_recipes()[name].read_text())
+    with pytest.raises(InputError, match=r"extends ds\.toml: .* no such recipe file"):
+        load_recipe(tmp_path / "mine.toml")
+
+
 def test_a_recipe_extends_one_beside_it_or_a_shipped_one(tmp_path):
     (tmp_path / "smoke.toml").write_text('extends = "smoke"\nmodel.num_mlps = 1')
     (tmp_path / "top.toml").write_text('extends = "smoke"\nmodel.anchor = "softmax"')
