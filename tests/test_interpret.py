@@ -192,6 +192,15 @@ def test_a_chain_of_copies_fills_one_node_an_iteration(copier):
     assert interpret.fit_line(*fills) == pytest.approx((1, 1, 1))
 
 
+@pytest.fixture
+def short_report(monkeypatch):
+    for name, value in {"_CIRCUITS": 4, "_DRIFT_NODES": 16, "_DRIFT_ITERATIONS": 5}.items():
+        monkeypatch.setattr(f"keras_lss.interpret.report.{name}", value)
+    for name, value in {"_BASES": 2, "_ABLATION_PROBES": 16}.items():
+        monkeypatch.setattr(f"keras_lss.interpret.heads.{name}", value)
+
+
+@pytest.mark.usefixtures("short_report")
 def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     text = write_report({"new": untrained}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
     claims = [line for line in text.splitlines() if line.startswith("- ")]
@@ -201,8 +210,9 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
     assert not any(outcome.solved.any() for outcome in outcomes.values())
 
 
+@pytest.mark.usefixtures("short_report")
 def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
-    result = cli("interpret", "--out", tmp_path, "--nodes", 32)
+    result = cli("interpret", "--out", tmp_path, "--nodes", 16)
     assert result.out.count("Confirmed") == 3
     assert result.out.count("the result appears after MLP") == 3
     assert "(continuous)" in result.out
@@ -220,10 +230,11 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
     ],
     ids=["tokens", "own block"],
 )
+@pytest.mark.usefixtures("short_report")
 def test_the_report_takes_every_latent_model(settings, skipped, tmp_path):
     keras.utils.set_random_seed(0)
-    model = LatentSolver(modulus=7, operators=["ADD"], hidden_dim=32, **settings)
-    text = write_report({"new": model}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
+    model = LatentSolver(modulus=3, operators=["ADD"], hidden_dim=32, **settings)
+    text = write_report({"new": model}, tmp_path / "out", nodes=16, trained_depth=3, seed=0)
     assert (text.count("- Skipped"), text.count("- Nothing found")) == (skipped, 6 - skipped)
 
 

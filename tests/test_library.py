@@ -7,7 +7,7 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, json_lines, logged, tiny_recipe
+from helpers import ROOT, VERSION_1, json_lines, logged, tiny_recipe
 
 import keras_lss
 from keras_lss import InputError, LatentSolver, parts
@@ -142,9 +142,16 @@ def test_a_part_that_does_not_fit_is_refused_by_name(tmp_path, key, name, messag
         keras_lss.train(tiny_recipe(), tmp_path, overrides={key: name})
 
 
-@pytest.mark.parametrize("name", ["ds_ec", "provable", "ladder/recurrent", "ladder/cot"])
-def test_summary_counts_the_weights(name):
-    model, lines = keras_lss.load(name), []
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("ds_ec", "provable", "ladder/continuous", "ladder/recurrent", "ladder/cot"),
+        *(path.parent for path in sorted(VERSION_1.glob("*/model.keras"))),
+    ],
+    ids=lambda source: str(source).rpartition("/")[2],
+)
+def test_summary_counts_the_weights(source):
+    model, lines = keras_lss.load(source, allow_import="keras.layers.Dense"), []
     model.summary(print_fn=lambda text, **_: lines.append(text))
     assert f"Total params: {model.count_params():,}" in "".join(lines)
 
@@ -169,7 +176,8 @@ def test_export_and_quantize_name_the_way_and_leave_the_model_whole(tmp_path):
     assert all(map(np.array_equal, keras_lss.load(tmp_path).get_weights(), model.get_weights()))
 
 
-def test_the_tutorial_runs(tmp_path):
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # Here the work outweighs the compiling.
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
     check = "assert scores[0].accuracy > 0.9 and 2 in answers.values() and 1 in answers.values()"

@@ -25,6 +25,9 @@ class NameCode(keras.layers.Layer):
         self.capacity = capacity
         self.code_bits = code_bits(capacity)
 
+    def build(self, names_shape: Shape) -> None:
+        """No weights. `summary()` hands this argument to `compute_output_shape` by its name."""
+
     def call(self, names: Tensor) -> Tensor:
         matrix = generator_matrix(self.capacity).astype("float32")
         names = ops.cast(names, "int32")[..., None]

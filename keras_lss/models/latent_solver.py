@@ -64,8 +64,8 @@ class LatentSolver(Solver):
         return logits, self.anchor.next_state(hidden, logits, training.seed if training else None)
 
     def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        prepared = self.recurrence.prepare(inputs, None)
-        return self.step(prepared, self.anchor.embed(inputs["values"]))[0]
+        state = ops.cast(self.anchor.embed(inputs["values"]), "float32")
+        return self.step(self.recurrence.prepare(inputs, None), state)[0]
 
     @property
     def activation_names(self) -> list[str]:

@@ -63,7 +63,8 @@ def _attended(model: Any, circuits: list[Circuit]) -> Ints:
 
     Circuits of one size have the same names, so the attention runs once for them all.
     """
-    finder, by_size, found = NameFinder(model), defaultdict(list), {}
+    finder, by_size = NameFinder(model), defaultdict(list)
+    found: dict[int, Ints] = {}
     for index, circuit in enumerate(circuits):
         by_size[len(circuit)].append(index)
     for indices in by_size.values():
