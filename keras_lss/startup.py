@@ -10,7 +10,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,6 +62,9 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
     except (ImportError, ValueError, RuntimeError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"the Keras backend does not start ({cause}); {_ADVICE}") from None
+    if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
+        with _silence(), suppress(ImportError):
+            import_module("tensorflow")
     if model and model.architecture.needs_keras_nlp:
         with _silence():
             require("keras_nlp", f"the {model.kind} baseline")

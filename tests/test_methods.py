@@ -40,8 +40,10 @@ METHODS = {
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
     "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
     "cot": [
-        *("model.kind=cot", TOKENS, ONE_LAYER, "model.mixing=4", "model.working=values"),
-        "stages.all.unroll.row_length=32",
+        *("model.kind=cot", TOKENS, "model.mixing=4", "model.working=values"),
+        *("model.num_layers=2", "model.num_heads=4"),  # With less, some seeds never learn to copy.
+        *("optimizer.learning_rate=0.005", "optimizer.warmup_steps=20"),
+        *("stages.all.steps=300", "stages.all.unroll.row_length=32"),
     ],
 }
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
