@@ -1,14 +1,15 @@
 """Draw curves of circuits solved against size, each labelled on its line."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
-_LEVELS = (50, 22, 78, 36, 64, 10, 88)  # Heights at which neighbouring lines take their labels.
-_LINE_HEIGHT = 6
+_LINE_HEIGHT = 6  # In per cent.
+_LABEL_WIDTH = 4  # As a ratio of sizes.
+_LEADER: dict[str, Any] = {"lw": 0.6, "marker": "o", "ms": 5, "mfc": "white", "markevery": [1]}
 
 
 class Curve(NamedTuple):
@@ -34,34 +35,41 @@ def size_axes(axes: Axes, sizes: Sequence[int], trained: int, title: str = "") -
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def draw(axes: Axes, curve: Curve, style: str = "-") -> None:
+def draw(axes: Axes, curve: Curve) -> None:
     """The mean, and a band from the lowest seed to the highest."""
-    axes.plot(
-        curve.sizes, curve.mean, style, color=curve.colour, marker="o", ms=3, label=curve.title
-    )
+    axes.plot(curve.sizes, curve.mean, color=curve.colour, marker="o", ms=3, label=curve.title)
     low, high = curve.solved.min(axis=0), curve.solved.max(axis=0)
     axes.fill_between(curve.sizes, low, high, color=curve.colour, alpha=0.15, lw=0)
 
 
 def label_lines(axes: Axes, curves: Sequence[Curve]) -> None:
     """A line that falls is labelled on its slope. The others are labelled at their ends."""
-    falling = sorted((c for c in curves if c.mean[0] > 88 and c.mean[-1] < 10), key=_reach)
-    for index, curve in enumerate(falling):
-        level = _LEVELS[index % len(_LEVELS)]
-        _write(axes, curve, (_crossing(curve, level), level), "center")
+    falling = [curve for curve in curves if curve.mean[0] > 90 and curve.mean[-1] < 30]
+    for bunch in _bunches(falling):
+        levels = np.linspace(30, 84, max(len(bunch), 7))
+        for curve, level in zip(reversed(bunch), levels, strict=False):
+            left = min(_crossing(each, level) for each in bunch) / 1.12
+            axes.plot([left, _crossing(curve, level)], [level] * 2, color=curve.colour, **_LEADER)
+            _write(axes, curve, (left / 1.02, level), "right")
+
     height = np.inf
-    for curve in sorted(
-        (c for c in curves if id(c) not in map(id, falling)), key=lambda c: -c.mean[-1]
-    ):
+    others = (curve for curve in curves if id(curve) not in map(id, falling))
+    for curve in sorted(others, key=lambda curve: -curve.mean[-1]):
         height = min(curve.mean[-1], height - _LINE_HEIGHT)
         _write(axes, curve, (curve.sizes[-1] * 1.08, height), "left")
 
 
-def _reach(curve: Curve) -> float:
-    return _crossing(curve, 50)
+def _bunches(curves: list[Curve]) -> list[list[Curve]]:
+    """From left to right, the lines that fall too near each other for a label to fit between."""
+    bunches: list[list[Curve]] = []
+    for curve in sorted(curves, key=_crossing):
+        if not bunches or _crossing(curve) > _LABEL_WIDTH * _crossing(bunches[-1][-1]):
+            bunches.append([])
+        bunches[-1].append(curve)
+    return bunches
 
 
-def _crossing(curve: Curve, level: float) -> float:
+def _crossing(curve: Curve, level: float = 50) -> float:
     """The size at which the mean first falls to `level`."""
     after = int(np.argmax(curve.mean <= level))
     pair = [after, after - 1]

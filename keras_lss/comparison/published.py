@@ -2,51 +2,40 @@
 
 From github.com/Awni00/awni00.github.io, commit 6e7d223, in
 src/data/figures/algorithmic-generalization-transformer-architectures/: the means of five seeds
-in method-ood-comparison.csv, and the best seed at N = 256 in stronger-ood-best-seed.csv.
+in method-ood-comparison.csv.
 """
 
 from typing import NamedTuple
 
 SIZES = (8, 16, 24, 32, 40, 48, 56, 64, 96, 128)
-BEST_SEED_SIZE = 256
 
 
 class Method(NamedTuple):
     title: str
     colour: str
     means: tuple[float, ...] = ()
-    best_seed: float | None = None
 
 
 METHODS = {
-    "feedforward": Method(
-        "Feed-forward", "#7a7f87", (100, 86.4, 43.9, 12.2, 2.0, 0.1, 0, 0, 0, 0), 0
-    ),
-    "recurrent": Method("Recurrent", "#8c564b", (100, 82.9, 36.7, 10.2, 1.5, 0, 0, 0, 0, 0), 0),
+    "feedforward": Method("Feed-forward", "#7a7f87", (100, 86.4, 43.9, 12.2, 2.0, 0.1, 0, 0, 0, 0)),
+    "recurrent": Method("Recurrent", "#8c564b", (100, 82.9, 36.7, 10.2, 1.5, 0, 0, 0, 0, 0)),
     "cot": Method(
         "Chain of thought", "#d98200", (100, 100, 99.9, 99.9, 99.7, 91.4, 40.9, 1.6, 0, 0)
     ),
     "continuous": Method(
-        "Continuous LSS",
-        "#009468",
-        (99.8, 98.7, 97.7, 94.0, 87.2, 79.0, 70.8, 62.2, 39.2, 28.6),
-        7.8,
+        "Continuous LSS", "#009468", (99.8, 98.7, 97.7, 94.0, 87.2, 79.0, 70.8, 62.2, 39.2, 28.6)
     ),
     "self_scheduled": Method(
         "Self-Scheduled LSS",
         "#b65a9c",
         (99.3, 96.7, 94.5, 92.5, 90.7, 89.1, 87.9, 85.3, 77.0, 69.3),
-        71.6,
     ),
     "ds": Method(
-        "Discrete LSS", "#3a9bd9", (100, 99.8, 99.6, 99.4, 99.2, 99.0, 98.7, 98.2, 96.8, 94.1), 96.8
+        "Discrete LSS", "#3a9bd9", (100, 99.8, 99.6, 99.4, 99.2, 99.0, 98.7, 98.2, 96.8, 94.1)
     ),
     "ds_own": Method("Discrete LSS, own states", "#2b3f9e"),
     "ds_ec": Method(
-        "Discrete LSS + EC",
-        "#c8361b",
-        (100, 100, 100, 99.9, 99.9, 99.9, 99.8, 99.8, 99.6, 99.6),
-        100,
+        "Discrete LSS + EC", "#c8361b", (100, 100, 100, 99.9, 99.9, 99.9, 99.8, 99.8, 99.6, 99.6)
     ),
 }
 

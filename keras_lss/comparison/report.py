@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from keras_lss.circuits.signature import Signature
 from keras_lss.comparison.curves import Curve, draw, label_lines, size_axes
-from keras_lss.comparison.published import BEST_SEED_SIZE, SIZES, Method, published
+from keras_lss.comparison.published import SIZES, Method, published
 from keras_lss.comparison.results import Result, by_method, sizes_of
 from keras_lss.escaping import spreadsheet_text
 from keras_lss.evaluation.rows import COLUMNS, row_writer
@@ -70,7 +70,7 @@ def solved_against_size(results: Sequence[Result]) -> Figure:
     """Beside it stand the authors' curves, for recipes with their methods' names and modulus."""
     comparable = (r for r in results if r.entry.recipe.task.signature == Signature())
     theirs = [m for m in dict.fromkeys(published(r.method) for r in comparable) if m and m.means]
-    figure = Figure((13 if theirs else 8, 4.6), dpi=110, layout="constrained")
+    figure = Figure((13 if theirs else 8, 5), dpi=110, layout="constrained")
     widths = [3, 2] if theirs else [1]
     (panels,) = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)
 
@@ -89,13 +89,8 @@ def solved_against_size(results: Sequence[Result]) -> Figure:
 
 def _authors_panel(axes: Axes, methods: list[Method]) -> None:
     title = "The authors, on ADD alone: mean of 5 seeds"
-    size_axes(axes, [*SIZES, BEST_SEED_SIZE], _AUTHORS_TRAINED_SIZE, title)
+    size_axes(axes, SIZES, _AUTHORS_TRAINED_SIZE, title)
     curves = [Curve(m.title, m.colour, SIZES, np.array([m.means])) for m in methods]
-    for method, curve in zip(methods, curves, strict=True):
+    for curve in curves:
         draw(axes, curve)
-        if method.best_seed:
-            axes.plot(BEST_SEED_SIZE, method.best_seed, "D", color=method.colour, mfc="none", ms=5)
-    axes.text(
-        BEST_SEED_SIZE, 103, "best seed", fontsize=8, color="#5a6270", ha="center", va="bottom"
-    )
     label_lines(axes, curves)

@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_lss.comparison.curves import draw, size_axes
+from keras_lss.comparison.curves import draw, label_lines, size_axes
 from keras_lss.comparison.published import METHODS
 from keras_lss.comparison.report import curves_of
 from keras_lss.comparison.results import Result, by_method, sizes_of
@@ -56,22 +56,15 @@ def reach_table(
 def sharpening(results: list[Result], sharpened: list[Result]) -> Figure:
     names = {run.entry.name for run in sharpened}
     plain = [run for run in results if run.entry.name in names]
-    figure, panels = _panels(len(sharpened), 2.7)
-    pairs = zip(panels, curves_of(plain), curves_of(sharpened), strict=True)
-    for axes, before, after in pairs:
-        sizes = [
-            n
-            for n in sizes_of([*plain, *sharpened])
-            if n.bit_count() == 1 and n.bit_length() % 2 == 0
-        ]
-        size_axes(axes, sizes, plain[0].entry.recipe.task.nodes, before.title)
-        axes.set_xlim(right=1.2 * sizes_of([*plain, *sharpened])[-1])
-        for curve, style, text in (
-            (before, "-", "as trained"),
-            (after, "--", f"sharpness {SHARPENED:g}"),
-        ):
-            draw(axes, curve._replace(title=text), style)
-        axes.legend(frameon=False, fontsize=8, loc="lower left", handlelength=3)
+    figure, panels = _panels(2, 6.5)
+    sizes, trained = sizes_of([*plain, *sharpened]), plain[0].entry.recipe.task.nodes
+    titles = "As trained: sharpness 1", f"The same weights, at sharpness {SHARPENED:g}"
+    for axes, title, runs in zip(panels, titles, (plain, sharpened), strict=True):
+        size_axes(axes, sizes, trained, title)
+        curves = curves_of(runs)
+        for curve in curves:
+            draw(axes, curve)
+        label_lines(axes, curves)
     panels[0].set_ylabel(f"circuits solved by seed {plain[0].seed}, %")
     return figure
 
@@ -122,7 +115,7 @@ def first_fills(runs: list[Result], inside: Inside) -> Figure:
 
 
 def _panels(count: int, width: float) -> tuple[Figure, np.ndarray]:
-    figure = Figure((width * max(count, 1), 3.6), dpi=110, layout="constrained")
+    figure = Figure((width * max(count, 1), 4), dpi=110, layout="constrained")
     (panels,) = figure.subplots(1, max(count, 1), sharey=True, squeeze=False)
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -15,10 +16,8 @@ _DEPTHS = range(9)
 def as_markdown(results: list[Result], failures: Mapping[str, str], depth_size: int) -> str:
     """`depth_size` is the size at which nodes are scored by their depth."""
     methods, sizes = by_method(results), sizes_of(results)
-    counts = dict.fromkeys(max(len(run.at(nodes)) for run in results) for nodes in sizes)
     lines = [
-        f"% of {' or '.join(f'{count:,}' for count in counts)} circuits solved at each size: "
-        "the mean, then each seed.",
+        _caption(results),
         "",
         *table(
             ["Method", "Seeds", *(f"N = {n}" for n in sizes), "Parameters", "TFLOP", "Minutes"],
@@ -81,6 +80,14 @@ def percent(share: float) -> str:
 def spread(shares: list[float]) -> str:
     each = f" ({', '.join(map(percent, shares))})" if len(shares) > 1 else ""
     return percent(float(np.mean(shares))) + each
+
+
+def _caption(results: list[Result]) -> str:
+    counts = {nodes: max(len(run.at(nodes)) for run in results) for nodes in sizes_of(results)}
+    first, *later = (next(same) for _, same in groupby(counts, counts.get))
+    caption = f"% of {counts[first]:,} circuits solved at each size: the mean, then each seed."
+    fewer = "; ".join(f"{counts[nodes]:,} from N = {nodes:,}" for nodes in later)
+    return f"{caption} Larger sizes have fewer circuits: {fewer}." if later else caption
 
 
 def _text(name: str) -> str:
