@@ -44,7 +44,7 @@ def draw(axes: Axes, curve: Curve) -> None:
 
 def label_lines(axes: Axes, curves: Sequence[Curve]) -> None:
     """A line that falls is labelled on its slope. The others are labelled at their ends."""
-    falling = [curve for curve in curves if curve.mean[0] > 90 and curve.mean[-1] < 30]
+    falling = [curve for curve in curves if curve.mean[0] > 90 and curve.mean[-1] <= 25]
     for bunch in _bunches(falling):
         levels = np.linspace(30, 84, max(len(bunch), 7))
         for curve, level in zip(reversed(bunch), levels, strict=False):
