@@ -58,7 +58,8 @@ def train(
             return
         run = training.lead(plan, training.folder_for(recipe, plan, out))
     except (InputError, RunError) as error:
-        if processes > 1 and "jax" in sys.modules:  # On its way out, it would wait for the others.
+        jax = sys.modules.get("jax")
+        if jax and jax.distributed.is_initialized():  # On its way out, it waits for the others.
             atexit.register(os._exit, exit_status(error))
         raise
     print(f"the model is in {run.path}; on validation circuits:", file=sys.stderr)
