@@ -54,14 +54,14 @@ _LATENT = _TASK | {
 _END_TO_END = _TASK | {
     "model.hidden_dim": 64,
     "stages.depth_1.steps": 100,
-    "stages.depth_3.steps": 100,
-    "stages.depth_5.steps": 400,
+    "stages.depth_3.steps": 200,
+    "stages.depth_5.steps": 700,
     "stages.depth_5.unroll.max_depth": 4,
-    "stages.any_size": {"steps": 300, "unroll": {"circuits": 32, "nodes": 14, "min_nodes": 8}},
+    "stages.any_size.steps": 500,
 }
 _COT = _TASK | {
     "stages.short.steps": 500,
-    "stages.medium.steps": 500,
+    "stages.medium.steps": 1400,
     "stages.medium.unroll.nodes": 16,
     "stages.long": False,
 }
@@ -74,8 +74,8 @@ QUICK = Study(
     fill_nodes=64,
     changes=dict.fromkeys(METHODS, _LATENT)
     | {
-        "feedforward": _END_TO_END | {"model.num_layers": 4},
-        "recurrent": _END_TO_END | {"model.num_repeats": 4},
+        "feedforward": _END_TO_END | {"model.num_layers": 5},
+        "recurrent": _END_TO_END | {"model.num_repeats": 5},
         "cot": _COT,
         "self_scheduled": _LATENT | {"stages.deep.unroll.iterations": 5},
     },
