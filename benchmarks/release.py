@@ -2,15 +2,16 @@
 
 python benchmarks/release.py OTHER_CHECKOUT
 
-The two take turns, so that a busy moment falls on both. Compilation is left out.
+The two take turns, so that a busy moment falls on both. Times are medians, without compilation.
 """
 
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 30
 
 # It does a piece of work for each line of its input, and prints the seconds.
 WORKER = """
@@ -47,7 +48,7 @@ def main(other: Path) -> None:
     ]
     for work in ("solving", "training"):
         rounds = [[seconds(worker, work) for worker in workers] for _ in range(1 + ROUNDS)]
-        ours, theirs = map(min, zip(*rounds[1:], strict=True))
+        ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))
         print(f"{work}: {ours:.2f} s against {theirs:.2f} s, {ours / theirs:.2f}×", flush=True)
     for worker in workers:
         worker.communicate()

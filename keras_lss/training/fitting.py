@@ -72,7 +72,7 @@ def fit_steps(
 ) -> dict[str, float]:
     """Take `steps`, which lie within one stage. Returns the last one's scalars."""
     if drawer is None:
-        with make_drawer(recipe, workers=0) as drawer:
+        with Drawer(partial(training_batch, recipe), steps.stop) as drawer:
             return fit_steps(trainer, recipe, steps, *callbacks, drawer=drawer)
 
     shapes = repr(stage_at(recipe, steps[0])[1].examples)
