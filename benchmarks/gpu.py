@@ -24,10 +24,10 @@ from timeit import timeit
 from typing import Any, NamedTuple
 
 import keras_lss
-from keras_lss import startup
-from keras_lss.machine import cores
-from keras_lss.models.spec import ModelSpec
+from keras_lss.core.spec import ModelSpec
 from keras_lss.recipe import Recipe, load_recipe
+from keras_lss.runtime import startup
+from keras_lss.runtime.machine import cores
 
 NOT_NEEDED = ("tensorflow", "keras_nlp", "tensorboard", "typer", "matplotlib")
 
@@ -75,7 +75,7 @@ class Bench:
             return keras_lss.load(name)
         import keras
 
-        from keras_lss.models.storage import build_model
+        from keras_lss.core.storage import build_model
 
         keras.utils.set_random_seed(0)
         return build_model(ModelSpec.of(self.recipe(name)))
@@ -104,7 +104,7 @@ def stage_steps(recipe: Recipe) -> Iterator[tuple[str, range]]:
 
 
 def describe(bench: Bench) -> None:
-    from keras_lss.backend.environment import describe_environment
+    from keras_lss.runtime.environment import describe_environment
 
     environment = describe_environment()
     hardware, versions = environment["hardware"], environment["versions"]

@@ -38,7 +38,7 @@ def command(*arguments: object, environment: Mapping[str, str] | None = None) ->
 
 
 def start_as_a_command() -> None:
-    from keras_lss import startup
+    from keras_lss.runtime import startup
 
     startup.own_the_process()
     startup.start_backend()

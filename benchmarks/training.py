@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 from measuring import start_as_a_command
 
+from keras_lss.circuits.examples import training_batch
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.cost import step_flops
-from keras_lss.training.examples import training_batch
 
 MATRIX = 2_048
 
@@ -57,8 +57,8 @@ def measure(options: argparse.Namespace) -> dict[str, float]:
     start_as_a_command()
     import keras
 
+    from keras_lss.training.callbacks import Progress
     from keras_lss.training.fitting import fit_steps, make_trainer
-    from keras_lss.training.reporting import Progress
 
     recipe = load_recipe(options.recipe)
     trainer, start = make_trainer(recipe), 0

@@ -11,7 +11,7 @@ import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from keras_lss.importing import lazy_names
+import lazy_loader
 
 if TYPE_CHECKING:
     from keras_lss import circuits, interpret, layers, losses, parts
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from keras_lss.api.scoring import score
     from keras_lss.api.simulating import Simulation, simulate
     from keras_lss.api.training import Run, train
+    from keras_lss.circuits.proof.verdict import Proof
     from keras_lss.comparison.report import Comparison
+    from keras_lss.core.latent_solver import LatentSolver
+    from keras_lss.core.model import Solver
+    from keras_lss.core.solution import Solution
+    from keras_lss.core.storage import load
     from keras_lss.errors import InputError, RunError
-    from keras_lss.evaluation.proof.verdict import Proof
-    from keras_lss.evaluation.scores import Score
-    from keras_lss.models.latent_solver import LatentSolver
-    from keras_lss.models.solver import Solver
-    from keras_lss.models.storage import load
-    from keras_lss.solving.solution import Solution
+    from keras_lss.scoring.scores import Score
 
 __all__ = [
     "Comparison",
@@ -55,24 +55,24 @@ __all__ = [
 ]
 __version__ = "0.2.0"
 
-__getattr__, __dir__ = lazy_names(
+__getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
+    ["circuits", "interpret", "layers", "losses", "parts"],
     {
-        "api.comparing": ("compare", "reproduce"),
-        "api.proving": ("prove",),
-        "api.scoring": ("score",),
-        "api.simulating": ("Simulation", "simulate"),
-        "api.training": ("Run", "train"),
-        "comparison.report": ("Comparison",),
-        "errors": ("InputError", "RunError"),
-        "evaluation.proof.verdict": ("Proof",),
-        "evaluation.scores": ("Score",),
-        "models.latent_solver": ("LatentSolver",),
-        "models.solver": ("Solver",),
-        "models.storage": ("load",),
-        "solving.solution": ("Solution",),
+        "api.comparing": ["compare", "reproduce"],
+        "api.proving": ["prove"],
+        "api.scoring": ["score"],
+        "api.simulating": ["Simulation", "simulate"],
+        "api.training": ["Run", "train"],
+        "circuits.proof.verdict": ["Proof"],
+        "comparison.report": ["Comparison"],
+        "core.latent_solver": ["LatentSolver"],
+        "core.model": ["Solver"],
+        "core.solution": ["Solution"],
+        "core.storage": ["load"],
+        "errors": ["InputError", "RunError"],
+        "scoring.scores": ["Score"],
     },
-    modules=("circuits", "interpret", "layers", "losses", "parts"),
 )
 
 if "KERAS_BACKEND" not in os.environ and not find_spec("tensorflow"):

@@ -1,10 +1,9 @@
 """What a part of your own is made from: an anchor, a supervision or a stopping rule."""
 
-from keras_lss.backend.operations import uniform
-from keras_lss.layers.anchors.anchor import Anchor
-from keras_lss.losses.by_depth import cross_entropy
-from keras_lss.losses.supervision import Lesson, Supervision
-from keras_lss.solving.stopping.rule import Iteration, StoppingRule
+from keras_lss.core.anchors import Anchor
+from keras_lss.core.stopping import Iteration, StoppingRule
+from keras_lss.core.supervision import Lesson, Supervision, cross_entropy
+from keras_lss.runtime.backend import uniform
 
 __all__ = [
     "Anchor",

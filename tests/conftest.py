@@ -54,7 +54,7 @@ def cli(monkeypatch, capsys):
     from keras_lss.cli import main, process
 
     monkeypatch.setattr(process, "stop_promptly", lambda: None)
-    monkeypatch.setattr("keras_lss.startup._owns_process", False)  # So that it is put back.
+    monkeypatch.setattr("keras_lss.runtime.startup._owns_process", False)  # So that it is put back.
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "argv", ["keras-lss", *map(str, arguments)])

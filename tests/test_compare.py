@@ -13,17 +13,17 @@ from helpers import ROOT, json_lines, resume_from
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
-from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import parse, stack
+from keras_lss.circuits.inputs import model_inputs
 from keras_lss.comparison.plan import plan
 from keras_lss.comparison.report import Comparison, solved_against_size
 from keras_lss.comparison.results import Result
 from keras_lss.comparison.table import as_markdown
 from keras_lss.comparison.workers import Job, run_jobs, worker_environment
-from keras_lss.encodings.inputs import model_inputs
-from keras_lss.evaluation.rows import row_of
-from keras_lss.evaluation.scores import Attempt
 from keras_lss.recipe.loading import load_recipe, to_toml
+from keras_lss.runtime.backend import compile_function
+from keras_lss.scoring.rows import row_of
+from keras_lss.scoring.scores import Attempt
 from keras_lss.training.cost import training_flops
 
 BLOCK = "gated_block.GatedBlock"
@@ -198,7 +198,7 @@ def test_workers_end_with_their_parent(tmp_path):
 
 
 def test_workers_share_the_gpus_and_take_memory_as_they_need_it(monkeypatch):
-    monkeypatch.setattr("keras_lss.machine.installed_gpus", lambda: ["H100"] * 4)
+    monkeypatch.setattr("keras_lss.runtime.machine.installed_gpus", lambda: ["H100"] * 4)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
     environments = [worker_environment(slot) for slot in range(3)]
     assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == ["1", "3", "1"]

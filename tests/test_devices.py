@@ -11,13 +11,13 @@ import pytest
 from helpers import COMMAND, ROOT, logged, run_process
 
 import keras_lss
-from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import generate
+from keras_lss.circuits.examples import training_batch
+from keras_lss.core.batching import batch_rows
+from keras_lss.core.rollout import Rollout
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.solving.rollout import Rollout
-from keras_lss.solving.sizing import batch_rows
+from keras_lss.runtime.backend import compile_function
 from keras_lss.training import run
-from keras_lss.training.examples import training_batch
 from keras_lss.training.fitting import make_trainer
 
 VALIDATED = ("--set=validation={sizes=[8], count=2, every=2}", "--workers=1")
@@ -147,7 +147,7 @@ def test_the_loop_stays_on_the_device_and_an_accelerator_gets_large_batches(ship
     on_cpu = list(shipped.solve_many(circuits))
     assert ({s.iterations for s in on_cpu}, trips) == ({28}, [16, 16, 16])
 
-    monkeypatch.setattr("keras_lss.backend.devices.accelerator_bytes", lambda: 80 * 2**30)
+    monkeypatch.setattr("keras_lss.runtime.backend.accelerator_bytes", lambda: 80 * 2**30)
     assert (list(shipped.solve_many(circuits)), trips[3:]) == (on_cpu, [64])
     assert batch_rows(load_recipe("paper/ds_ec").model, 128, count=1_024) >= 64
 

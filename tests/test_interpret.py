@@ -9,10 +9,10 @@ from helpers import json_lines
 
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
+from keras_lss.core.layers import blank_weights
 from keras_lss.interpret import findings
 from keras_lss.interpret.fourier import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.report import write_report
-from keras_lss.layers.common import blank_weights
 
 CHAIN = "a = 3; b = a; c = b; d = c"
 

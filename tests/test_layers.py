@@ -4,12 +4,12 @@ import pytest
 from keras import ops
 
 from keras_lss import InputError
-from keras_lss.backend.compiling import compile_function
+from keras_lss.blocks.nodes import NameAttention
 from keras_lss.circuits import generate, stack
+from keras_lss.core.layers import QUERY_CHUNK
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
-from keras_lss.layers.common import QUERY_CHUNK
-from keras_lss.layers.name_attention import NameAttention
 from keras_lss.losses import LatentSupervision, depth_targets, self_scheduled
+from keras_lss.runtime.backend import compile_function
 
 
 def test_the_layers_train_and_reload_in_a_users_own_model(tmp_path):

@@ -7,19 +7,19 @@ from helpers import json_lines, logged, resume_from
 from keras import ops
 
 import keras_lss
-from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import depths, stack
+from keras_lss.circuits.baselines.working import chain_of_thought
+from keras_lss.circuits.examples import training_batch
 from keras_lss.circuits.generator import Sampler
-from keras_lss.encodings.inputs import model_inputs, unstack
-from keras_lss.encodings.tokens import END, START
-from keras_lss.encodings.working import chain_of_thought
-from keras_lss.layers.common import blank_weights
+from keras_lss.circuits.inputs import model_inputs, unstack
+from keras_lss.circuits.tokens import END, START
+from keras_lss.core.layers import blank_weights
+from keras_lss.core.spec import ModelSpec
+from keras_lss.core.storage import build_model
 from keras_lss.losses import self_scheduled
-from keras_lss.models.spec import ModelSpec
-from keras_lss.models.storage import build_model
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.shipped import shipped_recipes
-from keras_lss.training.examples import training_batch
+from keras_lss.runtime.backend import compile_function
+from keras_lss.runtime.shipped import shipped_recipes
 from keras_lss.training.fitting import make_trainer
 
 TASK = """
@@ -158,7 +158,7 @@ def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
     recipe = load_recipe("self_scheduled", sizes)
     trainer = make_trainer(recipe)
     examples = training_batch(recipe, recipe.steps - 1)["unroll"]
-    monkeypatch.delattr("keras_lss.tasks.task.Task.correct_step")
+    monkeypatch.delattr("keras_lss.circuits.task.Task.correct_step")
     loss = compile_function(trainer.objective, trainer)({"unroll": examples}).loss
     # An untrained model gives each class about 1/24, and abstaining earns alpha of that too.
     assert float(loss) == pytest.approx(

@@ -15,13 +15,13 @@ from strategies import quick
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.evaluation.proof.names import check_names, margin_bounds, scored_margins
-from keras_lss.evaluation.proof.rounding import FLOAT32_UNIT, BoundedOperations
-from keras_lss.evaluation.proof.steps import all_cases
-from keras_lss.evaluation.verify import verify
-from keras_lss.solving.batching import solve_in_rows
-from keras_lss.solving.incremental import node_logits
-from keras_lss.solving.solution import solution_of
+from keras_lss.circuits.incremental import node_logits
+from keras_lss.circuits.proof.names import check_names, margin_bounds, scored_margins
+from keras_lss.circuits.proof.rounding import FLOAT32_UNIT, BoundedOperations
+from keras_lss.circuits.proof.steps import all_cases
+from keras_lss.circuits.verify import verify
+from keras_lss.core.batching import solve_in_rows
+from keras_lss.core.solution import solution_of
 
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
 
@@ -179,7 +179,7 @@ def test_solving_by_changes_equals_the_plain_loop(
 
 
 def test_a_long_chain_computes_each_node_a_few_times(provable, monkeypatch):
-    from keras_lss.solving import incremental
+    from keras_lss.circuits import incremental
 
     computed, compute = [], incremental.node_values(provable)
     counting = lambda symbols: (computed.append(len(symbols)), compute(symbols))[1]  # noqa: E731

@@ -11,9 +11,9 @@ from strategies import circuits, quick
 import keras_lss
 from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.evaluation.scores import attempts, summarise, wilson_interval
-from keras_lss.evaluation.verify import verify
-from keras_lss.layers.common import blank_weights
+from keras_lss.circuits.verify import verify
+from keras_lss.core.layers import blank_weights
+from keras_lss.scoring.scores import attempts, summarise, wilson_interval
 
 
 def constant_model(answer, **settings):

@@ -10,10 +10,10 @@ from helpers import VERSION_1
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
+from keras_lss.circuits.examples import training_batch
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.shipped import shipped_models
+from keras_lss.runtime.shipped import shipped_models
 from keras_lss.training.checkpoint import restore_checkpoint
-from keras_lss.training.examples import training_batch
 from keras_lss.training.fitting import make_trainer
 
 

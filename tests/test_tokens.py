@@ -4,13 +4,13 @@ import pytest
 from keras import ops
 
 from keras_lss import InputError, LatentSolver
-from keras_lss.backend.compiling import compile_function
+from keras_lss.blocks.tokens import RelativeAttention
 from keras_lss.circuits import evaluate, generate, parse, stack, to_text
-from keras_lss.encodings.inputs import model_inputs
-from keras_lss.encodings.tokens import START, Vocabulary, equation_tokens
-from keras_lss.encodings.working import Numbers, chain_of_thought, read_working
-from keras_lss.layers.relative_attention import RelativeAttention
-from keras_lss.models.spec import ModelSpec
+from keras_lss.circuits.baselines.working import Numbers, chain_of_thought, read_working
+from keras_lss.circuits.inputs import model_inputs
+from keras_lss.circuits.tokens import START, Vocabulary, equation_tokens
+from keras_lss.core.spec import ModelSpec
+from keras_lss.runtime.backend import compile_function
 
 TOKENS = {"layout": "tokens", "name_capacity": 64}
 

@@ -4,13 +4,13 @@ import pytest
 from helpers import authors_circuits, json_lines, logged, run_process, tiny_recipe
 from keras import ops
 
-from keras_lss.backend.compiling import compile_function
 from keras_lss.circuits import depths, evaluate
-from keras_lss.encodings.inputs import unstack
-from keras_lss.layers.blocks.block import Training
+from keras_lss.circuits.examples import training_batch
+from keras_lss.circuits.inputs import unstack
+from keras_lss.core.block import Training
 from keras_lss.losses import depth_targets
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.examples import training_batch
+from keras_lss.runtime.backend import compile_function
 from keras_lss.training.fitting import fit_steps, make_trainer
 
 

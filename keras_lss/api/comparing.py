@@ -11,8 +11,8 @@ from keras_lss.comparison.plan import Entry, Grid, Recipes, plan
 from keras_lss.comparison.report import Comparison, solved_against_size
 from keras_lss.comparison.study import FULL, QUICK
 from keras_lss.comparison.table import as_markdown
+from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError, located
-from keras_lss.models.spec import ModelSpec
 from keras_lss.recipe.overrides import Overrides
 from keras_lss.training.run_folder import read_stamped_json
 

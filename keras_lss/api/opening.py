@@ -6,17 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from keras_lss import progress
 from keras_lss.circuits.reader import Record, read_circuits
+from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec
 from keras_lss.errors import InputError, located
-from keras_lss.models.model_file import Consent, read_allowed_spec
-from keras_lss.models.spec import ModelSpec
-from keras_lss.shipped import find_model
-from keras_lss.startup import start_backend
+from keras_lss.runtime import progress
+from keras_lss.runtime.shipped import find_model
+from keras_lss.runtime.startup import start_backend
 
 if TYPE_CHECKING:
-    from keras_lss.models.latent_solver import LatentSolver
-    from keras_lss.models.solver import Solver
+    from keras_lss.core.latent_solver import LatentSolver
+    from keras_lss.core.model import Solver
 
 ModelSource: TypeAlias = "Solver | str | Path"
 
@@ -43,7 +42,7 @@ class Opened:
     @cached_property
     def solver(self) -> "Solver":
         start_backend(model=self.spec)
-        from keras_lss.models.storage import load, with_settings
+        from keras_lss.core.storage import load, with_settings
 
         if isinstance(self._model, str | PathLike):
             return load(self._model, allow_import=self._allow_import, sharpness=self._sharpness)

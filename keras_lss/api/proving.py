@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from keras_lss.api.opening import ModelSource, Opened
+from keras_lss.core.spec import read_spec
 from keras_lss.errors import InputError
-from keras_lss.models.model_file import read_spec
-from keras_lss.shipped import PROVABLE_MODEL, find_model
+from keras_lss.runtime.shipped import PROVABLE_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.evaluation.proof.verdict import Proof
+    from keras_lss.circuits.proof.verdict import Proof
 
 
 def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) -> "Proof":
@@ -27,7 +27,7 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
     if max_nodes is not None and not 4 <= max_nodes <= spec.name_capacity:
         raise InputError(f"max_nodes is from 4 to the model's {spec.name_capacity:,} names")
     solver = Opened(model).latent("prove")
-    from keras_lss.evaluation.proof import verdict
+    from keras_lss.circuits.proof import verdict
 
     if not solver.is_finite:
         raise InputError("prove cannot judge a model whose parts were replaced after it was built")

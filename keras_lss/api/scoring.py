@@ -8,15 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_lss import progress
 from keras_lss.api.opening import ModelSource, Opened
 from keras_lss.circuits.generator import LEAVES, Shape
+from keras_lss.core.spec import Consent
 from keras_lss.errors import InputError
-from keras_lss.evaluation.rows import COLUMNS, Row, row_of, row_writer
-from keras_lss.evaluation.scores import Answered, Attempt, Score, Solve, attempts, summarise
-from keras_lss.files import check_output_file
-from keras_lss.models.model_file import Consent
-from keras_lss.shipped import DEFAULT_MODEL
+from keras_lss.runtime import progress
+from keras_lss.runtime.files import check_output_file
+from keras_lss.runtime.shipped import DEFAULT_MODEL
+from keras_lss.scoring.rows import COLUMNS, Row, row_of, row_writer
+from keras_lss.scoring.scores import Answered, Attempt, Score, Solve, attempts, summarise
 
 DEFAULT_SIZES = (32, 128)
 
@@ -124,7 +124,7 @@ def _solver(opened: Opened, iterations: Any, cap: int | None) -> Solve:
     if cap:
         raise InputError("--iterations and --max-iterations exclude each other")
     solver = opened.latent("--iterations")
-    from keras_lss.evaluation.set_iterations import solve_for
+    from keras_lss.scoring.set_iterations import solve_for
 
     return partial(solve_for, solver, iterations)
 

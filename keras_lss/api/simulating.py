@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from keras_lss import progress
 from keras_lss.api.opening import ModelSource, Opened
 from keras_lss.circuits.circuit import Circuit
 from keras_lss.circuits.netlists import Netlist, read_netlist
+from keras_lss.core.spec import Consent
 from keras_lss.errors import located
-from keras_lss.models.model_file import Consent
-from keras_lss.shipped import BOOLEAN_MODEL
+from keras_lss.runtime import progress
+from keras_lss.runtime.shipped import BOOLEAN_MODEL
 
 Inputs = Sequence[int | str] | Mapping[str, int]
 

@@ -7,21 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_lss import progress
 from keras_lss.api.opening import Opened
-from keras_lss.cluster import Cluster
+from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError
-from keras_lss.models.spec import ModelSpec
 from keras_lss.recipe.loading import RecipeSource, load_recipe
 from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
-from keras_lss.shipped import recipe_name
-from keras_lss.startup import start_backend, unused_gpu
+from keras_lss.runtime import progress
+from keras_lss.runtime.machine import Cluster
+from keras_lss.runtime.shipped import recipe_name
+from keras_lss.runtime.startup import start_backend, unused_gpu
 from keras_lss.training.plan import Plan, with_given_circuits
 from keras_lss.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from keras_lss.models.solver import Solver
+    from keras_lss.core.model import Solver
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ Names load on first use, so code that solves never imports the evaluator.
 
 from typing import TYPE_CHECKING
 
-from keras_lss.importing import lazy_names
+import lazy_loader
 
 if TYPE_CHECKING:
     from keras_lss.circuits.circuit import Circuit, stack
@@ -27,9 +27,9 @@ __all__ = [
     "to_text",
 ]
 
-__getattr__, __dir__ = lazy_names(
+__getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
-    {
+    submod_attrs={
         "circuit": ("Circuit", "stack"),
         "exact": ("depths", "evaluate"),
         "generator": ("generate",),

@@ -4,10 +4,9 @@ import re
 from collections.abc import Sequence
 from functools import reduce
 
-from keras_lss.circuits.circuit import ADD, MUL, OPERATORS, SUB
+from keras_lss.circuits.circuit import ADD, MUL, OPERATORS, SUB, Signature
 from keras_lss.circuits.powers import take_exponents
 from keras_lss.circuits.rewrite import Chain, Expression, Node, Rewriter
-from keras_lss.circuits.signature import Signature
 from keras_lss.errors import InputError
 
 MAX_NESTING = 1_000

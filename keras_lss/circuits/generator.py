@@ -14,11 +14,11 @@ from keras_lss.circuits.circuit import (
     Batch,
     Circuit,
     Ints,
+    Signature,
     blank_batch,
 )
-from keras_lss.circuits.signature import Signature
 from keras_lss.errors import InputError
-from keras_lss.limits import MAX_NODES
+from keras_lss.runtime.limits import MAX_NODES
 
 Shape = Literal["random", "chain", "wide"]
 

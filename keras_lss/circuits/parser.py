@@ -11,14 +11,14 @@ from keras_lss.circuits.circuit import (
     MAX_OPERANDS,
     MODULUS,
     Circuit,
+    Signature,
     blank_batch,
 )
 from keras_lss.circuits.expression import MIXED, ExpressionParser, quote
 from keras_lss.circuits.graph import CycleError
 from keras_lss.circuits.rewrite import Node, Operand, too_many_nodes
-from keras_lss.circuits.signature import Signature
 from keras_lss.errors import InputError
-from keras_lss.limits import DEFAULT_MAX_NODES, MAX_NODES
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
 # Patterns that the SavedModel's parser shares, so they hold in RE2 too.
 LINE_END = "\r\n|[\r\x85\u2028\u2029]"

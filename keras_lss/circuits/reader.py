@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_lss.circuits.arrivals import as_they_arrive
-from keras_lss.circuits.circuit import OPERATORS, Circuit, describe_task
+from keras_lss.circuits.circuit import OPERATORS, Circuit, Signature, describe_task
 from keras_lss.circuits.json_entries import json_entries, next_content
 from keras_lss.circuits.parser import max_characters, parse_for
 from keras_lss.circuits.printer import to_text
-from keras_lss.circuits.signature import Signature
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.files import numbered_lines, open_text, source_name, source_of
-from keras_lss.limits import DEFAULT_MAX_NODES
+from keras_lss.runtime.files import numbered_lines, open_text, source_name, source_of
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES
 
 FORMAT = 1
 

@@ -15,7 +15,7 @@ from keras_lss.cli import (
     scoring,
     training,
 )
-from keras_lss.startup import own_the_process
+from keras_lss.runtime.startup import own_the_process
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -9,12 +9,12 @@ import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError
-from keras_lss.limits import MAX_MODULUS
-from keras_lss.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.solving.solution import Solution
-    from keras_lss.tasks.task import Task
+    from keras_lss.circuits.task import Task
+    from keras_lss.core.solution import Solution
 
 
 def solve(
@@ -29,9 +29,9 @@ def solve(
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
-    from keras_lss import progress
     from keras_lss.api.opening import Opened
     from keras_lss.circuits.reader import read_in_groups
+    from keras_lss.runtime import progress
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
     for group in read_in_groups(file, opened.spec.signature, opened.spec.reading_limit):
@@ -110,10 +110,10 @@ def generate(
     ] = None,
 ) -> None:
     """Print random circuits, with their values, as JSON Lines."""
-    from keras_lss import progress
     from keras_lss.circuits import depths
     from keras_lss.circuits.generator import LEAVES
     from keras_lss.circuits.reader import as_record
+    from keras_lss.runtime import progress
 
     task = _task(model, recipe, modulus, operators)
     drawn = task.generate(
@@ -129,17 +129,16 @@ def generate(
 def _task(
     model: str | None, recipe: str | None, modulus: int | None, operators: str | None
 ) -> "Task":
-    from keras_lss.circuits.circuit import MODULUS, OPERATORS
+    from keras_lss.circuits.circuit import MODULUS, OPERATORS, Signature
     from keras_lss.circuits.generator import arithmetic_operators
-    from keras_lss.circuits.signature import Signature
-    from keras_lss.tasks.arithmetic import Arithmetic
+    from keras_lss.circuits.task import Arithmetic
 
     if sum(map(bool, (model, recipe, modulus or operators))) > 1:
         raise InputError(
             "name the task once: by --model, by --recipe, or by --modulus and --operators"
         )
     if model:
-        from keras_lss.models.model_file import read_spec
+        from keras_lss.core.spec import read_spec
 
         return read_spec(find_model(model)).operations.task
     if recipe:

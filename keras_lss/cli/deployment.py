@@ -11,8 +11,8 @@ import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError, RunError
-from keras_lss.shipped import DEFAULT_MODEL
-from keras_lss.startup import start_backend, unused_gpu
+from keras_lss.runtime.shipped import DEFAULT_MODEL
+from keras_lss.runtime.startup import start_backend, unused_gpu
 
 _DEFAULT_MAX_NODES = 4_096
 
@@ -34,8 +34,8 @@ def export(
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
     from keras_lss.api.opening import Opened
-    from keras_lss.files import refuse_occupied
-    from keras_lss.solving.solution import default_cap
+    from keras_lss.core.solution import default_cap
+    from keras_lss.runtime.files import refuse_occupied
 
     refuse_occupied(out)
     opened = Opened(model, allow_import)
@@ -61,9 +61,9 @@ def export(
 def doctor(as_json: options.Json = False) -> None:
     """Print versions and devices, and take a training step."""
     start_backend()
-    from keras_lss.backend.environment import describe_environment
     from keras_lss.recipe.loading import load_recipe
-    from keras_lss.shipped import shipped_recipes
+    from keras_lss.runtime.environment import describe_environment
+    from keras_lss.runtime.shipped import shipped_recipes
     from keras_lss.training.fitting import fit_steps, make_trainer
 
     report = describe_environment()

@@ -10,9 +10,9 @@ import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError
-from keras_lss.files import check_output_file, refuse_occupied, write_text
-from keras_lss.limits import MAX_NODES
-from keras_lss.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+from keras_lss.runtime.files import check_output_file, refuse_occupied, write_text
+from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 MAX_PAGE_NODES = 1_024
 

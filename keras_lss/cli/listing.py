@@ -3,7 +3,7 @@
 import json
 
 from keras_lss.cli import options
-from keras_lss.shipped import description, shipped_models, shipped_recipes
+from keras_lss.runtime.shipped import description, shipped_models, shipped_recipes
 
 
 def list_shipped(as_json: options.Json = False) -> None:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from keras_lss.errors import InputError
-from keras_lss.limits import MAX_NODES
-from keras_lss.shipped import shipped_models, shipped_recipes
+from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 
 
 class ShapeName(StrEnum):

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keras_lss.errors import InputError, RunError, exit_status
-from keras_lss.lifeline import end_with_the_parent
+from keras_lss.runtime.lifeline import end_with_the_parent
 
 _GRACE_SECONDS = 1.0
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
@@ -38,7 +38,7 @@ def run(command: Callable[[], object]) -> None:
             sys.exit(1)
         _fail(error)
     except Exception as error:
-        from keras_lss.machine import is_out_of_memory
+        from keras_lss.runtime.machine import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise
@@ -75,7 +75,7 @@ def when_stopped_say(words: str) -> None:
 
 def _leave(number: int) -> None:
     with suppress(Exception):  # It may be half imported.
-        sys.modules["keras_lss.files"].remove_scratch()
+        sys.modules["keras_lss.runtime.files"].remove_scratch()
     with suppress(OSError):
         os.write(2, _parting_words.encode())
     os._exit(128 + number)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from keras_lss.cli import options
-from keras_lss.shipped import DEFAULT_MODEL, PROVABLE_MODEL
+from keras_lss.runtime.shipped import DEFAULT_MODEL, PROVABLE_MODEL
 
 _PROVED = """\
 proved: from any starting state, every circuit of up to {max_nodes:,} nodes reaches its right
@@ -64,7 +64,7 @@ def verify(
     from keras_lss.api.opening import Opened
 
     solver = Opened(model, allow_import).latent("verify")
-    from keras_lss.evaluation.verify import verify as run
+    from keras_lss.circuits.verify import verify as run
 
     report = run(solver, seed)
     if as_json:

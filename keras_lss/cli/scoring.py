@@ -8,10 +8,10 @@ import typer
 
 from keras_lss.cli import options
 from keras_lss.cli.tables import ScoreTable
-from keras_lss.shipped import DEFAULT_MODEL
+from keras_lss.runtime.shipped import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from keras_lss.evaluation.scores import Score
+    from keras_lss.scoring.scores import Score
 
 
 def evaluate(

@@ -10,8 +10,8 @@ import typer
 
 from keras_lss.cli import options, process
 from keras_lss.cli.tables import ScoreTable
-from keras_lss.cluster import Cluster
 from keras_lss.errors import InputError, RunError, exit_status
+from keras_lss.runtime.machine import Cluster
 
 
 def train(

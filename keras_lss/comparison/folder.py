@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
 
-from keras_lss.cluster import Cluster
 from keras_lss.comparison.plan import Entry
 from keras_lss.comparison.results import Result
 from keras_lss.comparison.workers import Job, run_jobs
 from keras_lss.errors import InputError, RunError, located
-from keras_lss.evaluation.rows import read_rows
-from keras_lss.files import write_text
 from keras_lss.recipe.loading import to_toml
+from keras_lss.runtime.files import write_text
+from keras_lss.runtime.machine import Cluster
+from keras_lss.scoring.rows import read_rows
 from keras_lss.training.cost import training_flops
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder

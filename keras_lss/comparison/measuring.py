@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss import progress
 from keras_lss.comparison.study import SHARPENED, TEST_SEED, Study, iteration_cap
-from keras_lss.evaluation.rows import row_of, row_writer
-from keras_lss.evaluation.scores import attempts
-from keras_lss.files import write_json
+from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.model import Solver
+from keras_lss.core.storage import with_settings
 from keras_lss.interpret import fault_recovery, first_fill, fit_line
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.solver import Solver
-from keras_lss.models.storage import with_settings
+from keras_lss.runtime import progress
+from keras_lss.runtime.files import write_json
+from keras_lss.scoring.rows import row_of, row_writer
+from keras_lss.scoring.scores import attempts
 
 FORMAT = 1
 

@@ -14,7 +14,7 @@ from keras_lss.errors import InputError
 from keras_lss.recipe.loading import RecipeSource, load_recipe
 from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
-from keras_lss.shipped import recipe_name
+from keras_lss.runtime.shipped import recipe_name
 from keras_lss.training.plan import with_given_circuits
 
 # A list of recipes, or a mapping from a name for the report to a recipe.

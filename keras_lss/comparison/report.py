@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from keras_lss.circuits.signature import Signature
+from keras_lss.circuits.circuit import Signature
 from keras_lss.comparison.curves import Curve, draw, label_lines, size_axes
 from keras_lss.comparison.published import SIZES, Method, published
 from keras_lss.comparison.results import Result, by_method, sizes_of
-from keras_lss.escaping import spreadsheet_text
-from keras_lss.evaluation.rows import COLUMNS, row_writer
-from keras_lss.files import replacing, write_text
+from keras_lss.runtime.escaping import spreadsheet_text
+from keras_lss.runtime.files import replacing, write_text
+from keras_lss.scoring.rows import COLUMNS, row_writer
 
 _AUTHORS_TRAINED_SIZE = 32
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from keras_lss.comparison.plan import Entry
-from keras_lss.evaluation.rows import Row
+from keras_lss.scoring.rows import Row
 
 # Any architecture here can compute a node from leaves, so one that cannot has not learned to.
 LEARNED = 0.99

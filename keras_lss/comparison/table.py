@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_lss.circuits.circuit import describe_task
 from keras_lss.comparison.results import LEARNED, Result, by_method, sizes_of
-from keras_lss.escaping import markdown_text
+from keras_lss.runtime.escaping import markdown_text
 
 _DEPTHS = range(9)
 

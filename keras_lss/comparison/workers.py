@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_lss import lifeline, progress
-from keras_lss.machine import cores, visible_gpus
+from keras_lss.runtime import lifeline, progress
+from keras_lss.runtime.machine import cores, visible_gpus
 
 _TRAINED = re.compile(rb"([0-9]+)/([0-9]+) \[")  # In the progress bar of `train`.
 _TRAINING_SHARE = 0.8  # Of the progress shown for a job.

@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_lss import progress
-from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import Circuit
+from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.rollout import Patches, Rollout
+from keras_lss.core.solution import Ending, Solution, default_cap, solution_of
 from keras_lss.errors import InputError
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.solving.rollout import Patches, Rollout
-from keras_lss.solving.solution import Ending, Solution, default_cap, solution_of
+from keras_lss.runtime import progress
+from keras_lss.runtime.backend import Tensor
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.

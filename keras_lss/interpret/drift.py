@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss import progress
 from keras_lss.circuits import Circuit
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.solving.rollout import Rollout
-from keras_lss.solving.solution import default_cap
+from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.rollout import Rollout
+from keras_lss.core.solution import default_cap
+from keras_lss.runtime import progress
 
 
 class Drift(NamedTuple):

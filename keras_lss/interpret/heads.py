@@ -3,6 +3,7 @@
 import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, blank_batch
+from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.interpret.activations import ablate, as_patches
 from keras_lss.interpret.probes import (
     attention_names,
@@ -10,7 +11,6 @@ from keras_lss.interpret.probes import (
     probe_circuits,
     with_leaves_filled,
 )
-from keras_lss.models.latent_solver import LatentSolver
 
 VARIED = ("name", "value")
 FACTORS = ("value", "literal", "operators", "name")

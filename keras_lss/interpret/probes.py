@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, Batch, blank_batch
-from keras_lss.encodings.inputs import model_inputs
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.models.spec import ModelSpec
-from keras_lss.solving.rollout import Rollout, Step
+from keras_lss.circuits.inputs import model_inputs
+from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.rollout import Rollout, Step
+from keras_lss.core.spec import ModelSpec
 
 _PROBES_A_CIRCUIT = 128
 

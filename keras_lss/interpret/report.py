@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from keras_lss import progress
+from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
-from keras_lss.escaping import markdown_text
-from keras_lss.files import new_folder, write_json, write_text
 from keras_lss.interpret import figures, findings
 from keras_lss.interpret.drift import state_drift
 from keras_lss.interpret.filling import first_fill, fit_line
@@ -22,7 +20,9 @@ from keras_lss.interpret.heads import (
     norm_amplification,
     relative_variance,
 )
-from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.runtime import progress
+from keras_lss.runtime.escaping import markdown_text
+from keras_lss.runtime.files import new_folder, write_json, write_text
 
 FORMAT = 1
 

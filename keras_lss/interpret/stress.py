@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from keras_lss import progress
-from keras_lss.evaluation.scores import wilson_interval
+from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.interpret.drift import Drift, state_drift
 from keras_lss.interpret.repair import Outcome, fault_recovery
-from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.runtime import progress
+from keras_lss.scoring.scores import wilson_interval
 
 Row = dict[str, Any]
 

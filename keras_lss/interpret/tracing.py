@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_lss import progress
 from keras_lss.circuits import Circuit, depths, evaluate
 from keras_lss.circuits.circuit import ABSENT, Ints
 from keras_lss.circuits.faults import parse_faults
+from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.rollout import Rollout
+from keras_lss.core.solution import default_cap
 from keras_lss.errors import InputError
 from keras_lss.interpret.probes import attention_names, by_node
-from keras_lss.machine import refuse_over_memory
-from keras_lss.models.latent_solver import LatentSolver
-from keras_lss.solving.rollout import Rollout
-from keras_lss.solving.solution import default_cap
+from keras_lss.runtime import progress
+from keras_lss.runtime.machine import refuse_over_memory
 
 # Of each head's attention from each node, this many of the largest weights are kept.
 ATTENDED = 3

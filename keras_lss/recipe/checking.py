@@ -7,8 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from keras_lss.errors import InputError
-from keras_lss.recipe.architecture import DEFAULTS
-from keras_lss.recipe.model_tables import ModelTable
+from keras_lss.recipe.models import DEFAULTS, ModelTable
 from keras_lss.recipe.table import Table
 
 T = TypeVar("T", bound=Table)

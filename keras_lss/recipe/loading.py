@@ -8,14 +8,14 @@ from typing import Any
 
 import tomli_w
 
+from keras_lss.circuits.tables import with_plain_tables
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.files import open_text
-from keras_lss.recipe.architecture import respelled
 from keras_lss.recipe.checking import validate
-from keras_lss.recipe.operator_tables import with_plain_tables
+from keras_lss.recipe.models import respelled
 from keras_lss.recipe.overrides import Overrides, as_pairs, merged, put
 from keras_lss.recipe.settings import FORMAT, Recipe
-from keras_lss.shipped import find_recipe, shipped_models
+from keras_lss.runtime.files import open_text
+from keras_lss.runtime.shipped import find_recipe, shipped_models
 
 MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 

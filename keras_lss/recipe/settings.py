@@ -5,12 +5,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from keras_lss.limits import DEFAULT_MAX_NODES, MAX_NODES
-from keras_lss.recipe.architecture import Architecture
-from keras_lss.recipe.model_tables import ChainOfThoughtModel, LatentModel, NodeModel
-from keras_lss.recipe.part_names import named_part
-from keras_lss.recipe.table import Count, Fraction, Options, Positive, Share, Size, Table, Weight
+from keras_lss.recipe.models import Architecture, ChainOfThoughtModel, LatentModel, NodeModel
+from keras_lss.recipe.table import (
+    Count,
+    Fraction,
+    Options,
+    Positive,
+    Share,
+    Size,
+    Table,
+    Weight,
+    named_part,
+)
 from keras_lss.recipe.task import TaskSettings
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
 FORMAT = 2
 

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
-from keras_lss.circuits.circuit import MAX_OPERANDS, MODULUS, OPERATORS
-from keras_lss.circuits.signature import Signature
-from keras_lss.limits import MAX_MODULUS, MAX_NODES
+from keras_lss.circuits.circuit import MAX_OPERANDS, MODULUS, OPERATORS, Signature
 from keras_lss.recipe.table import Positive, Table
+from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
 
 if TYPE_CHECKING:
-    from keras_lss.tasks.task import Task
+    from keras_lss.circuits.task import Task
 
 _WORD = re.compile(r"[A-Z][A-Z0-9_]*")
 
@@ -37,8 +36,7 @@ class Operations(Table):
     @cached_property
     def task(self) -> "Task":
         """For training and scoring. It is imported here, so that solving loads no evaluator."""
-        from keras_lss.tasks.arithmetic import Arithmetic
-        from keras_lss.tasks.tables import Tables
+        from keras_lss.circuits.task import Arithmetic, Tables
 
         if self.tables:
             return Tables(self.signature, [self.tables[name] for name in self.operators])

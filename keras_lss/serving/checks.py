@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
-from keras_lss.models.spec import ModelSpec
+from keras_lss.core.spec import ModelSpec
+from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.limits import Limits
 
 

@@ -7,15 +7,15 @@ so memory does not grow with the batch and no circuit waits for a deeper one.
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.backend import Tensor
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
-from keras_lss.encodings.inputs import model_inputs
-from keras_lss.models.latent_solver import LatentSolver
+from keras_lss.circuits.inputs import model_inputs
+from keras_lss.core import loop
+from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.solution import default_cap
+from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.checks import check_circuit, check_shapes
 from keras_lss.serving.limits import Limits
 from keras_lss.serving.text import one_equation_a_line, parse_text
-from keras_lss.solving import loop
-from keras_lss.solving.solution import default_cap
 
 # The shape and type of each array, for one circuit.
 _FIELDS = {

@@ -5,10 +5,9 @@ It takes what the authors' generator writes: an integer, or one to three names, 
 
 import tensorflow as tf
 
-from keras_lss.backend import Tensor
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS, Signature
 from keras_lss.circuits.parser import COMMENT, LINE_END, SEPARATOR
-from keras_lss.circuits.signature import Signature
+from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.checks import check_bytes, check_nodes, require_each
 from keras_lss.serving.limits import Limits
 

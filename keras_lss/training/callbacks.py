@@ -4,12 +4,17 @@ Their `model` is the solver, a batch's number is its step, and an epoch is the s
 two checkpoints.
 """
 
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, RunError
+from keras_lss.runtime.progress import new_bar
 
 
 def checked_callbacks(callbacks: Any) -> list[keras.callbacks.Callback]:
@@ -46,3 +51,52 @@ class Relay(keras.callbacks.Callback):
             callback.on_train_batch_end(self.step, logs)
         self.step += 1
         trainer.stop_training = self.solver.stop_training
+
+
+# What a run shows as it goes: a progress bar, and scalars for TensorBoard.
+class Progress(keras.callbacks.Callback):
+    """Counts steps across every `fit` of a run, and stops it when the loss is not finite."""
+
+    def __init__(self, step: int, steps: int, shown: bool = True) -> None:
+        super().__init__()
+        self.step = step
+        self.bar = new_bar(total=steps, initial=step, unit="step", disable=not shown)
+        self._unread: list[dict[str, float]] = []
+
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, float]) -> None:
+        self.step += 1
+        scalars = {name: float(value) for name, value in logs.items()}
+        if not math.isfinite(scalars["loss"]):
+            raise RunError(f"the loss is NaN or infinite at step {self.step}")
+        self._unread.append(scalars)
+        shown = f"loss {scalars['loss']:.3f}, wrong {scalars['error_rate']:.2%}"
+        self.bar.set_postfix_str(shown, refresh=False)
+        self.bar.update()
+
+    def means(self) -> dict[str, float]:
+        """Each scalar's mean over the steps since the last call."""
+        steps, self._unread = self._unread, []
+        return {name: float(np.mean([step[name] for step in steps])) for name in steps[0]}
+
+
+class ScalarLog:
+    """A TensorBoard event file, written in step with the run.
+
+    Keras's callback would import TensorFlow under JAX, restart its count at each `fit`,
+    and meet a full disk on a background thread.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        self._path = folder / f"events.out.tfevents.{time.time_ns()}"
+
+    def write(self, step: int, scalars: Mapping[str, float]) -> None:
+        # Imported here, so that taking steps needs no TensorBoard.
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        event = Event(wall_time=time.time(), step=step)
+        for tag, value in scalars.items():
+            event.summary.value.add(tag=tag, simple_value=value)
+        with self._path.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())

@@ -6,11 +6,11 @@ weight once for each position, and attention's two products. It leaves out the o
 
 import numpy as np
 
-from keras_lss.machine import refuse_over_memory, visible_gpus
-from keras_lss.recipe.model_tables import LatentModel, ModelTable
+from keras_lss.circuits.baselines.working import circuits_to_fill
+from keras_lss.circuits.examples import ITERATIONS_PAST_DEPTH, training_batch
+from keras_lss.recipe.models import LatentModel, ModelTable
 from keras_lss.recipe.settings import Examples, Recipe, Unroll
-from keras_lss.training.examples import ITERATIONS_PAST_DEPTH, training_batch
-from keras_lss.training.token_rows import circuits_to_fill
+from keras_lss.runtime.machine import refuse_over_memory, visible_gpus
 
 _SAMPLED_STEPS = 16
 _BACKEND_BYTES = 5e8

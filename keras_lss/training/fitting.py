@@ -7,16 +7,16 @@ from itertools import pairwise
 
 import keras
 
-from keras_lss.backend import devices
-from keras_lss.backend.parallel import as_dataset, whole_step_compiles
-from keras_lss.machine import cores
-from keras_lss.models.spec import ModelSpec
-from keras_lss.models.storage import build_model
+from keras_lss.circuits.baselines.trainers import FinalOutputTrainer, NextTokenTrainer
+from keras_lss.circuits.examples import stage_at, training_batch
+from keras_lss.circuits.given_circuits import GivenCircuits
+from keras_lss.core.spec import ModelSpec
+from keras_lss.core.storage import build_model
 from keras_lss.recipe.settings import Recipe
-from keras_lss.training.baseline_trainers import FinalOutputTrainer, NextTokenTrainer
+from keras_lss.runtime.backend import accelerator_bytes
+from keras_lss.runtime.machine import cores
+from keras_lss.runtime.parallel import as_dataset, whole_step_compiles
 from keras_lss.training.drawing import Drawer
-from keras_lss.training.examples import stage_at, training_batch
-from keras_lss.training.given_circuits import GivenCircuits
 from keras_lss.training.latent_trainer import LatentTrainer
 from keras_lss.training.optimizer import make_optimizer
 from keras_lss.training.trainer import Trainer
@@ -59,7 +59,7 @@ def make_drawer(
     """By default, an accelerator gets a worker on each spare core, and a CPU none."""
     if workers is None:
         spare = min(max(len(cores()) - 2, 0), _MOST_WORKERS)
-        workers = 0 if devices.accelerator_bytes() is None else spare
+        workers = 0 if accelerator_bytes() is None else spare
     return Drawer(partial(training_batch, recipe, given=given), recipe.steps, workers)
 
 

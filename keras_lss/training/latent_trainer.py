@@ -17,15 +17,13 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_lss.backend import Tensor
-from keras_lss.backend.operations import bounded_loop, uniform
 from keras_lss.circuits.circuit import ABSENT
+from keras_lss.core.block import Training
+from keras_lss.core.layers import NOISE_SITE
+from keras_lss.core.supervision import Lesson, make_supervision
 from keras_lss.errors import InputError, users_code
-from keras_lss.layers.blocks.block import Training
-from keras_lss.layers.common import NOISE_SITE
-from keras_lss.losses import make_supervision
-from keras_lss.losses.supervision import Lesson
 from keras_lss.recipe.settings import Loss
+from keras_lss.runtime.backend import Tensor, bounded_loop, uniform
 from keras_lss.training.trainer import NODE_KINDS, Examples, Trainer, inputs_of, node_kinds, tally
 
 

@@ -3,8 +3,8 @@
 import keras
 from keras import ops
 
-from keras_lss.backend import Tensor
 from keras_lss.recipe.settings import Optimizer
+from keras_lss.runtime.backend import Tensor
 
 
 class Trapezoid(keras.optimizers.schedules.LearningRateSchedule):

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from keras_lss.cluster import Cluster
+from keras_lss.circuits.given_circuits import GivenCircuits
+from keras_lss.core.spec import ModelSpec, read_allowed_spec
 from keras_lss.errors import InputError, located
-from keras_lss.models.model_file import read_allowed_spec
-from keras_lss.models.spec import ModelSpec
 from keras_lss.recipe.checking import validate
 from keras_lss.recipe.settings import Recipe
-from keras_lss.shipped import find_model
+from keras_lss.runtime.machine import Cluster
+from keras_lss.runtime.shipped import find_model
 from keras_lss.training.cost import refuse_what_cannot_fit
-from keras_lss.training.given_circuits import GivenCircuits
 
 
 @dataclass(frozen=True)

@@ -10,24 +10,27 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_lss.backend.environment import describe_environment
-from keras_lss.backend.parallel import data_parallel, on_every_rank
+from keras_lss.circuits.examples import stage_at
+from keras_lss.core.storage import save
 from keras_lss.errors import InputError, RunError
-from keras_lss.machine import is_out_of_memory
-from keras_lss.models.storage import save
 from keras_lss.recipe.loading import to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.training.callbacks import Relay, checked_callbacks
-from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint
+from keras_lss.runtime.environment import describe_environment
+from keras_lss.runtime.machine import is_out_of_memory
+from keras_lss.runtime.parallel import data_parallel, on_every_rank
+from keras_lss.training.callbacks import Progress, Relay, ScalarLog, checked_callbacks
+from keras_lss.training.checkpoint import (
+    Position,
+    restore_checkpoint,
+    save_checkpoint,
+    take_weights,
+)
 from keras_lss.training.drawing import Drawer
-from keras_lss.training.examples import stage_at
 from keras_lss.training.fitting import fit_steps, make_drawer, make_trainer, stretches
 from keras_lss.training.plan import Plan
-from keras_lss.training.reporting import Progress, ScalarLog
 from keras_lss.training.run_folder import RunFolder
 from keras_lss.training.trainer import Trainer
 from keras_lss.training.validation import Validator, as_scalars
-from keras_lss.training.warm_start import take_weights
 
 
 def announce(recipe: Recipe, finished: bool) -> bool:

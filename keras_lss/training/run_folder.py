@@ -14,10 +14,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.files import open_text, write_json, write_text
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.shipped import MODEL_FILE
+from keras_lss.runtime.files import open_text, write_json, write_text
+from keras_lss.runtime.shipped import MODEL_FILE
 
 FORMAT = 1
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from keras import ops
 
-from keras_lss.backend import Tensor
-from keras_lss.backend.train_step import Objective, ObjectiveModel
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
-from keras_lss.encodings.inputs import INPUT_FIELDS
+from keras_lss.circuits.inputs import INPUT_FIELDS
 from keras_lss.recipe.settings import Loss
+from keras_lss.runtime.backend import Tensor
+from keras_lss.training.step import Objective, ObjectiveModel
 
 Examples = Mapping[str, Tensor]
 

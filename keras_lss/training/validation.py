@@ -1,13 +1,13 @@
 """Score a model in training as it will be loaded: on one device, in float32."""
 
-from keras_lss import progress
-from keras_lss.backend.parallel import on_one_device
-from keras_lss.evaluation.scores import Score, attempts, summarise
-from keras_lss.layers.common import blank_weights
-from keras_lss.models.solver import Solver
-from keras_lss.models.spec import ModelSpec
-from keras_lss.models.storage import build_model
+from keras_lss.core.layers import blank_weights
+from keras_lss.core.model import Solver
+from keras_lss.core.spec import ModelSpec
+from keras_lss.core.storage import build_model
 from keras_lss.recipe.settings import Recipe
+from keras_lss.runtime import progress
+from keras_lss.runtime.parallel import on_one_device
+from keras_lss.scoring.scores import Score, attempts, summarise
 
 _LEARNED = 0.5
 

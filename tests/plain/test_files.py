@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from keras_lss import files
-from keras_lss.escaping import markdown_text, spreadsheet_text
+from keras_lss.runtime import files
+from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
 
 
 def test_a_link_is_written_through(tmp_path):
@@ -25,9 +25,10 @@ def test_a_fifo_is_written_into(tmp_path):
 
 
 def test_redirected_standard_output_keeps_what_else_is_printed(tmp_path):
-    code = "from keras_lss.files import *; print(1); write_json(Path('/dev/stdout'), 2); print(3)"
+    code = "from keras_lss.runtime.files import *; "
+    code += "print(1); write_json(Path('/dev/stdout'), 2); print(3)"
     with (tmp_path / "out").open("w") as out:
-        root = Path(files.__file__).parents[1]
+        root = Path(files.__file__).parents[2]
         subprocess.run([sys.executable, "-c", code], stdout=out, cwd=root, check=True)
     assert (tmp_path / "out").read_text() == "1\n2\n3\n"
 

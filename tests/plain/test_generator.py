@@ -8,7 +8,7 @@ from helpers import authors_circuits
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, generate, parse, stack
 from keras_lss.circuits.generator import Sampler
-from keras_lss.encodings.names import generator_matrix, similar_names, word_weights
+from keras_lss.circuits.names import generator_matrix, similar_names, word_weights
 from keras_lss.recipe.task import Operations
 
 

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from keras_lss import gpu_advice, machine
-from keras_lss.cluster import Cluster
+from keras_lss.runtime import machine
+from keras_lss.runtime.machine import Cluster
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def installed(tmp_path, monkeypatch):
 
 
 def test_an_unused_gpu_is_explained(installed, monkeypatch):
-    why = gpu_advice.why_gpu_is_unused
+    why = machine.why_gpu_is_unused
     assert why("jax", "gpu:0 (NVIDIA H100)") is None
     assert "[cuda13-jax]" in why("jax", "cpu:0")
     assert "[cuda-tensorflow]" in why("tensorflow", "cpu:0")
@@ -44,11 +44,11 @@ def test_an_unused_gpu_is_explained(installed, monkeypatch):
 
 
 def test_jax_is_chosen_where_it_was_installed_for_the_gpu(installed, monkeypatch):
-    assert gpu_advice.better_backend() is None
+    assert machine.better_backend() is None
     installed("jax_cuda12_plugin")
-    assert gpu_advice.better_backend() == "jax"
+    assert machine.better_backend() == "jax"
     monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
-    assert gpu_advice.better_backend() is None
+    assert machine.better_backend() is None
 
 
 def test_ranks_on_one_host_take_different_gpus():

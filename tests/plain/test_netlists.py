@@ -11,9 +11,8 @@ from strategies import damaged, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths
-from keras_lss.circuits.circuit import topological_order
+from keras_lss.circuits.circuit import Signature, topological_order
 from keras_lss.circuits.netlists import format_value, is_netlist, read_netlist
-from keras_lss.circuits.signature import Signature
 
 GATES = {
     "AND": all,

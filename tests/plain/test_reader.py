@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given
 from strategies import damaged, quick
 
-from keras_lss import InputError, files
+from keras_lss import InputError
 from keras_lss.circuits import evaluate, parse
+from keras_lss.circuits.circuit import Signature
 from keras_lss.circuits.reader import as_record, read_circuits, read_in_groups
-from keras_lss.circuits.signature import Signature
+from keras_lss.runtime import files
 
 INPUTS = Path(__file__).parents[1] / "data" / "inputs"
 EXPECTED = json.loads((INPUTS / "expected.json").read_text(encoding="utf-8"))

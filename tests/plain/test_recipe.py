@@ -3,10 +3,9 @@ import re
 import pytest
 
 from keras_lss import InputError
-from keras_lss.models.model_file import read_spec
-from keras_lss.models.spec import ModelSpec
+from keras_lss.core.spec import ModelSpec, read_spec
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
-from keras_lss.shipped import shipped_models, shipped_recipes
+from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 
 
 @pytest.mark.parametrize("name", shipped_recipes())

@@ -8,9 +8,9 @@ import keras_lss
 from keras_lss.circuits import parse
 from keras_lss.comparison.folder import ComparisonFolder
 from keras_lss.comparison.study import FULL, QUICK
-from keras_lss.evaluation.rows import row_of, row_writer
-from keras_lss.evaluation.scores import Attempt
 from keras_lss.recipe.loading import to_toml
+from keras_lss.scoring.rows import row_of, row_writer
+from keras_lss.scoring.scores import Attempt
 
 
 def test_the_study_has_three_seeds_a_rung_and_two_for_chain_of_thought():

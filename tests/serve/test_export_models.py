@@ -13,7 +13,7 @@ import tensorflow as tf
 import keras_lss
 from keras_lss import InputError, LatentSolver, RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
-from keras_lss.models.spec import ModelSpec
+from keras_lss.core.spec import ModelSpec
 from keras_lss.serving import export as exporting
 from keras_lss.serving.checks import check_circuit
 from keras_lss.serving.endpoints import TENSOR_SIGNATURE, Endpoints

@@ -15,7 +15,14 @@ from keras_lss.circuits.netlists.netlist import Netlist
 from keras_lss.circuits.netlists.wiring import Lines, Wiring, refusal
 from keras_lss.circuits.parser import max_characters
 from keras_lss.errors import InputError, located
-from keras_lss.files import STANDARD_INPUT, as_text, open_bytes, open_text, source_name, source_of
+from keras_lss.runtime.files import (
+    STANDARD_INPUT,
+    as_text,
+    open_bytes,
+    open_text,
+    source_name,
+    source_of,
+)
 
 DEFAULT_MAX_WIRES = 262_144
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, describe_task
-from keras_lss.circuits.signature import Signature
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Signature, describe_task
 from keras_lss.errors import InputError
 
 # For each gate of any width, the operator that joins all its inputs but the last.

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from keras_lss.circuits.circuit import Circuit
+from keras_lss.circuits.circuit import Circuit, Signature
 from keras_lss.circuits.netlists.gates import Gate, build_circuit
 from keras_lss.circuits.netlists.values import Inputs, Wires, assign_bits
-from keras_lss.circuits.signature import Signature
 
 
 @dataclass(frozen=True)

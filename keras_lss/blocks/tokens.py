@@ -1,0 +1,251 @@
+"""A token as the sum of the authors' four factors: syntax kind, variable, operator, value."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_lss.circuits.tokens import FIRST_OPERATOR, Vocabulary, equation_tokens
+from keras_lss.core.block import Block, Inputs, Training, value_output_maps
+from keras_lss.core.layers import (
+    EMBEDDING_SITE,
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    attention_dropout,
+    dropout,
+    embed,
+    embedding_table,
+    gelu_mlp,
+    join_heads,
+    linear,
+    rms_norm,
+    softmax,
+    split_heads,
+)
+from keras_lss.runtime.backend import Tensor
+
+
+class TokenEmbedding(keras.layers.Layer):
+    """tokens [batch, length] -> [batch, length, hidden_dim].
+
+    A factor that does not apply to a token adds nothing; its kind says as much.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, name_capacity: int, hidden_dim: int, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.vocabulary = vocabulary
+        self.name_capacity = name_capacity
+        self.hidden_dim = hidden_dim
+
+    def build(self, tokens_shape: Shape) -> None:
+        self.kind = embedding_table(self, "kind", FIRST_OPERATOR + 3, self.hidden_dim)
+        self.variable = embedding_table(self, "variable", self.name_capacity, self.hidden_dim)
+        self.operator = embedding_table(
+            self, "operator", self.vocabulary.operators, self.hidden_dim
+        )
+        self.number = embedding_table(self, "number", self.vocabulary.modulus, self.hidden_dim)
+
+    def call(self, tokens: Tensor) -> Tensor:
+        first_number, first_name = self.vocabulary.first_number, self.vocabulary.first_name
+        kinds = ops.minimum(tokens, FIRST_OPERATOR)  # Then operator, number and name.
+        kinds += ops.cast(tokens >= first_number, "int32") + ops.cast(tokens >= first_name, "int32")
+        return (
+            embed(self.kind, kinds)
+            + embed(self.variable, tokens - first_name)
+            + embed(self.operator, tokens - FIRST_OPERATOR)
+            + embed(self.number, tokens - first_number)
+        )
+
+
+# DeBERTa's disentangled relative attention, made causal.
+#
+#     logit(i, j) = (q_i · k_j  +  q_i · K r_d  +  k_j · Q r_d) / √(3 head_dim)
+#
+# where r is a table of distances, and d = min(i − j, window − 1). Distances share the
+# content's projections Q and K, as in DeBERTa v2. keras-nlp's version is private.
+@keras.saving.register_keras_serializable(package="keras_lss")
+class RelativeAttention(keras.layers.Layer):
+    """Maps `hidden` [batch, length, hidden_dim] to a tensor of the same shape."""
+
+    def __init__(self, num_heads: int, window: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.window = window
+
+    def build(self, hidden_shape: Shape) -> None:
+        width = hidden_shape[-1]
+        self.distances = embedding_table(self, "distance", self.window, width)
+        self.query = linear(width, width, "query")
+        self.key = linear(width, width, "key")
+        self.value = linear(width, width, "value")
+        self.mix = linear(width, width, "mix", gain=0.5)
+
+    def call(self, hidden: Tensor, sharpness: Tensor = 1.0, hooks: Hooks = NO_HOOKS) -> Tensor:
+        weights = hooks("attention", self.attention_weights(hidden, sharpness))
+        found = ops.matmul(weights, split_heads(self.value(hidden), self.num_heads))
+        return self.mix(join_heads(hooks("heads", found)))
+
+    def attention_weights(self, hidden: Tensor, sharpness: Tensor = 1.0) -> Tensor:
+        """[batch, heads, length, length]."""
+        distances = ops.convert_to_tensor(self.distances)[None]
+        query, key, distance_query, distance_key = (
+            split_heads(project(x), self.num_heads)
+            for x in (hidden, distances)
+            for project in (self.query, self.key)
+        )
+        by_query = ops.matmul(ops.flip(query, 2), ops.swapaxes(distance_key, 2, 3))
+        by_key = ops.matmul(key, ops.swapaxes(distance_query, 2, 3))
+        logits = (
+            ops.matmul(query, ops.swapaxes(key, 2, 3))
+            + ops.flip(ops.flip(self._from_diagonal(by_query), 2), 3)
+            + ops.swapaxes(self._from_diagonal(by_key), 2, 3)
+        )
+        logits *= ops.reshape(ops.cast(sharpness, logits.dtype), (-1, 1, 1, 1))
+        places = ops.arange(ops.shape(hidden)[1])
+        return softmax(logits / (3 * query.shape[-1]) ** 0.5, places[:, None] >= places)
+
+    def _from_diagonal(self, x: Tensor) -> Tensor:
+        """y[…, r, r + d] = x[…, r, min(d, window − 1)]. Below the diagonal it means nothing.
+
+        Rows one longer than the matrix is wide do the shifting; a gather is far slower.
+        """
+        batch, heads, length, _ = ops.shape(x)
+        far = ops.broadcast_to(x[..., -1:], (batch, heads, length, length))
+        rows = ops.concatenate([x, far], axis=-1)[..., : length + 1]
+        flat = ops.reshape(rows, (batch, heads, -1))[..., : length * length]
+        return ops.reshape(flat, (batch, heads, length, length))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"num_heads": self.num_heads, "window": self.window}
+
+
+# The authors' recurrent block: causal, pre-norm layers over the tokens of the equations.
+#
+#     tokens[the one that defines a node] += the node's state
+#     h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer
+#
+# A node is read at the token that defines it.
+class TokenBlock(keras.layers.Layer):
+    """Maps `state` to a tensor of the same shape.
+
+    Call arguments:
+        state: [batch, nodes, hidden_dim].
+        tokens: [batch, length, hidden_dim], embedded.
+        defined_at: [batch, nodes], the token that defines each node; −1 for padding.
+        sharpness: a factor on the attention logits, one for all or one a circuit.
+        seed: an integer that switches dropout on.
+    """
+
+    def __init__(
+        self,
+        num_layers: int,
+        num_heads: int,
+        mlp_dim: int,
+        window: int,
+        dropout: float = 0.0,
+        attention_dropout: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.mlp_dim = mlp_dim
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.attentions = [
+            RelativeAttention(num_heads, window, name=f"attention_{index}")
+            for index in range(num_layers)
+        ]
+
+    def build(self, state_shape: Shape) -> None:
+        self.mlps = []
+        for index, attention in enumerate(self.attentions):
+            attention.build(state_shape)
+            self.mlps.append(gelu_mlp(state_shape[-1], self.mlp_dim, f"mlp_{index}"))
+
+    def call(
+        self,
+        state: Tensor,
+        tokens: Tensor,
+        defined_at: Tensor,
+        sharpness: Tensor = 1.0,
+        seed: Tensor | None = None,
+        hooks: Hooks = NO_HOOKS,
+    ) -> Tensor:
+        places = ops.one_hot(defined_at, ops.shape(tokens)[1], dtype=tokens.dtype)
+        hidden = hooks("input", tokens + ops.matmul(ops.swapaxes(places, 1, 2), state))
+        return ops.matmul(places, self.on_tokens(hidden, sharpness, seed, hooks))
+
+    def on_tokens(
+        self, hidden: Tensor, sharpness: Tensor, seed: Tensor | None, hooks: Hooks = NO_HOOKS
+    ) -> Tensor:
+        for index, (attention, mlp) in enumerate(zip(self.attentions, self.mlps, strict=True)):
+            here = hooks.of_layer(index)
+            inside = (
+                here if seed is None else attention_dropout(self.attention_dropout, seed, index)
+            )
+            update = attention(rms_norm(hidden), sharpness=sharpness, hooks=inside)
+            hidden = here(
+                "after_attention", hidden + dropout(update, self.dropout, seed, 2 * index)
+            )
+            update = dropout(mlp(rms_norm(hidden)), self.dropout, seed, 2 * index + 1)
+            hidden = here("after_mlp", hidden + update)
+        return hidden
+
+    def compute_output_shape(self, state_shape: Shape) -> Shape:
+        return state_shape
+
+
+# The authors' layout: `TokenBlock`, over the tokens of the equations.
+class TokenLayoutBlock(Block):
+    def build(self) -> None:
+        model, sizes = self.model, self.settings
+        self.vocabulary, self.attention_layers = Vocabulary.of(self.signature), sizes.num_layers
+        model.token_embedding = TokenEmbedding(
+            self.vocabulary, sizes.name_capacity, sizes.hidden_dim, name="token_embedding"
+        )
+        model.token_embedding.build((None, None))
+        model.block = token_block(sizes)
+
+    def prepare(self, inputs: Inputs, training: Training | None) -> Any:
+        tokens, defined_at = equation_tokens(inputs, self.vocabulary, ops)
+        return self.model.token_embedding(tokens), defined_at
+
+    def iterate(
+        self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
+    ) -> Tensor:
+        tokens, defined_at = prepared
+        sharpness, seed = training or (self.settings.sharpness, None)
+        tokens = dropout(tokens, self.settings.embedding_dropout, seed, EMBEDDING_SITE)
+        options = {"sharpness": sharpness, "seed": seed, "hooks": hooks}
+        return self.model.block(state, tokens, defined_at, **options)
+
+    def by_node(self, inputs: Mapping[str, np.ndarray], activation: np.ndarray) -> np.ndarray:
+        """A node is the token that defines it. Attention is summed over each equation."""
+        tokens, defined_at = equation_tokens(inputs, self.vocabulary)
+        places = (defined_at[..., None] == np.arange(tokens.shape[1])).astype(np.float32)
+        if activation.ndim == 3:
+            return places @ activation
+        # An equation ends one token after the name that it defines.
+        ended = np.cumsum(np.pad(places.sum(axis=1), [(0, 0), (2, 0)])[:, :-2], axis=1)
+        equations = (ended[..., None] == np.arange(defined_at.shape[1])).astype(np.float32)
+        return places[:, None] @ activation @ equations[:, None]
+
+    def head_maps(self) -> list[np.ndarray]:
+        return [head for layer in self.model.block.attentions for head in value_output_maps(layer)]
+
+    def factor_tables(self) -> list[list[np.ndarray]]:
+        tokens = self.model.token_embedding
+        return [[table.numpy()] for table in (tokens.number, tokens.operator, tokens.variable)]
+
+
+def token_block(sizes: Any) -> TokenBlock:
+    rates = sizes.dropout, sizes.attention_dropout
+    block = TokenBlock(
+        sizes.num_layers, sizes.num_heads, sizes.mlp_dim, sizes.window, *rates, name="block"
+    )
+    block.build((None, None, sizes.hidden_dim))
+    return block

@@ -1,0 +1,136 @@
+"""The `cot` baseline: a decoder reads the equations, and writes its working.
+
+It decodes greedily, a batch at a time, with a cache of keys and values. Its answer is read
+from that text.
+"""
+
+from typing import Any
+
+import keras
+import keras_nlp
+import numpy as np
+from keras import ops
+
+from keras_lss.blocks.tokens import TokenEmbedding
+from keras_lss.circuits.baselines.mixing_layer import MixingLayer
+from keras_lss.circuits.baselines.working import chain_of_thought, read_working
+from keras_lss.circuits.circuit import Circuit
+from keras_lss.circuits.inputs import full_batches
+from keras_lss.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabulary
+from keras_lss.core.batching import batch_rows
+from keras_lss.core.layers import EMBEDDING_SITE, dropout, linear, rms_norm
+from keras_lss.core.model import Solver
+from keras_lss.core.solution import Ending
+from keras_lss.runtime import progress
+from keras_lss.runtime.backend import Tensor
+
+_CPU_ROWS = 8
+
+
+@keras.saving.register_keras_serializable(package="keras_lss")
+class ChainOfThoughtSolver(Solver):
+    """Calling it maps tokens [batch, length] to the logits of each next token.
+
+    Its layers are keras-nlp's, with no positions, or with `mixing` those of `MixingLayer`.
+    """
+
+    kind = "cot"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        spec = self.spec
+        self.vocabulary = Vocabulary.of(spec.signature)
+        self.embedding = TokenEmbedding(self.vocabulary, spec.name_capacity, spec.hidden_dim)
+        self.embedding.build((None, None))
+        self.stack = [self._make_layer() for _ in range(spec.num_layers)]
+        for layer in self.stack:
+            layer.build((None, None, spec.hidden_dim))
+        words = self.vocabulary.first_name + spec.name_capacity
+        self.read_out = linear(spec.hidden_dim, words, "read_out", gain=0.1, dtype="float32")
+        self.built = True
+
+    def _make_layer(self) -> keras.layers.Layer:
+        spec = self.spec
+        if spec.mixing:
+            return MixingLayer(spec.mlp_dim, spec.num_heads, spec.mixing)
+        return keras_nlp.layers.TransformerDecoder(
+            spec.mlp_dim, spec.num_heads, activation="gelu", normalize_first=True
+        )
+
+    def call(self, tokens: Tensor, seed: Tensor | None = None) -> Tensor:
+        """Several circuits may share a row: none attends past an <END> before it."""
+        hidden = dropout(self.embedding(tokens), self.spec.embedding_dropout, seed, EMBEDDING_SITE)
+        ends = ops.cast(tokens == END, "int32")
+        circuit = ops.cumsum(ends, axis=1) - ends
+        together = circuit[:, :, None] == circuit[:, None] if self.spec.mixing else None
+        for index, layer in enumerate(self.stack):
+            update = layer(hidden, decoder_attention_mask=together) - hidden
+            hidden += dropout(update, self.spec.dropout, seed, index)
+        return self._logits(hidden)
+
+    def _logits(self, hidden: Tensor) -> Tensor:
+        hidden = ops.cast(rms_norm(hidden), "float32")
+        logits = self.read_out(hidden)
+        if not self.spec.mixing:
+            return logits
+        # Partly tied to the embedding, so that copying one name is copying any.
+        table = ops.cast(self.embedding(ops.arange(logits.shape[-1])), "float32")
+        return logits + ops.matmul(hidden, ops.transpose(table)) / hidden.shape[-1] ** 0.5
+
+    def _call_with_cache(
+        self, tokens: Tensor, caches: list[Any], index: Tensor
+    ) -> tuple[Tensor, list[Any]]:
+        hidden, updated = self.embedding(tokens), []
+        for layer, cache in zip(self.stack, caches, strict=True):
+            hidden, cache = layer(
+                hidden, self_attention_cache=cache, self_attention_cache_update_index=index
+            )
+            updated.append(cache)
+        return hidden, updated
+
+    def decode(self, prompt: Tensor) -> Tensor:
+        """Fill the padding of `prompt`, from `chain_of_thought`, until each row has its <END>."""
+        spec, (rows, length) = self.spec, prompt.shape
+        if spec.mixing:
+            empty = self.stack[0].empty_cache(rows, length)
+        else:
+            empty = ops.zeros((rows, 2, length, spec.num_heads, spec.hidden_dim // spec.num_heads))
+        longest_prompt = length // spec.architecture.positions_a_node * EQUATION_TOKENS + 1
+        _, caches = self._call_with_cache(prompt[:, :longest_prompt], [empty] * len(self.stack), 0)
+
+        def next_token(tokens: Tensor, caches: list[Any], index: Tensor) -> Any:
+            last = ops.slice(tokens, [0, index - 1], [rows, 1])
+            hidden, caches = self._call_with_cache(last, caches, index - 1)
+            return self._logits(hidden)[:, 0], None, caches
+
+        given = prompt != PAD
+        first = ops.min(ops.sum(ops.cast(given, "int32"), axis=1))
+        if spec.mixing:
+            caches = [self.stack[0].rewound(cache, first - 1) for cache in caches]
+        sampler = keras_nlp.samplers.GreedySampler()
+        return sampler(next_token, prompt, caches, first, given, stop_token_ids=[END], model=self)
+
+    def padded_size(self, nodes: int) -> int:
+        """A token's cost grows with the room for all of them, so small circuits get less."""
+        return 16 if nodes <= 16 and self.spec.mixing else super().padded_size(nodes)
+
+    def solve_at_size(
+        self, circuits: list[Circuit], size: int, max_iterations: int | None
+    ) -> list[Ending]:
+        """An iteration is a token."""
+        model = self.spec.architecture
+        decode, endings = self.compiled_functions.get("decode", self.decode), []
+        fit = max(1, 2**29 // model.solving_bytes(size))
+        rows = batch_rows(model, size, len(circuits), on_cpu=min(_CPU_ROWS, fit))
+        for start, inputs in enumerate(full_batches(circuits, rows, size)):
+            prompts = chain_of_thought(inputs, None, self.spec.working, self.vocabulary)
+            batch = circuits[start * rows : (start + 1) * rows]
+            for circuit, tokens in zip(batch, np.asarray(decode(prompts)).tolist(), strict=False):
+                room = (model.positions_a_node - EQUATION_TOKENS) * len(circuit) + 1
+                written = tokens[tokens.index(START) + 1 :][: max_iterations or room]
+                if stopped := END in written:
+                    written = written[: written.index(END) + 1]
+                values = read_working(written, size, self.vocabulary)
+                endings.append(Ending(values, len(written), stopped))
+            progress.advance(len(batch))
+        return endings

@@ -1,0 +1,111 @@
+"""The feed-forward and recurrent baselines as plain Transformers, of fixed depth."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import keras
+import keras_nlp
+from keras import ops
+
+from keras_lss.blocks.equations import NameProjection
+from keras_lss.blocks.tokens import TokenEmbedding, token_block
+from keras_lss.circuits.baselines.end_to_end import OnePassSolver
+from keras_lss.circuits.circuit import ABSENT
+from keras_lss.circuits.tokens import Vocabulary, equation_tokens
+from keras_lss.core.layers import (
+    EMBEDDING_SITE,
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    attention_dropout,
+    dropout,
+    gelu_mlp,
+    join_heads,
+    linear,
+    rms_norm,
+    softmax,
+    split_heads,
+)
+from keras_lss.layers import NameCode, NodeEmbedding, ValueHead
+from keras_lss.runtime.backend import Tensor
+
+
+@keras.saving.register_keras_serializable(package="keras_lss")
+class FixedDepthSolver(OnePassSolver):
+    kind = "fixed_depth"
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        spec = self.spec
+        self.vocabulary = Vocabulary.of(spec.signature)
+        if spec.architecture.causal:
+            self.embedding = TokenEmbedding(self.vocabulary, spec.name_capacity, spec.hidden_dim)
+        else:
+            self.embedding = NodeEmbedding(spec.modulus, spec.hidden_dim, self.vocabulary.operators)
+            self.name_code = NameCode(capacity=spec.name_capacity)
+            self.name_code.build((None, None))
+            self.names = NameProjection(spec.hidden_dim, self.name_code.code_bits)
+        encoder = partial(
+            keras_nlp.layers.TransformerEncoder, activation="gelu", normalize_first=True
+        )
+        make_layer = RotaryLayer if spec.rotary else encoder
+        plain_layers = 0 if spec.relative else spec.num_layers
+        self.stack = [make_layer(spec.mlp_dim, spec.num_heads) for _ in range(plain_layers)]
+        if spec.relative:
+            self.block = token_block(spec)
+        self.head = ValueHead(spec.modulus, dtype="float32")
+
+        self.embedding.build((None, None))
+        for layer in [*self.stack, self.head]:
+            layer.build((None, None, spec.hidden_dim))
+        self.built = True
+
+    def call(self, inputs: Mapping[str, Tensor], seed: Tensor | None = None) -> Tensor:
+        if self.spec.architecture.causal:
+            tokens, defined_at = equation_tokens(inputs, self.vocabulary, ops)
+            places = ops.cumsum(ops.ones_like(tokens), axis=1)
+            causal = places[:, :, None] >= places[:, None, :]
+            hidden = self._layers_on(self.embedding(tokens), causal, seed)
+            return self.head(ops.take_along_axis(hidden, ops.relu(defined_at)[..., None], axis=1))
+
+        names = self.names(self.name_code(inputs["names"]), self.name_code(inputs["operand_names"]))
+        hidden = self.embedding(inputs["literals"], inputs["operators"]) + names
+        return self.head(self._layers_on(hidden, (inputs["names"] != ABSENT)[:, None], seed))
+
+    def _layers_on(self, hidden: Tensor, mask: Tensor, seed: Tensor | None) -> Tensor:
+        spec = self.spec
+        hidden = dropout(hidden, spec.embedding_dropout, seed, EMBEDDING_SITE)
+        for repeat in range(spec.num_repeats if spec.relative else 0):
+            hidden = self.block.on_tokens(hidden, 1.0, None if seed is None else seed + repeat)
+        for index, layer in enumerate(list(self.stack) * spec.num_repeats):
+            hooks = {"hooks": attention_dropout(spec.attention_dropout, seed, index)}
+            update = layer(hidden, attention_mask=mask, **hooks if spec.rotary else {}) - hidden
+            hidden += dropout(update, spec.dropout, seed, index)
+        return hidden
+
+
+# A pre-norm Transformer layer with rotary positions, which keras-nlp's encoder cannot take.
+class RotaryLayer(keras.layers.Layer):
+    """Built and called like `keras_nlp.layers.TransformerEncoder`."""
+
+    def __init__(self, intermediate_dim: int, num_heads: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.intermediate_dim = intermediate_dim
+        self.num_heads = num_heads
+        self.rotate = keras_nlp.layers.RotaryEmbedding(sequence_axis=2)
+
+    def build(self, hidden_shape: Shape) -> None:
+        width = hidden_shape[-1]
+        self.rotate.build((None, self.num_heads, None, width // self.num_heads))
+        self.projections = [linear(width, width, name) for name in ("query", "key", "value")]
+        self.mix = linear(width, width, "mix", gain=0.5)
+        self.mlp = gelu_mlp(width, self.intermediate_dim, "mlp")
+
+    def call(self, hidden: Tensor, attention_mask: Tensor, hooks: Hooks = NO_HOOKS) -> Tensor:
+        normed = rms_norm(hidden)
+        query, key, value = (split_heads(p(normed), self.num_heads) for p in self.projections)
+        logits = ops.matmul(self.rotate(query), ops.swapaxes(self.rotate(key), 2, 3))
+        weights = softmax(logits / query.shape[-1] ** 0.5, attention_mask[:, None])
+        hidden += self.mix(join_heads(ops.matmul(hooks("attention", weights), value)))
+        return hidden + self.mlp(rms_norm(hidden))

@@ -1,0 +1,1 @@
+"""The four mechanisms, and the model and loop that they make up. It knows no task."""

@@ -1,0 +1,80 @@
+"""What every anchor offers."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_lss.core.layers import Shape, embed, embedding_table, nan_outside, rms_norm
+from keras_lss.errors import located
+from keras_lss.recipe.models import LatentModel
+from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.importing import construct
+
+
+class Anchor(keras.layers.Layer):
+    """Subclass it, and write `next_state`. `table` is [modulus + 1, hidden_dim]."""
+
+    def __init__(self, hidden_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.hidden_dim = hidden_dim
+
+    def build(self, logits_shape: Shape) -> None:
+        self.table = embedding_table(self, "value", logits_shape[-1], self.hidden_dim)
+
+    def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        """[batch, nodes, hidden_dim], from `hidden` of that shape and the head's `logits`.
+
+        `seed` is an integer for `parts.uniform` in training, and `None` when solving.
+        """
+        raise NotImplementedError("an anchor defines next_state(hidden, logits, seed)")
+
+    def embed(self, values: Tensor) -> Tensor:
+        """The state that holds these values; `modulus` stands for empty."""
+        bad = nan_outside(values, 0, self.table.shape[0] - 1, "a value", self.table.dtype)
+        return embed(self.table, values) + bad[..., None]
+
+    def compute_output_shape(self, logits_shape: Shape) -> Shape:
+        return (*logits_shape[:-1], self.hidden_dim)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"hidden_dim": self.hidden_dim}
+
+
+# Mechanism 3, discrete anchoring:  state = Embed(argmax(logits)).
+#
+# Whatever an iteration got nearly right becomes exactly right, so the thousandth iteration
+# starts from the same kind of state as the first. No gradient passes the argmax.
+@keras.saving.register_keras_serializable(package="keras_lss")
+class DiscreteAnchor(Anchor):
+    """logits [batch, nodes, modulus + 1] -> state [batch, nodes, hidden_dim]."""
+
+    def call(self, logits: Tensor) -> Tensor:
+        return embed(self.table, ops.argmax(logits, axis=-1))
+
+    def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        return self(logits)
+
+
+# A soft anchor:  state = Embed(softmax(logits)).  Gradients pass; the paper has no such state.
+class SoftmaxAnchor(Anchor):
+    def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        return ops.matmul(ops.softmax(logits), self.table)
+
+
+# No anchoring, as in the paper's continuous models:  state = norm(hidden).
+class HiddenAnchor(Anchor):
+    def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        return rms_norm(hidden)
+
+
+# Anchors: from an iteration's hidden vectors and logits to the next state.
+_BUILT_IN = {"argmax": DiscreteAnchor, "softmax": SoftmaxAnchor, "hidden": HiddenAnchor}
+
+
+def make_anchor(settings: LatentModel) -> Anchor:
+    name, options = settings.anchor_name, settings.anchor_options
+    # In float32 under mixed precision too, and so are the state, the loss and the argmax.
+    given = {"hidden_dim": settings.hidden_dim, "name": "anchor", "dtype": "float32"}
+    with located(f"model.anchor {name}"):
+        return construct(_BUILT_IN.get(name, name), options, Anchor, **given)

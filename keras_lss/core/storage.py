@@ -1,0 +1,67 @@
+"""Build a model from its settings, and save and load it as a .keras file."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from pkgutil import resolve_name
+
+import numpy as np
+
+from keras_lss.core.layers import blank_weights
+from keras_lss.core.model import Solver
+from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec
+from keras_lss.errors import InputError
+from keras_lss.runtime.files import replacing
+from keras_lss.runtime.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
+
+# Imported on demand: two baselines need keras-nlp, which starts TensorFlow even under JAX.
+_CLASSES = {
+    "latent": "keras_lss.core.latent_solver:LatentSolver",
+    "end_to_end": "keras_lss.circuits.baselines.end_to_end:EndToEndSolver",
+    "fixed_depth": "keras_lss.circuits.baselines.fixed_depth:FixedDepthSolver",
+    "cot": "keras_lss.circuits.baselines.chain_of_thought:ChainOfThoughtSolver",
+}
+
+
+def build_model(spec: ModelSpec) -> Solver:
+    return resolve_name(_CLASSES[spec.kind])(**spec.config())
+
+
+def with_settings(model: Solver, spec: ModelSpec) -> Solver:
+    """A model of `spec` with the weights of `model`."""
+    with blank_weights():
+        twin = build_model(spec)
+    twin.set_weights(model.get_weights())
+    return twin
+
+
+def save(model: Solver, path: Path) -> None:
+    with replacing(path) as scratch:
+        model.save(scratch)
+
+
+def load(
+    model: str | Path = DEFAULT_MODEL,
+    *,
+    allow_import: Consent = None,
+    sharpness: float | None = None,
+) -> Solver:
+    """Open a shipped model by name, a run folder or a .keras file.
+
+    It checks the stored settings, builds the model from them, and fills in the weights.
+    Nothing that the file names is imported, except a user's parts that `allow_import` names
+    too. `sharpness` takes the place of the model's own.
+    """
+    path = find_model(model)
+    with blank_weights():
+        solver = build_model(read_allowed_spec(path, allow_import).with_sharpness(sharpness))
+    with tempfile.TemporaryDirectory() as folder:
+        # Keras picks a reader by the suffix, so hand it the file under a name we trust.
+        trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))
+        try:
+            solver.load_weights(trusted)
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError):
+            raise InputError(f"{path}: is corrupt: its weights do not fit its settings") from None
+    if not all(np.isfinite(weight).all() for weight in solver.get_weights()):
+        raise InputError(f"{path}: is corrupt: some weights are not finite")
+    return solver

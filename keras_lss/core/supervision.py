@@ -1,0 +1,122 @@
+"""What every kind of supervision offers."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from keras_lss.circuits.circuit import ABSENT, MODULUS, Ints
+from keras_lss.core.layers import nan_outside
+from keras_lss.errors import InputError, located
+from keras_lss.recipe.settings import Loss
+from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.importing import construct
+
+
+class Lesson(NamedTuple):
+    """What the trainer knows at one iteration. The modulus stands for empty."""
+
+    answers: Tensor  # [batch, nodes]: the final values.
+    correct_step: Callable[[], Tensor]  # [batch, nodes]: what this iteration should give.
+    alpha: Tensor  # [batch, 1]: the recipe's `alpha` at this step.
+
+
+class Supervision:
+    """Subclass it, and write `losses`, and `targets` if they are not those by depth."""
+
+    def __init__(self, label_smoothing: float = 0.0) -> None:
+        self.label_smoothing = label_smoothing
+
+    def targets(self, lesson: Lesson) -> Tensor:
+        """[batch, nodes]: the class that counts as right."""
+        return lesson.correct_step()
+
+    def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
+        """[batch, nodes]. The trainer takes the mean over iterations and real nodes."""
+        raise NotImplementedError("a supervision defines losses(targets, logits, lesson)")
+
+
+# Mechanism 2a, supervision by depth. With p = softmax(Head(hidden_t[node])):
+#
+# loss = −log p[value(node) if depth(node) < t, else empty]
+class ByDepth(Supervision):
+    def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
+        return cross_entropy(targets, logits, self.label_smoothing)
+
+
+def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = MODULUS) -> Ints:
+    """The true state after `iteration` steps, with `modulus` for empty."""
+    if (largest := np.max(values, initial=0)) > modulus:
+        raise InputError(f"the value {largest} is past the modulus, {modulus}; pass `modulus`")
+    return np.where(np.less(depths, iteration), values, modulus).astype(np.int32)
+
+
+def cross_entropy(targets: Tensor, logits: Tensor, label_smoothing: float = 0.0) -> Tensor:
+    """For each target; −1 costs nothing.
+
+    With `label_smoothing`, a case that is already right stops pulling on the weights,
+    which leaves the gradient to the few that are still wrong.
+    """
+    targets, classes = ops.cast(targets, "int32"), logits.shape[-1]
+    wanted = ops.one_hot(targets, classes) * (1 - label_smoothing) + label_smoothing / classes
+    losses = ops.where(targets == ABSENT, 0.0, -ops.sum(wanted * ops.log_softmax(logits), -1))
+    return losses + nan_outside(targets, ABSENT, classes - 1, "a target", losses.dtype)
+
+
+@keras.saving.register_keras_serializable(package="keras_lss")
+class LatentSupervision(keras.losses.Loss):
+    """Cross-entropy of logits [..., modulus + 1] against integer targets; −1 costs nothing."""
+
+    def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.label_smoothing = label_smoothing
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return cross_entropy(y_true, y_pred, self.label_smoothing)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"label_smoothing": self.label_smoothing}
+
+
+# Mechanism 2b, self-scheduled supervision, which sees no depths:
+#
+# loss = −log(p[value(node)] + α · p[empty])
+class SelfScheduled(Supervision):
+    def targets(self, lesson: Lesson) -> Tensor:
+        return lesson.answers
+
+    def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
+        return self_scheduled(targets, logits, lesson.alpha, self.label_smoothing)
+
+
+def self_scheduled(
+    values: Tensor, logits: Tensor, alpha: Tensor, label_smoothing: float = 0.0
+) -> Tensor:
+    """The loss of each node, against its true value; −1 costs nothing.
+
+    A node does best to stay empty until it would be right with a chance above `alpha`.
+    `label_smoothing` also keeps `empty` within reach while `alpha` is 0.
+    """
+    values, classes = ops.cast(values, "int32"), logits.shape[-1]
+    log_p = ops.log_softmax(logits)
+    right = ops.sum(ops.one_hot(values, classes) * log_p, axis=-1)
+    abstaining = log_p[..., -1] + ops.where(alpha > 0, ops.log(alpha + 1e-30), -1e9)
+    credit = ops.logsumexp(ops.stack([right, abstaining]), axis=0)
+    smoothed = (1 - label_smoothing) * credit + label_smoothing * ops.mean(log_p, axis=-1)
+    bad = nan_outside(values, ABSENT, classes - 1, "a value", smoothed.dtype)
+    return ops.where(values == ABSENT, 0.0, -smoothed) + bad
+
+
+# Mechanism 2, latent supervision: a loss on every node, after every iteration.
+
+_BUILT_IN = {"supervised": ByDepth, "self_scheduled": SelfScheduled}
+
+
+def make_supervision(settings: Loss) -> Supervision:
+    name, smoothing = settings.kind, settings.label_smoothing
+    with located(f"loss.kind {name}"):
+        found = _BUILT_IN.get(name, name)
+        return construct(found, settings.options, Supervision, label_smoothing=smoothing)

@@ -1,1 +1,0 @@
-"""Circuits as a network reads them: name codes, tokens and input arrays. No backend."""

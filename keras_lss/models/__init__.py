@@ -1,1 +1,0 @@
-"""The models, and their file. `spec` and `model_file` need no backend."""

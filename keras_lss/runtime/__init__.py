@@ -1,0 +1,1 @@
+"""What the package asks of the machine: backends, devices, files and the terminal."""

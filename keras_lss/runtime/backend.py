@@ -1,0 +1,142 @@
+"""What differs between JAX and TensorFlow. Importing this imports Keras."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import keras
+import numpy as np
+
+Tensor: TypeAlias = Any
+
+JAX = keras.backend.backend() == "jax"
+
+
+# The devices that the backend computes on.
+if JAX:
+    import jax
+else:
+    import tensorflow as tf
+
+# TensorFlow has no public way to ask.
+_ASSUMED_GPU_BYTES = 8 * 2**30
+
+
+def devices() -> list[str]:
+    """Those that the backend sees, the one it computes on first."""
+    if JAX:
+        return [f"{device.platform}:{device.id} ({device.device_kind})" for device in jax.devices()]
+    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    return [device.name.removeprefix("/device:").lower() for device in found]
+
+
+def accelerator_bytes() -> int | None:
+    """The memory of the accelerator in use; `None` on a CPU."""
+    if not JAX:
+        return _ASSUMED_GPU_BYTES if tf.config.list_logical_devices("GPU") else None
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return None
+    return (device.memory_stats() or {}).get("bytes_limit", _ASSUMED_GPU_BYTES)
+
+
+# The operations that `keras.ops` lacks.
+
+Carry = TypeVar("Carry")
+
+
+def bounded_loop(
+    body: Callable[[Tensor, Carry], Carry], carry: Carry, count: Tensor, bound: int
+) -> Carry:
+    """Run `body` `count` times, differentiably. `count` is a tensor, at most `bound`."""
+    if bound == 1:
+        return body(0, carry)
+    if JAX:  # JAX cannot differentiate a while loop.
+        return jax.lax.fori_loop(
+            0, bound, lambda i, old: jax.lax.cond(i < count, body, lambda _, x: x, i, old), carry
+        )
+    # TensorFlow's XLA differentiates only a while loop with a stated maximum.
+    return tf.while_loop(
+        lambda i, _: i < count,
+        lambda i, old: (i + 1, body(i, old)),
+        (0, carry),
+        maximum_iterations=bound,
+    )[1]
+
+
+def while_loop(
+    condition: Callable[[Carry], Tensor], body: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """Unlike Keras's, it takes any nest, and sizes that are unknown until an export is called."""
+    if JAX:
+        return jax.lax.while_loop(condition, body, carry)
+
+    def in_shape(old: Carry) -> list[Carry]:
+        return [tf.nest.map_structure(lambda a, b: tf.ensure_shape(a, b.shape), body(old), old)]
+
+    return tf.while_loop(condition, in_shape, [carry])[0]
+
+
+def uniform(shape: Any, seed: Tensor, stream: int = 0) -> Tensor:
+    """Draws from [0, 1) that follow from an integer tensor, which `keras.random` cannot take.
+
+    With one seed, each `stream` gives other draws.
+    """
+    if JAX:
+        return jax.random.uniform(jax.random.fold_in(jax.random.key(seed), stream), shape)
+    return tf.random.stateless_uniform(shape, [seed, stream])
+
+
+def known_values(x: Tensor) -> np.ndarray | None:
+    """`x` as an array, or `None` while it is being traced or compiled."""
+    if JAX:
+        traced = isinstance(x, jax.core.Tracer)
+    else:
+        traced = tf.is_tensor(x) and not tf.executing_eagerly()
+    return None if traced or isinstance(x, keras.KerasTensor) else np.asarray(x)
+
+
+# Compile functions that read a model's weights.
+
+
+def compile_function(function: Callable[..., Any], layer: keras.Layer) -> Callable[..., Any]:
+    """Compile with XLA a `function` of arrays that reads the current weights of `layer`."""
+    if not JAX:
+        return tf.function(function, jit_compile=True, autograph=False)
+    variables = layer.variables
+
+    @jax.jit
+    def stateless(weights: list[Tensor], *arguments: Any) -> Any:
+        with keras.StatelessScope(list(zip(variables, weights, strict=True))):
+            return function(*arguments)
+
+    return lambda *arguments: stateless([v.value for v in variables], *arguments)
+
+
+class CompiledFunctions:
+    """A model's compiled functions. They are dropped when a layer or a method is replaced."""
+
+    def __init__(self, model: keras.Layer) -> None:
+        self._model = model
+        self._functions: dict[Hashable, Callable[..., Any]] = {}
+        self._code: list[object] = []
+
+    def get(self, key: Hashable, function: Callable[..., Any]) -> Callable[..., Any]:
+        if (code := list(_code_of(self._model, set()))) != self._code:
+            self._functions, self._code = {}, code
+        if key not in self._functions:
+            self._functions[key] = compile_function(function, self._model)
+        return self._functions[key]
+
+
+def _code_of(layer: keras.Layer, seen: set[int]) -> Iterator[object]:
+    """The layers inside `layer`, and the functions and parts that they hold."""
+    seen.add(id(layer))
+    yield type(layer).call
+    for name, attribute in list(vars(layer).items()):
+        if name.startswith("_"):
+            continue
+        for item in attribute if isinstance(attribute, list) else [attribute]:
+            if callable(item):
+                yield item
+            if isinstance(item, keras.Layer) and id(item) not in seen:
+                yield from _code_of(item, seen)

@@ -1,0 +1,143 @@
+"""What this machine offers, found without a backend: cores, memory and NVIDIA GPUs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+
+from keras_lss.errors import InputError
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def memory_limit() -> float:
+    """Bytes: the least of the machine's memory, a container's limit and `ulimit`."""
+    if sys.platform == "win32":
+        return float("inf")
+    import resource
+
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    for file in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # No such file, or "max".
+            limits.append(int(Path(file).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def refuse_over_memory(needed: float, work: str, advice: str) -> None:
+    if needed > (limit := memory_limit()):
+        raise InputError(
+            f"{work} would need about {needed / 1e9:,.1f} GB of memory, "
+            f"and the limit here is {limit / 1e9:,.1f} GB; {advice}"
+        )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    said = f"{type(error).__name__} {error}"
+    signs = ("MemoryError", "RESOURCE_EXHAUSTED", "ResourceExhausted", "Out of memory", "bad_alloc")
+    return any(sign in said for sign in signs)
+
+
+@cache
+def installed_gpus() -> list[str]:
+    """The names of the GPUs that NVIDIA's driver reports, whether or not a backend can use them."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return listing.stdout.strip().splitlines()
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    every = ",".join(map(str, range(len(installed_gpus()))))
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", every) if every else ""
+    return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
+
+
+# Why a GPU that is present goes unused, and how to mend it. No backend.
+# A distribution that each backend needs before it can use a GPU.
+_CUDA_PACKAGES = {
+    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
+    "tensorflow": ("nvidia-cuda-nvcc-cu12",),
+}
+_EXTRAS = {"jax": "[cuda13-jax], or [cuda-jax] for CUDA 12", "tensorflow": "[cuda-tensorflow]"}
+
+
+def has_cuda_packages(backend: str) -> bool:
+    return any(next(iter(metadata.distributions(name=n)), None) for n in _CUDA_PACKAGES[backend])
+
+
+def better_backend() -> str | None:
+    """Keras defaults to TensorFlow, even where JAX was installed for the GPU."""
+    if "KERAS_BACKEND" not in os.environ and has_cuda_packages("jax") and visible_gpus():
+        return "jax"
+    return None
+
+
+def why_gpu_is_unused(backend: str, device: str, backend_said: str = "") -> str | None:
+    """`device` is the one in use. `None` if it is an accelerator, or there is no GPU."""
+    if not device.startswith("cpu") or not (gpus := installed_gpus()):
+        return None
+    if not visible_gpus():
+        cause = "CUDA_VISIBLE_DEVICES hides it; unset that"
+    elif backend == "jax" and os.environ.get("JAX_PLATFORMS") == "cpu":
+        cause = "JAX_PLATFORMS is cpu; unset that"
+    elif backend != "jax" and has_cuda_packages("jax"):
+        cause = "the backend is TensorFlow, and CUDA was installed for JAX; set KERAS_BACKEND=jax"
+    elif not has_cuda_packages(backend):
+        cause = f"{backend} was installed without CUDA; install keras-lss with {_EXTRAS[backend]}"
+    else:
+        cause = f"{backend} could not start it; check that the driver is as new as its CUDA"
+    said = [line for line in backend_said.splitlines() if "cuda" in line.lower() or "GPU" in line]
+    quoted = f" ({backend} said: {said[-1].strip():.300})" if said else ""
+    return f"{gpus[0]} is present and unused: {cause}{quoted}"
+
+
+# Which devices and processes share a run. No backend.
+@dataclass(frozen=True)
+class Cluster:
+    """Every batch is split evenly over `devices` in each of `processes`. Rank 0 alone writes."""
+
+    devices: int = 1
+    processes: int = 1
+    rank: int = 0
+    coordinator: str | None = None
+
+    def __post_init__(self) -> None:
+        if min(self.devices, self.processes) < 1:
+            raise InputError("devices and processes must be at least 1")
+        if self.rank >= self.processes:
+            raise InputError(f"--rank {self.rank} needs --processes of at least {self.rank + 1}")
+        if (self.processes > 1) != bool(self.coordinator):
+            raise InputError("--coordinator and --processes of 2 or more go together")
+        address = re.fullmatch(r"\S+:([0-9]{1,5})", self.coordinator or "")
+        if self.coordinator and not (address and 0 < int(address[1]) < 2**16):
+            raise InputError(f"--coordinator takes HOST:PORT, not {self.coordinator!r}")
+
+    @property
+    def replicas(self) -> int:
+        return self.devices * self.processes
+
+    def gpu_numbers(self, on_this_host: int) -> list[int] | None:
+        """The GPUs that this rank takes. Neighbouring ranks on one host get different ones."""
+        groups = on_this_host // self.devices
+        if not groups:
+            return None
+        first = self.rank % groups * self.devices
+        return list(range(first, first + self.devices))

@@ -1,0 +1,136 @@
+"""Start the backend, once everything that needs none has been checked.
+
+In the library that is an import. A command also owns its process, and makes the start quiet
+and the steps quick.
+"""
+
+import ctypes
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keras_lss.errors import InputError
+from keras_lss.runtime.machine import Cluster, better_backend, why_gpu_is_unused
+
+if TYPE_CHECKING:
+    from keras_lss.core.spec import ModelSpec
+
+_ADVICE = "set KERAS_BACKEND to jax or tensorflow"
+
+_owns_process = False
+_backend_said = ""  # What was silenced, in case it explains an unused GPU.
+
+
+def own_the_process() -> None:
+    """Let `start_backend` change what is global: the allocator, the environment, the streams."""
+    global _owns_process
+    _owns_process = True
+
+
+def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = None) -> None:
+    if _owns_process:
+        _reuse_freed_memory()
+        _keep_compiled_programs()
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # keras-nlp starts it under JAX.
+    if "keras" not in sys.modules and (better := better_backend()):
+        os.environ["KERAS_BACKEND"] = better
+    try:
+        with _silence():
+            import keras
+
+            if (name := keras.backend.backend()) not in ("jax", "tensorflow"):
+                raise InputError(f"the Keras backend {name!r} is not supported; {_ADVICE}")
+        from keras_lss.runtime.backend import devices
+        from keras_lss.runtime.parallel import join
+
+        if cluster:
+            # JAX logs why a process could not join, and then aborts.
+            with _silence(cluster.processes == 1):
+                join(cluster)
+        with _silence():
+            devices()  # Looking for accelerators is noisy too.
+    except InputError:
+        raise
+    except (ImportError, ValueError, RuntimeError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"the Keras backend does not start ({cause}); {_ADVICE}") from None
+    if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
+        with _silence(), suppress(ImportError):
+            import_module("tensorflow")
+    if model and model.architecture.needs_keras_nlp:
+        with _silence():
+            require("keras_nlp", f"the {model.kind} baseline")
+
+
+def require(module: str, user: str) -> None:
+    try:
+        import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{user} needs {module}, which does not import ({error}); "
+            f"run: pip install {module.replace('_', '-')}"
+        ) from None
+
+
+def unused_gpu() -> str | None:
+    """After `start_backend`: why a GPU that is present goes unused, if one does."""
+    import keras
+
+    from keras_lss.runtime.backend import devices
+
+    return why_gpu_is_unused(keras.backend.backend(), devices()[0], _backend_said)
+
+
+def _keep_compiled_programs() -> None:
+    """Have JAX keep them between commands, unless the user has chosen a place or none."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    try:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras-lss")
+        cache.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):  # No home, or a read-only one.
+        return
+    if os.access(cache, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+
+
+def _reuse_freed_memory() -> None:
+    """Have glibc keep what XLA frees after a step, not fault it all in again for the next.
+
+    This nearly halves a training step on a virtual machine. It is for the whole process,
+    so the commands do it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
+        for parameter, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+
+
+@contextmanager
+def _silence(wanted: bool = True) -> Iterator[None]:
+    """TensorFlow's C++ writes to descriptor 2 before it reads any setting."""
+    global _backend_said
+    if not (wanted and _owns_process):
+        yield
+        return
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with tempfile.TemporaryFile("w+", errors="replace") as said, redirect_stdout(said):
+        os.dup2(said.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(saved, 2)
+            os.close(saved)
+            said.seek(0)
+            _backend_said += said.read()

@@ -1,1 +1,0 @@
-"""Solving: stopping rules, the loop, and batching. Nothing here knows a right answer."""
