@@ -1,19 +1,41 @@
 """The two kinds of failure that the command line reports without a traceback."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
-class InputError(ValueError):
+def terminal_text(text: str) -> str:
+    """A user's text, with whatever a terminal would obey or hide spelled out, as in `\\x1b`."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+class _Reported(Exception):
+    """Its message may quote any name from a user's file, and is still safe to print."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(terminal_text, super().__str__().split("\n")))
+
+
+class InputError(_Reported, ValueError):
     """A circuit, recipe, model file or argument that the user has to correct."""
 
 
-class RunError(RuntimeError):
+class RunError(_Reported, RuntimeError):
     """Work that started from good input and could not finish."""
 
 
 def exit_status(error: Exception) -> int:
     return 2 if isinstance(error, InputError) else 1
+
+
+def impossible_path(error: Exception) -> str | None:
+    """The cause, if Python failed on a path that no file can have."""
+    if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
+        return "the name is too long for a file or a folder"
+    if type(error) is ValueError and "embedded null" in str(error):
+        return "a path cannot hold a NUL character"
+    return None
 
 
 @contextmanager
@@ -23,6 +45,10 @@ def located(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+    except (OSError, ValueError) as error:
+        if cause := impossible_path(error):
+            raise InputError(f"{place!s:.80}: {cause}") from None
+        raise
 
 
 def refuse_newer(stored: object, known: int) -> None:

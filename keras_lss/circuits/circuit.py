@@ -1,14 +1,13 @@
-"""One circuit, and a batch of them as the integer arrays that a model reads."""
+"""One circuit, the rules that it keeps, and a batch of them as the arrays that a model reads."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from keras_lss.circuits import validity
-from keras_lss.circuits.graph import operands_first
 from keras_lss.errors import InputError
 
 Ints = NDArray[np.int32]
@@ -23,6 +22,18 @@ ABSENT = -1
 MAX_OPERANDS = 3
 MODULUS = 23
 LARGEST_MODULUS = 2**31 - 1  # Values are int32, and the modulus itself stands for empty.
+
+_NEW, _OPEN, _DONE = range(3)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that a parser or a network may know of a task: its symbols, operator words and arity."""
+
+    modulus: int = MODULUS  # The number of symbols, which are 0 to modulus − 1.
+    words: tuple[str, ...] | None = None  # A table task's operators; `None` for arithmetic.
+    max_operands: int = MAX_OPERANDS
+    digest: str | None = None  # Of a table task's tables. Files carry it, to tell tasks apart.
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,26 +55,25 @@ class Circuit:
     words: tuple[str, ...] | None = None  # A table task's operators; `None` for arithmetic.
 
     def __post_init__(self) -> None:
-        names = validity.distinct_strings("names", self.names)
-        modulus = validity.whole_number("modulus", self.modulus, 2, LARGEST_MODULUS)
-        words = None if self.words is None else validity.operator_words(self.words)
-        literals = validity.integer_array("literals", self.literals, None)
+        names = _distinct_strings("names", self.names)
+        modulus = whole_number("modulus", self.modulus, 2, LARGEST_MODULUS)
+        words = None if self.words is None else checked_words(self.words)
+        literals = _integer_array("literals", self.literals, None)
         nodes = len(literals)
-        operands = validity.integer_array("operands", self.operands, (nodes, MAX_OPERANDS))
-        operators = validity.integer_array("operators", self.operators, (nodes, MAX_OPERANDS - 1))
+        operands = _integer_array("operands", self.operands, (nodes, MAX_OPERANDS))
+        operators = _integer_array("operators", self.operators, (nodes, MAX_OPERANDS - 1))
         if len(names) > nodes:
             raise InputError(f"there are {len(names):,} names for {nodes:,} nodes")
         vars(self).update(  # The class is frozen, so its fields cannot be assigned.
             names=names,
-            literals=validity.in_range("literal", literals, modulus, names),
-            operands=validity.in_range("operand", operands, nodes, names),
-            operators=validity.in_range("operator", operators, len(words or OPERATORS), names),
+            literals=_in_range("literal", literals, modulus, names),
+            operands=_in_range("operand", operands, nodes, names),
+            operators=_in_range("operator", operators, len(words or OPERATORS), names),
             modulus=modulus,
             words=words,
         )
-        validity.check_slots(self.literals, self.operands, self.operators, names)
-        if not _is_ordered(self):
-            operands_first(self.operands.tolist(), names)  # It refuses a cycle.
+        _check_slots(self.literals, self.operands, self.operators, names)
+        topological_order(self)  # It refuses a cycle.
 
     def __reduce__(self) -> tuple[type["Circuit"], tuple[object, ...]]:
         """Copies and unpickled circuits are checked and read-only too."""
@@ -92,15 +102,46 @@ class Circuit:
         }
 
 
-def topological_order(circuit: Circuit) -> list[int]:
+def topological_order(circuit: Circuit) -> Sequence[int]:
     """Every node, each after its operands. Nodes that already stand so keep their order."""
-    if _is_ordered(circuit):
-        return list(range(len(circuit)))
-    return operands_first(circuit.operands.tolist(), circuit.names)
+    if np.count_nonzero(np.arange(len(circuit), dtype=np.int32) <= circuit.operands.T):
+        return operands_first(circuit.operands.tolist(), circuit.names)
+    return range(len(circuit))
 
 
-def _is_ordered(circuit: Circuit) -> bool:
-    return not np.count_nonzero(np.arange(len(circuit), dtype=np.int32) <= circuit.operands.T)
+class CycleError(InputError):
+    """`nodes` are those of one cycle, each an operand of the next."""
+
+    def __init__(self, message: str, nodes: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.nodes = nodes
+
+
+def operands_first(operands: Sequence[Sequence[int]], names: Sequence[str]) -> list[int]:
+    """Depth first, in linear time. A negative operand is none; `names` are for the error."""
+    state, order = [_NEW] * len(operands), []
+    pending = list(reversed(range(len(operands))))  # ~node closes a node.
+    while pending:
+        node = pending.pop()
+        if node < 0:
+            state[~node] = _DONE
+            order.append(~node)
+        elif state[node] == _NEW:
+            state[node] = _OPEN
+            pending.append(~node)
+            pending += [part for part in operands[node] if part >= 0 and state[part] != _DONE]
+        elif state[node] == _OPEN:
+            path = [~entry for entry in pending if entry < 0]
+            raise _cycle([node, *reversed(path[path.index(node) + 1 :])], names)
+    return order
+
+
+def _cycle(nodes: Iterable[int], names: Sequence[str]) -> CycleError:
+    """Hidden nodes are left out, unless the cycle has no others."""
+    nodes = list(nodes)
+    nodes = [node for node in nodes if node < len(names)] or nodes
+    shown = [names[node] if node < len(names) else f"node {node}" for node in nodes[:8]]
+    return CycleError(f"a cycle: {' -> '.join([*shown, '…' if nodes[8:] else shown[0]])}", nodes)
 
 
 def describe_task(modulus: int, words: Sequence[str] | None) -> str:
@@ -142,12 +183,89 @@ def stack(circuits: Sequence[Circuit], nodes: int | None = None) -> Batch:
     return batch
 
 
-# All that a parser or a network may know of a task: its symbols, operator words and arity.
-@dataclass(frozen=True)
-class Signature:
-    """`words` is `None` for arithmetic, whose operator codes are those of ADD, SUB and MUL."""
+# The rules are checked on whole arrays, so they cost little.
 
-    modulus: int = MODULUS  # The number of symbols, which are 0 to modulus − 1.
-    words: tuple[str, ...] | None = None  # A table task's operators; a code is a place here.
-    max_operands: int = MAX_OPERANDS
-    digest: str | None = None  # Of a table task's tables. Files carry it, to tell tasks apart.
+
+def whole_number(field: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, int | np.integer) or not low <= value <= high:
+        raise InputError(f"{field} must be an integer from {low:,} to {high:,}, not {value!r}")
+    return int(value)
+
+
+def _distinct_strings(field: str, given: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"{field} must be a sequence of strings, not {type(given).__name__}")
+    strings = tuple(given)
+    try:
+        "".join(strings)  # The quickest test that all are strings.
+    except TypeError:
+        other = next(string for string in strings if not isinstance(string, str))
+        raise InputError(f"{field} must be strings, and {other!r} is not") from None
+    distinct = set(strings)
+    if "" in distinct:
+        raise InputError(f"{field}[{strings.index('')}] is an empty string")
+    if len(distinct) < len(strings):
+        raise InputError(f"{field} has {Counter(strings).most_common(1)[0][0]!r} twice")
+    return strings
+
+
+def checked_words(given: Iterable[str]) -> tuple[str, ...]:
+    """A table task's words, which must be told apart when read in any case."""
+    words = _distinct_strings("words", given)
+    if not words:
+        raise InputError("words is empty; a task has at least one operator")
+    if not all(map(str.isidentifier, words)) or len(set(map(str.upper, words))) < len(words):
+        raise InputError(f"words must be identifiers that differ in more than case, not {words}")
+    return words
+
+
+def _integer_array(field: str, given: ArrayLike, shape: tuple[int, ...] | None) -> NDArray[Any]:
+    """`given` with its own integer type. With no `shape`, it has one axis, of the nodes."""
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError):
+        raise InputError(f"{field} is ragged; fill each row's unused slots with -1") from None
+    if shape is None and array.size == 0:
+        raise InputError("the circuit is empty: it has no node")
+    if array.shape != (shape or (array.size,)):
+        expected = list(shape) if shape else "[nodes]"
+        raise InputError(f"{field} must have the shape {expected}, not {list(array.shape)}")
+    if array.dtype.kind not in "iu":
+        raise InputError(f"{field} must hold integers of at most 64 bits, not {array.dtype}")
+    return array
+
+
+def _in_range(field: str, array: NDArray[Any], count: int, names: Sequence[str]) -> NDArray[Any]:
+    """A read-only int32 copy of `array`, whose entries are -1 (absent) or below `count`."""
+    broken = (array < -1) | (array >= count)
+    if np.count_nonzero(broken):
+        raise InputError(
+            f"{_first(broken, names)}: the {field} {array[broken][0]} is outside 0 to {count - 1}"
+        )
+    copy = array.astype(np.int32, order="C")
+    copy.setflags(write=False)
+    return copy
+
+
+def _check_slots(
+    literals: NDArray[Any], operands: NDArray[Any], operators: NDArray[Any], names: Sequence[str]
+) -> None:
+    """A node is a literal alone, or operands from the left with an operator between each two."""
+    # [slots, nodes], since NumPy is slow on many short rows.
+    leaf, used, joined = literals >= 0, (operands >= 0).T.copy(), (operators >= 0).T.copy()
+    first, later = used[0], used[1:]
+    rules = {
+        "has a gap before an operand": later > used[:-1],
+        "has both a literal and an operand": leaf & first,
+        "has neither a literal nor an operand": ~(leaf | first),
+        "lacks the operator before an operand": later > joined,
+        "has an operator with no operand after it": joined > later,
+    }
+    for cause, broken in rules.items():
+        if np.count_nonzero(broken):
+            raise InputError(f"{_first(broken.T, names)} {cause}")
+
+
+def _first(broken: NDArray[np.bool_], names: Sequence[str]) -> str:
+    node = int(np.nonzero(broken)[0][0])
+    return f"node {names[node]!r}" if node < len(names) else f"hidden node {node}"

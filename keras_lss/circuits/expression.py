@@ -1,15 +1,18 @@
-"""Parse one side of an equation. A loop with its own stack, so no input overflows Python's."""
+"""Parse one side of an equation, and rewrite it into nodes of at most two or three operands.
+
+No arithmetic is done here: `2 * 3` becomes two leaves and a product, for the model to solve.
+"""
 
 import re
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 from keras_lss.circuits.circuit import ADD, MUL, OPERATORS, SUB, Signature
-from keras_lss.circuits.powers import take_exponents
-from keras_lss.circuits.rewrite import Chain, Expression, Node, Rewriter
 from keras_lss.errors import InputError
 
 MAX_NESTING = 1_000
+MAX_EXPONENT_DIGITS = 1_000
 
 SIGNS = {"+": ADD, "-": SUB, "*": MUL}
 MIXED = "the two spellings cannot be mixed"
@@ -17,6 +20,28 @@ MIXED = "the two spellings cannot be mixed"
 _DECIMAL = re.compile(r"[0-9]*\.[0-9].*|[0-9]+\.|[0-9]+[eE][0-9]*")
 _OTHER_NUMBER = re.compile(r"0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|[0-9]+(?:[_'’][0-9]+)+")
 _UNSUPPORTED = {"/": "division", "÷": "division", "^": "a power or XOR", "%": "remainder"}
+_BOUND = 10**MAX_EXPONENT_DIGITS
+_TOO_LARGE = f"an exponent has more than the limit of {MAX_EXPONENT_DIGITS:,} digits"
+
+
+class Node(NamedTuple):
+    literal: int | None = None
+    operands: tuple["Operand", ...] = ()
+    operators: tuple[int, ...] = ()
+
+
+# A user's name, or an index into `Rewriter.hidden`.
+Operand = str | int
+
+# A name, or a node that has no place yet and may still become the equation's own.
+Expression = str | Node
+
+# Expressions, each with the operator that stands before it (ADD before the first).
+Chain = list[tuple[int, Expression]]
+
+
+def too_many_nodes(max_nodes: int) -> InputError:
+    return InputError(f"the circuit needs more than the model's limit of {max_nodes:,} nodes")
 
 
 def quote(token: str) -> str:
@@ -34,7 +59,10 @@ def unexpected(token: str, expected: str) -> InputError:
 
 
 class ExpressionParser:
-    """Reads the expressions of one circuit, in the authors' form or in algebra."""
+    """Reads the expressions of one circuit, in the authors' form or in algebra.
+
+    It is a loop with its own stack, so no input overflows Python's.
+    """
 
     def __init__(self, authors_form: bool, signature: Signature, max_nodes: int) -> None:
         self.authors_form = authors_form
@@ -56,7 +84,7 @@ class ExpressionParser:
         if "**" in tokens:
             if self.authors_form:
                 raise self._sign_among_words("**")
-            tokens, exponents = take_exponents(tokens)
+            tokens, exponents = _take_exponents(tokens)
 
         for position, token in enumerate(tokens):
             if code is None and token != ")":
@@ -165,3 +193,115 @@ class ExpressionParser:
         return InputError(
             f"{quote(number)} is not a symbol of this task, which has 0 to {self.modulus - 1}"
         )
+
+
+class Rewriter:
+    """Builds the expressions of one circuit, and collects the hidden nodes they need."""
+
+    def __init__(self, max_operands: int, max_nodes: int) -> None:
+        self.max_operands = max_operands
+        self.max_nodes = max_nodes
+        self.hidden: dict[Node, int] = {}
+        self.powers: dict[tuple[Expression, int], Expression] = {}
+
+    def node(self, chain: Chain) -> Expression:
+        """One node for a chain that fits one. Equal subexpressions share a hidden node."""
+        if len(chain) == 1:
+            return chain[0][1]
+        operands = tuple(
+            part if isinstance(part, str) else self.hidden.setdefault(part, len(self.hidden))
+            for _, part in chain
+        )
+        if len(self.hidden) > self.max_nodes:
+            raise too_many_nodes(self.max_nodes)
+        return Node(None, operands, tuple(code for code, _ in chain[1:]))
+
+    def negate(self, expression: Expression) -> Expression:
+        return self.node([(ADD, Node(0)), (SUB, expression)])
+
+    def power(self, base: Expression, exponent: int) -> Expression:
+        """By squaring: each further bit of the exponent squares, and a 1 also takes in `base`."""
+        if (base, exponent) not in self.powers:
+            result = base if exponent else Node(1)
+            for bit in f"{exponent:b}"[1:]:
+                factors = [result, result, base] if bit == "1" else [result, result]
+                result = self.left_to_right([(MUL, factor) for factor in factors])
+            self.powers[base, exponent] = result
+        return self.powers[base, exponent]
+
+    def left_to_right(self, chain: Chain) -> Expression:
+        result = chain[0][1]
+        for start in range(1, len(chain), self.max_operands - 1):
+            result = self.node([(ADD, result), *chain[start : start + self.max_operands - 1]])
+        return result
+
+    def by_precedence(self, chain: Chain) -> Expression:
+        """A sum of products, as balanced trees: n terms cost log n iterations, not n / 2."""
+        products: list[tuple[int, Chain]] = []
+        for code, part in chain:
+            if code != MUL:
+                products.append((code, []))
+            products[-1][1].append((MUL, part))
+        return self._tree([(sign, self._tree(factors)) for sign, factors in products])
+
+    def _tree(self, chain: Chain) -> Expression:
+        while len(chain) > 1:
+            starts = range(0, len(chain), self.max_operands)
+            chain = [self._group(chain[start : start + self.max_operands]) for start in starts]
+        return chain[0][1]
+
+    def _group(self, group: Chain) -> tuple[int, Expression]:
+        code = group[0][0]
+        if code == SUB:  # − a + b − c is −(a − b + c).
+            group = [(ADD if sign == SUB else SUB, part) for sign, part in group]
+        return code, self.node(group)
+
+
+def _take_exponents(tokens: Sequence[str]) -> tuple[list[str], dict[int, int]]:
+    """The other tokens, and each exponent by the position among them of its base's last one.
+
+    An exponent counts factors, so it is never reduced by the modulus.
+    """
+    rest: list[str] = []
+    exponents, position = {}, 0
+    while position < len(tokens):
+        tower = []
+        while position < len(tokens) and tokens[position] == "**":
+            if not rest or rest[-1] in ("+", "-", "*", "("):
+                raise InputError("expected a name or an integer before '**'")
+            number, position = _number(tokens, position + 1)
+            tower.append(number)
+        if tower:
+            exponents[len(rest) - 1] = _from_the_right(tower)
+        else:
+            rest.append(tokens[position])
+            position += 1
+    return rest, exponents
+
+
+def _number(tokens: Sequence[str], position: int) -> tuple[int, int]:
+    """The number at `position`, bare or in parentheses, and the position after it."""
+    match tokens[position : position + 3]:
+        case ["(", digits, ")"]:
+            position += 3
+        case [digits, *_]:
+            position += 1
+        case _:
+            digits = ""
+    if not (digits.isdigit() and digits.isascii()):
+        raise InputError("the exponent after '**' must be a whole number, 0 or more, in digits")
+    if len(digits) > MAX_EXPONENT_DIGITS:
+        raise InputError(_TOO_LARGE)
+    return int(digits), position
+
+
+def _from_the_right(tower: list[int]) -> int:
+    """x**3**2 is x**9."""
+    exponent = 1
+    for number in reversed(tower):
+        if (number.bit_length() - 1) * exponent > _BOUND.bit_length():
+            raise InputError(_TOO_LARGE)
+        exponent = number**exponent
+        if exponent >= _BOUND:
+            raise InputError(_TOO_LARGE)
+    return exponent

@@ -10,7 +10,7 @@ from keras_lss.errors import InputError
 
 LATEST_ITERATION = 10_000
 
-_FAULT = re.compile(r"([^=]+)=\s*(empty|[-+]?[0-9]{1,18})\s*@\s*([0-9]{1,18})\s*")
+_FAULT = re.compile(r"(.+)=\s*(empty|[-+]?[0-9]{1,18})\s*@\s*([0-9]{1,18})\s*")
 
 
 class Fault(NamedTuple):

@@ -4,19 +4,26 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from keras_lss.circuits import validity
 from keras_lss.circuits.circuit import (
     ABSENT,
     LARGEST_MODULUS,
     MAX_OPERANDS,
     MODULUS,
     Circuit,
+    CycleError,
     Signature,
     blank_batch,
+    checked_words,
+    whole_number,
 )
-from keras_lss.circuits.expression import MIXED, ExpressionParser, quote
-from keras_lss.circuits.graph import CycleError
-from keras_lss.circuits.rewrite import Node, Operand, too_many_nodes
+from keras_lss.circuits.expression import (
+    MIXED,
+    ExpressionParser,
+    Node,
+    Operand,
+    quote,
+    too_many_nodes,
+)
 from keras_lss.errors import InputError
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
@@ -58,11 +65,11 @@ def parse(
     Expressions of more than `max_operands` operands are rewritten into hidden nodes.
     """
     signature = Signature(
-        validity.whole_number("modulus", modulus, 2, LARGEST_MODULUS),
-        None if words is None else validity.operator_words(words),
-        validity.whole_number("max_operands", max_operands, 2, MAX_OPERANDS),
+        whole_number("modulus", modulus, 2, LARGEST_MODULUS),
+        None if words is None else checked_words(words),
+        whole_number("max_operands", max_operands, 2, MAX_OPERANDS),
     )
-    return parse_for(text, signature, validity.whole_number("max_nodes", max_nodes, 1, MAX_NODES))
+    return parse_for(text, signature, whole_number("max_nodes", max_nodes, 1, MAX_NODES))
 
 
 def parse_for(text: str, signature: Signature, max_nodes: int = DEFAULT_MAX_NODES) -> Circuit:

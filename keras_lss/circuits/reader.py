@@ -1,23 +1,26 @@
-"""Circuit files: one circuit as text, or many as JSON."""
+"""Circuit files: one circuit as text, or many as JSON Lines, indented objects or an array."""
 
-import os
+import json
+import re
 import reprlib
-import stat
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_lss.circuits.arrivals import as_they_arrive
 from keras_lss.circuits.circuit import OPERATORS, Circuit, Signature, describe_task
-from keras_lss.circuits.json_entries import json_entries, next_content
 from keras_lss.circuits.parser import max_characters, parse_for
 from keras_lss.circuits.printer import to_text
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.runtime.files import numbered_lines, open_text, source_name, source_of
+from keras_lss.runtime.files import Lines, content_lines, open_text, source_name, source_of
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES
+from keras_lss.runtime.pipes import in_groups
 
 FORMAT = 1
+
+_DECODER = json.JSONDecoder(strict=False)
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_GAP = re.compile(r"[\s,]*")
 
 
 class Record(NamedTuple):
@@ -47,13 +50,13 @@ def read_circuits(
     """Stream the circuits in `path`. It holds JSON if it starts with a brace or a bracket."""
     name, limit = source_name(path), max_characters(max_nodes)
     with located(name), open_text(source_of(path)) as file:
-        lines = numbered_lines(file, limit)
-        number, first = next_content(lines, limit) or (1, "")
+        lines = content_lines(file, limit)
+        number, first = next(lines, (1, ""))
         if not first.lstrip().startswith(("{", "[")):
             text = "\n" * (number - 1) + first + file.read(limit)
-            yield Record(parse_for(text, signature, max_nodes), {}, name)
+            yield Record(_parse_file(text, path, signature, max_nodes), {}, name)
             return
-        for place, entry in json_entries(chain([(number, first)], lines), limit):
+        for place, entry in _json_entries(chain([(number, first)], lines), limit):
             with located(place):
                 circuit, values = _read_entry(entry, signature, max_nodes)
             yield Record(circuit, values, f"{name}: {place}")
@@ -63,20 +66,20 @@ def read_in_groups(
     path: Path, signature: Signature, max_nodes: int = DEFAULT_MAX_NODES
 ) -> Iterator[list[Record]]:
     """All of a regular file in one list; from a pipe, what has arrived whenever it pauses."""
-    records = read_circuits(path, signature, max_nodes)
-    if _may_pause(path):
-        yield from as_they_arrive(records)
-    else:
-        yield list(records)
+    return in_groups(read_circuits(path, signature, max_nodes), path)
 
 
-def _may_pause(path: Path) -> bool:
+def _parse_file(text: str, path: Path, signature: Signature, max_nodes: int) -> Circuit:
     try:
-        source = source_of(path)
-        status = source.stat() if isinstance(source, Path) else os.fstat(source.fileno())
-    except (OSError, ValueError):  # If it cannot be read, reading it says why.
-        return False
-    return not stat.S_ISREG(status.st_mode)
+        return parse_for(text, signature, max_nodes)
+    except InputError:
+        from keras_lss.circuits.netlists.formats import format_of
+
+        if found := format_of(text[:10_000].lstrip().partition("\n")[0], path):
+            raise InputError(
+                f"this is a netlist ({found.name}), which `keras-lss simulate` takes"
+            ) from None
+        raise
 
 
 def _read_entry(
@@ -133,3 +136,60 @@ def _refuse_other_tasks(entry: dict[str, Any], signature: Signature) -> None:
 def _is_whole(value: object) -> bool:
     """Data-frame libraries write 7 as 7.0."""
     return type(value) is int or (type(value) is float and value.is_integer())
+
+
+def _json_entries(lines: Lines, limit: int) -> Iterator[tuple[str, object]]:
+    """Yield each entry, with its place, as soon as its last line has been read."""
+    one_a_line = False
+    for number, text in lines:
+        # Once a file is known for JSON Lines, a line cut short is an error, with no waiting.
+        if not one_a_line or text.strip() in ("{", "["):
+            whole = _until_closed(number, text, lines, limit)
+            one_a_line, text = whole == text, whole
+        yield from _entries(number, text.replace("\xa0", " ").strip())
+
+
+def _depth(line: str) -> int:
+    bare = _STRING.sub("", line)
+    return bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
+
+
+def _until_closed(start: int, first: str, lines: Lines, limit: int) -> str:
+    parts, depth, size, last = [first], _depth(first), len(first), start
+    while depth > 0 and (following := next(lines, None)):
+        number, line = following
+        if line.startswith("{") and first.startswith('{"'):
+            break  # The next of some JSON Lines, whose first was cut short.
+        parts += ["\n" * (number - last - 1), line]  # Skipped lines still count in a place.
+        depth, size, last = depth + _depth(line), size + len(line), number
+        if size > limit:
+            raise InputError(
+                f"line {start}: the JSON value that starts here is over the limit of {limit:,} "
+                f"characters; write one object a line (JSON Lines)"
+            )
+    return "".join(parts)
+
+
+def _entries(number: int, text: str) -> Iterator[tuple[str, object]]:
+    try:
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        cause = "it ends too soon" if error.pos >= len(text) else error.msg.removesuffix(" at")
+        raise InputError(
+            f"line {number + error.lineno - 1}: not JSON ({cause}: column {error.colno})"
+        ) from None
+    except (ValueError, RecursionError):
+        raise InputError(
+            f"line {number}: not JSON (too deeply nested or too long a number)"
+        ) from None
+    if not isinstance(value, list):
+        yield f"line {number}", value
+        return
+    if not value:
+        raise InputError(f"line {number}: the array is empty: it has no circuit")
+    counted, end = 0, 1
+    for index, entry in enumerate(value, 1):
+        start = gap.end() if (gap := _GAP.match(text, end)) else end
+        number, counted = number + text.count("\n", counted, start), start
+        end = _DECODER.raw_decode(text, start)[1]
+        yield f"line {number}, entry {index}", entry

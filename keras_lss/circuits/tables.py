@@ -156,11 +156,11 @@ def with_plain_tables(task: Any) -> Any:
 
     listed = names if isinstance(names, list | tuple) else ()
     built_in = {name: reduced(f) for name, f in _BUILT_IN.items() if name in listed}
-    plain = {name: _rows(name, table, size) for name, table in (built_in | tables).items()}
+    plain = {name: _plain_table(name, table, size) for name, table in (built_in | tables).items()}
     return task | {"operators": names, "tables": plain}
 
 
-def _rows(name: str, table: Any, size: int) -> Any:
+def _plain_table(name: str, table: Any, size: int) -> Any:
     key = f"task.tables.{name}"
     if isinstance(table, str | Path):
         with located(key):

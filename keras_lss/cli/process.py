@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from keras_lss.errors import InputError, RunError, exit_status
+from keras_lss.errors import InputError, RunError, exit_status, impossible_path
 from keras_lss.runtime.lifeline import end_with_the_parent
 
 _GRACE_SECONDS = 1.0
@@ -32,6 +32,8 @@ def run(command: Callable[[], object]) -> None:
     except (InputError, RunError) as error:
         _fail(error)
     except OSError as error:
+        if cause := impossible_path(error):
+            _fail(InputError(f"{error.filename!s:.80}: {cause}"))
         # If standard output is what failed, do not let Python try it again on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):  # As under `| head`.

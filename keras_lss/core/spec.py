@@ -11,8 +11,8 @@ from typing import Any, Self
 import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, Circuit, Signature
-from keras_lss.circuits.order import as_written
 from keras_lss.circuits.parser import parse_for
+from keras_lss.circuits.printer import as_written
 from keras_lss.circuits.tables import with_plain_tables
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.recipe.checking import validate

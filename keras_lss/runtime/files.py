@@ -10,16 +10,24 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
-from keras_lss.errors import InputError, RunError
+from keras_lss.errors import InputError, RunError, located
 
 STANDARD_INPUT = Path("-")
 MAX_UNPACKED = 2**30
+MAX_SKIPPED_LINES = 500_000
+
+Lines = Iterator[tuple[int, str]]  # Each with its number.
 
 _GZIP = b"\x1f\x8b"
 _scratch: set[Path] = set()  # Every scratch file and folder in use.
+
+
+class Readable(Protocol):
+    def readline(self, size: int, /) -> str: ...
 
 
 class _Arriving(io.RawIOBase):
@@ -44,6 +52,13 @@ class _Arriving(io.RawIOBase):
             raise InputError(f"unpacks to more than the limit of {self.limit:,} bytes; unpack it")
         buffer[: len(data)] = data
         return len(data)
+
+
+def checked_path(path: str | os.PathLike[str]) -> Path:
+    """Refuse a path that no file can have, on which even `exists` would fail."""
+    with suppress(OSError), located(path):
+        Path(path).lstat()
+    return Path(path)
 
 
 def source_name(path: Path) -> str:
@@ -88,12 +103,23 @@ def open_text(source: Path | IO[bytes]) -> Iterator[IO[str]]:
         yield as_text(file)
 
 
-def numbered_lines(file: IO[str], limit: int) -> Iterator[tuple[int, str]]:
+def numbered_lines(file: Readable, limit: int) -> Lines:
     """The lines of `file`, none of which may be longer than `limit`."""
-    for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+    for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
         if len(line) > limit:
             raise InputError(f"line {number}: over the limit of {limit:,} characters")
         yield number, line.removeprefix("\ufeff")  # Joined files keep their BOMs.
+
+
+def content_lines(file: Readable, limit: int, comments: tuple[str, ...] = ("#",)) -> Lines:
+    """Those that are neither blank nor comments. A small gzip can hold a billion that are."""
+    allowance = MAX_SKIPPED_LINES
+    for number, line in numbered_lines(file, limit):
+        if (stripped := line.lstrip()) and not stripped.startswith(comments):
+            allowance += 8
+            yield number, line
+        elif (allowance := allowance - 1 - len(line) // 64) < 0:
+            raise InputError(f"line {number}: the file is nearly all blank lines and comments")
 
 
 def remove_scratch() -> None:
@@ -140,7 +166,9 @@ def replacing(path: Path) -> Iterator[Path]:
         return
     target = Path(os.path.realpath(path))
     # The scratch name ends as `path` does, since writers choose the format by it.
-    with _as_scratch(target.with_name(f".partial-{path.name}")) as scratch:
+    name = os.fsencode(path.name)  # With the prefix, it must fit the limit of 255 bytes.
+    short = path.name if len(name) < 240 else f"{zlib.crc32(name):x}{path.name[-50:]}"
+    with _as_scratch(target.with_name(f".partial-{short}")) as scratch:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
@@ -157,15 +185,32 @@ def _own_output(path: Path) -> IO[str] | None:
 
 
 def check_output_file(flag: str, path: Path, *sources: Path) -> None:
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"{flag} {path}: expected a file in a folder that exists")
-    if path.resolve() in {source.resolve() for source in sources}:
-        raise InputError(f"{flag} {path}: would overwrite the circuit file")
+    """Refuse now what `replacing` would fail on after the work."""
+    with located(f"{flag} {path!s:.200}"):
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError("expected a file in a folder that exists")
+        target = Path(os.path.realpath(path))
+        if target in {Path(os.path.realpath(source)) for source in sources}:
+            raise InputError("would overwrite the file that is read")
+        if _own_output(path) is None and (path.is_file() or not path.exists()):
+            refuse_read_only(target.parent)
+
+
+def refuse_read_only(folder: Path) -> None:
+    """A folder that is still missing is judged by the nearest above it."""
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"nothing can be written in {nearest}: {error.strerror}") from None
 
 
 def refuse_occupied(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: already exists and is not empty; choose another --out")
+    """Refuse now what `new_folder` would fail on after the work."""
+    with located(checked_path(out)):
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise InputError("already exists and is not empty; choose another --out")
+        refuse_read_only(out.resolve().parent)
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def test_a_circuit_keeps_read_only_copies():
 
 
 def test_operands_come_first_in_topological_order():
-    assert topological_order(parse("a = 1; b = 2; c = a + b")) == [0, 1, 2]
+    assert list(topological_order(parse("a = 1; b = 2; c = a + b"))) == [0, 1, 2]
     assert topological_order(parse("c = b * a; b = a + a; a = 1")) == [2, 1, 0]
 
 

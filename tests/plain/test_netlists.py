@@ -154,10 +154,10 @@ def test_outputs_are_padded_or_empty(tmp_path):
     [
         (b"", "line 1: the netlist is empty"),
         (b"a = 1", "starts none of"),
-        (b"# note\n.model top\n", "line 2: this is BLIF"),
+        (b"# note\n.model top\n", "line 2: the file is truncated"),
         (b"// note\nmodule top(a, b);\n", "line 2: this is Verilog"),
         (BENCH + b"q = DFF(s)", "line 10: DFF holds state, so the circuit is sequential"),
-        (BENCH + b"q = MUX(s, x, y)", "line 10: unknown gate 'MUX'"),
+        (BENCH + b"q = MAJ(s, x, y)", "line 10: unknown gate 'MAJ'"),
         (BENCH + b"q = NOT(s, x)", "line 10: NOT cannot have 2 inputs"),
         (BENCH + b"x = NOT(s)", "line 10: the wire 'x' is driven twice, first at line 5"),
         (BENCH + b"q = NOT(z)", "line 10: the wire 'z' is undefined"),

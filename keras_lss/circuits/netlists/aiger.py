@@ -9,10 +9,11 @@ import reprlib
 from collections.abc import Iterator
 from typing import IO
 
-from keras_lss.circuits.netlists.gates import CONSTANTS
+from keras_lss.circuits.netlists.lowering import CONSTANTS
 from keras_lss.circuits.netlists.netlist import Netlist
-from keras_lss.circuits.netlists.wiring import SEQUENTIAL, Lines, Wiring, naturals, refusal
+from keras_lss.circuits.netlists.wiring import ABC, Wiring, naturals, refusal, sequential
 from keras_lss.errors import InputError
+from keras_lss.runtime.files import Lines
 
 Rows = list[tuple[int, list[int]]]  # The literals of inputs, outputs or gates, with their lines.
 
@@ -27,10 +28,12 @@ def read_aiger(lines: Lines, wiring: Wiring, binary: IO[bytes] | None = None) ->
         raise refusal(number, f"expected the five counts M I L O A, found {len(counts)}")
     variables, inputs, latches, outputs, ands, *properties = counts
     if latches:
-        raise refusal(number, f"there are latches, so {SEQUENTIAL}")
+        command = ABC.format(f"read_aiger {wiring.file if binary else 'out.aig'}; comb")
+        to_binary = f'yosys -p "read_aiger {wiring.file}; write_aiger -symbols out.aig" && '
+        raise sequential(number, "there are latches", command if binary else to_binary + command)
     if any(properties):
         raise refusal(number, "there are properties for a model checker, which are not read")
-    wiring.promise(number, inputs + ands + outputs, "inputs, gates and outputs")
+    wiring.allow(number, inputs + ands + outputs, "the header promises {} wires")
     if binary and variables != inputs + ands:
         raise refusal(number, f"M is {variables:,}, but I + L + A is {inputs + ands:,}")
 
@@ -89,23 +92,24 @@ def _binary_gates(file: IO[bytes], inputs: int, count: int) -> Iterator[list[int
 
 def _port_names(lines: Lines, inputs: int, outputs: int) -> list[str]:
     """Distinct names for the inputs and then the outputs, from the symbol table."""
-    names = {
-        (side, k): f"{side}{k}" for side, n in [("i", inputs), ("o", outputs)] for k in range(n)
-    }
+    ports = [(side, k) for side, count in [("i", inputs), ("o", outputs)] for k in range(count)]
+    symbols: dict[tuple[str, int], str | None] = dict.fromkeys(ports)
     for number, line in lines:
-        if line.split()[0] == "c":  # The rest is a comment.
+        if line.lstrip().startswith("c"):  # The rest is a comment, where ABC keeps binary data.
             break
         symbol = _SYMBOL.fullmatch(line.strip())
-        if not symbol or (symbol[1], int(symbol[2])) not in names:
+        if not symbol or (symbol[1], int(symbol[2])) not in symbols:
             found = reprlib.repr(line.strip())
             raise refusal(number, f"{found} follows the last gate, but names no input or output")
-        names[symbol[1], int(symbol[2])] = symbol[3]
-    distinct: dict[str, None] = {}
-    for (side, k), name in names.items():
-        while name in distinct:
+        symbols[symbol[1], int(symbol[2])] = symbol[3]
+    names, taken = {}, set()
+    for side, k in sorted(ports, key=lambda port: symbols[port] is None):  # A real name wins.
+        name = symbols[side, k] or f"{side}{k}"
+        while name in taken:
             name += f".{side}{k}"
-        distinct[name] = None
-    return list(distinct)
+        names[side, k] = name
+        taken.add(name)
+    return [names[port] for port in ports]
 
 
 def _connect(ins: Rows, outs: Rows, gates: Rows, ports: list[str], wiring: Wiring) -> Netlist:

@@ -3,10 +3,11 @@
 import reprlib
 from itertools import accumulate, islice, pairwise
 
-from keras_lss.circuits.netlists.gates import CONSTANTS
+from keras_lss.circuits.netlists.lowering import CONSTANTS
 from keras_lss.circuits.netlists.netlist import Netlist
 from keras_lss.circuits.netlists.values import Wires
-from keras_lss.circuits.netlists.wiring import Lines, Wiring, naturals, refusal
+from keras_lss.circuits.netlists.wiring import Wiring, naturals, refusal
+from keras_lss.runtime.files import Lines
 
 # Each word's gate, and the inputs that it takes for one output.
 _GATES = {
@@ -24,16 +25,17 @@ def read_bristol(lines: Lines, wiring: Wiring) -> Netlist:
     header = list(islice(lines, 3))
     number, line = header[0]
     gates, wires = naturals(number, line.split(), "the counts of gates and wires")
-    wiring.promise(number, gates, "gates")
-    wiring.promise(number, wires, "wires")
+    wiring.allow(number, gates, "the header promises {} gates")
+    wiring.allow(number, wires, "the header promises {} wires")
     number, line = header[-1]
     if len(header) < 3:
         raise refusal(number, "the file is truncated: it ends within its header of three lines")
     if line.split()[-1].upper() in _GATES:
         raise refusal(
             number,
-            "a gate stands where the outputs are counted, as in the old Bristol Format; "
-            "only Bristol Fashion is read",
+            "a gate stands where the outputs are counted, as in the old Bristol Format. To make it "
+            "Bristol Fashion, replace the line of widths 'A B C' with two: '2 A B' (or '1 A' if B "
+            "is 0) and '1 C'",
         )
     names = tuple(f"w{wire}" for wire in range(wires))
     inputs = _values(*header[1], names, "input")
@@ -42,11 +44,17 @@ def read_bristol(lines: Lines, wiring: Wiring) -> Netlist:
         for wire in value:
             wiring.drive(header[1][0], wire)
 
-    count = 0
+    count, by_number = 0, {name[1:]: name for name in names}.get
     for count, (number, line) in enumerate(lines, 1):
         if count > gates:
             raise refusal(number, f"there are more gates than the header's {gates:,}")
-        _add_gate(number, line.split(), names, wiring)
+        match line.split():  # The first case is nearly every line, and four times as quick.
+            case ["2", "1", a, b, c, "XOR" | "AND" as kind] if (
+                (left := by_number(a)) and (right := by_number(b)) and (output := by_number(c))
+            ):
+                wiring.add(number, kind, (left, right), output)
+            case words:
+                _add_gate(number, words, names, wiring)
     if count < gates:
         raise refusal(number, f"the file is truncated: it has {count:,} of its {gates:,} gates")
     for value in outputs:

@@ -46,7 +46,7 @@ def assign_bits(declared: Sequence[Wires], inputs: Inputs) -> dict[str, int]:
                 bits[wire] = value >> shift & 1
     if missing := [wire for wire in every if wire not in bits]:
         if len(bits) > sum(map(len, declared[:position])):  # Some were given by name.
-            raise InputError(f"an input is missing: there is no value for {_some(missing)}")
+            raise InputError(f"an input is missing: there is no value for {some(missing)}")
         raise InputError(f"input {position + 1} is missing: {_takes(declared)}")
     return {wire: bits[wire] for wire in every}
 
@@ -92,15 +92,15 @@ def _buses(wires: Iterable[str]) -> dict[str, Wires]:
 
 def _listed(wires: Iterable[str]) -> str:
     names = dict.fromkeys(match[1] if (match := _BUS_WIRE.fullmatch(w)) else w for w in wires)
-    return _some(list(names)) or "none"
+    return some(list(names)) or "none"
 
 
 def _takes(declared: Sequence[Wires]) -> str:
     if not declared:
         return "the netlist takes none"
     count = "1 value" if len(declared) == 1 else f"{len(declared):,} values"
-    return f"the netlist takes {count}, of {_some([str(len(wires)) for wires in declared])} bits"
+    return f"the netlist takes {count}, of {some([str(len(wires)) for wires in declared])} bits"
 
 
-def _some(words: list[str]) -> str:
+def some(words: Sequence[str]) -> str:
     return ", ".join(words if len(words) <= 8 else [*words[:8], "…"])

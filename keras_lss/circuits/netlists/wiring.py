@@ -1,21 +1,29 @@
 """Collect a netlist's wires as a reader meets them, and check how they are connected."""
 
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from keras_lss.circuits.graph import CycleError, operands_first
-from keras_lss.circuits.netlists.gates import Gate
+from keras_lss.circuits.circuit import CycleError, operands_first
+from keras_lss.circuits.netlists.lowering import Gate, Table
 from keras_lss.circuits.netlists.netlist import Netlist
 from keras_lss.circuits.netlists.values import Wires
 from keras_lss.errors import InputError
 
-Lines = Iterator[tuple[int, str]]  # Each with its number; none is blank or a comment.
-
-SEQUENTIAL = "the circuit is sequential; only combinational circuits can be simulated"
+# Commands that write BLIF, with {} for the one that reads. Yosys comes with its own copy of ABC.
+YOSYS = 'yosys -p "{}; synth -flatten -auto-top; async2sync; dffunmap; write_blif out.blif"'
+ABC = 'yosys-abc -c "{}; write_blif out.blif"'
 
 
 def refusal(line: int, cause: str) -> InputError:
     return InputError(f"line {line}: {cause}")
+
+
+def sequential(line: int, cause: str, command: str) -> InputError:
+    return refusal(
+        line,
+        f"{cause}, so the circuit is sequential, and only combinational ones can be simulated. "
+        f"This makes an input and an output of each flip-flop: {command}",
+    )
 
 
 def naturals(line: int, words: Sequence[str], expected: str) -> list[int]:
@@ -26,26 +34,25 @@ def naturals(line: int, words: Sequence[str], expected: str) -> list[int]:
 
 
 class Wiring:
-    def __init__(self, max_nodes: int) -> None:
+    def __init__(self, max_nodes: int, file: str) -> None:
         self.max_nodes = max_nodes
-        self.nodes = 0  # With wide gates split into gates of two inputs.
+        self.file = file  # As it stands in a command that converts it.
+        self.nodes = 0  # With wide gates and tables split into gates of two inputs.
         self.gates: list[Gate] = []
+        self.tables: dict[str, Table] = {}
         self.driven_at: dict[str, int] = {}
         self.awaited_at: dict[str, int] = {}  # Wires that were read before they were driven.
 
-    def promise(self, line: int, count: int, what: str) -> None:
-        """Refuse a header's count before anything of that size is made."""
+    def allow(self, line: int, count: int, what: str) -> None:
+        """Refuse a count before anything of that size is made. `what` has {} for the count."""
         if count > self.max_nodes:
-            raise refusal(
-                line,
-                f"the header promises {count:,} {what}, "
-                f"more than the model's limit of {self.max_nodes:,} nodes",
-            )
+            limit = f"more than the model's limit of {self.max_nodes:,} nodes"
+            raise refusal(line, f"{what.format(f'{count:,}')}, {limit}")
 
     def drive(self, line: int, wire: str, nodes: int = 1) -> None:
         if wire in self.driven_at:
             first = self.driven_at[wire]
-            raise refusal(line, f"the wire {wire!r} is driven twice, first at line {first}")
+            raise refusal(line, f"the wire {wire!r:.80} is driven twice, first at line {first}")
         self.driven_at[wire] = line
         self.nodes += nodes
         if self.nodes > self.max_nodes:
@@ -60,16 +67,25 @@ class Wiring:
 
     def add(self, line: int, kind: str, inputs: Wires, output: str) -> None:
         self.read(line, inputs)
-        self.drive(line, output, max(1, len(inputs) - 1))
+        self.drive(line, output, len(inputs) - 1 if len(inputs) > 2 else 1)
         self.gates.append(Gate(kind, inputs, output))
+
+    def add_table(self, line: int, gate: Gate, table: Table) -> None:
+        factors = sum(len(row) - row.count("-") or 2 for row in table.rows)
+        negations = sum("0" in cells for cells in zip(*table.rows, strict=True))
+        self.read(line, gate.inputs)
+        self.drive(line, gate.output, max(1, factors - 1) + negations)
+        self.gates.append(gate)
+        self.tables[gate.output] = table
 
     def finish(self, inputs: Sequence[Wires], outputs: Sequence[Wires]) -> Netlist:
         for wire, line in self.awaited_at.items():
             if wire not in self.driven_at:
-                raise refusal(line, f"the wire {wire!r} is undefined: no input or gate drives it")
+                cause = "is undefined: no input or gate drives it"
+                raise refusal(line, f"the wire {wire!r:.80} {cause}")
         if not any(outputs):
             raise refusal(max(self.driven_at.values(), default=1), "the netlist has no output")
-        return Netlist(tuple(filter(None, inputs)), tuple(outputs), self._ordered())
+        return Netlist(tuple(filter(None, inputs)), tuple(outputs), self._ordered(), self.tables)
 
     def _ordered(self) -> tuple[Gate, ...]:
         if not self.awaited_at:
