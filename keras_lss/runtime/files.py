@@ -23,6 +23,12 @@ MAX_SKIPPED_LINES = 500_000
 Lines = Iterator[tuple[int, str]]  # Each with its number.
 
 _GZIP = b"\x1f\x8b"
+_NOT_TEXT = {  # By their first four bytes.
+    b"PK\x03\x04": "a zip archive, or a workbook such as .xlsx; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Office file, such as .xls; save it as CSV or as text",
+    b"\x93NUM": "a NumPy array; write it with numpy.savetxt",
+    b"\xfd7zX": "packed with xz; unpack it",
+}
 _scratch: set[Path] = set()  # Every scratch file and folder in use.
 
 
@@ -94,7 +100,9 @@ def open_bytes(source: Path | IO[bytes]) -> Iterator[io.BufferedReader]:
 
 def as_text(file: io.BufferedReader) -> IO[str]:
     """UTF-8, UTF-16 or UTF-32, with any line ends, less a BOM. A stray byte becomes U+FFFD."""
-    return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors="replace")
+    if (start := file.peek(4)[:4]) in _NOT_TEXT:
+        raise InputError(f"is not text, but {_NOT_TEXT[start]}")
+    return io.TextIOWrapper(file, json.detect_encoding(start), errors="replace")
 
 
 @contextmanager

@@ -1,11 +1,13 @@
+import io
 import re
+import zipfile
 
 import pytest
 from hypothesis import given
 from strategies import damaged, quick
 
 from keras_lss import InputError
-from keras_lss.circuits.tables import read_table
+from keras_lss.circuits.tables import read_table, with_plain_tables
 
 SAVED = [
     "0,2,1\n1,0,2\n2,2,0",
@@ -19,6 +21,21 @@ SAVED = [
     '"0" "1" "2"\n"0" 0 2 1\n"1" 1 0 2\n"2" 2 2 0\n',
     "```csv\n0,2,1\n1,0,2\n2,2,0\n```\n",
     "My table,,\n\n,BEATS,1,0,2\n,2,2,2,0\n,0,2,0,1\n,1,0,1,2\n",
+    "0,2,1\n1,0,2\n2,2,0\nExported 2026-01-02\n",
+    "0 2 1\n1 0 2\n2 2 0\nExported 2026-01-02\n",
+    "| 0 | 2 | 1 |\n| 1 | 0 | 2 |\n| 2 | 2 | 0 |\n",
+    "[[0 2 1]\n [1 0 2]\n [2 2 0]]",
+    # Numbered from 1.
+    "gap> MultiplicationTable(m);\n[ [ 1, 3, 2 ], [ 2, 1,\n  3 ], [ 3, 3, 1 ] ]\n",
+    "1,2,3\n1,3,2\n2,1,3\n3,3,1\n",
+    "*,2,1,3\n1,3,1,2\n2,1,2,3\n3,3,3,1\n",
+    # With named elements.
+    "*,e,a,b\ne,e,b,a\na,a,e,b\nb,b,b,e\n",
+    "Units;;;\n;1;-1;i\ni;i;i;1\n1;1;i;-1\n-1;-1;1;i\n",
+    "e\ta\tb\ne\tb\ta\na\te\tb\nb\tb\te\n",
+    "|   | e | (1 2) | b |\n|---|:-:|---|---|\n| e | e | b | (1 2) |\n"
+    "| (1 2) | (1 2) | e | b |\n| b | b | b | e |\n",
+    "*  e a b\n +------\ne| e b a\na| a e b\nb| b b e\n",
 ]
 
 
@@ -38,19 +55,66 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("", "empty"),
         ("0,2,1\n1,0\n2,2,0", "row 2, column 3: the table is ragged"),
         ("0,2,1\n1,0,2,2\n2,2,0", "row 2, column 4: the table is ragged"),
-        ("0,2,1\n\n1,,2\n2,2,0", "row 3, column 2: expected an integer, found an empty cell"),
-        ("0,2,1\n1,0,2\n2,1.5,0", "row 3, column 2: expected an integer, found '1.5'"),
-        ("0,1,2\n#DIV/0!,2,1\n1,0,2\n2,2,0", "row 2, column 1: expected an integer"),
-        ("0,2,3\n1,0,2\n2,2,0", "row 1, column 3: 3 is outside the symbols 0 to 2"),
+        (
+            "0,2,1\n\n1,,2\n2,2,0",
+            "row 3, column 2: expected one of the elements 0, 1, 2, found an empty cell",
+        ),
+        ("0,2,1\n1,0,2\n2,1.5,0", "row 3, column 2: expected one of the elements"),
+        ("0,1,2\n#DIV/0!,2,1\n1,0,2\n2,2,0", "row 2, column 1: expected one of"),
+        ("0,2,3\n1,0,2\n2,2,0", "row 1, column 3: expected one of the elements 0, 1, 2,"),
         ("0,1\n1,0", "2 rows and 2 columns, but the task has 3 symbols"),
-        ("0,2,1\n1,0,2\n2,2,0\n0,0,0", "row 1, column 2: found '2'"),
-        (",1,2,3\n1,0,2,1\n2,1,0,2\n3,2,2,0", "numbers them from 0 to 2"),
+        (
+            "0,2,1\n1,0,2\n2,2,0\n0,0,0",
+            "row 1, column 2: expected 1, since with 3 symbols this is a header",
+        ),
+        (",1,2,3\n1,0,2,1\n2,1,0,2\n3,2,2,0", "expected one of the elements 1, 2, 3, found '0'"),
+        ("0,1,2\n0,2,1\n1,0,2\n#N/A,#REF!,#NUM!", "row 4, column 1: expected one of"),
+        ("e,a,b\na,b,e\nb,e,a", "needs a header row"),
+        ("*,e,a,b\ne,e,a,b\na,a,c,e\nb,b,e,a", "row 3, column 3: expected one of the elements e,"),
+        ("*,e,a,b\ne,e,a,b\na,a,b,e\na,b,e,a", "row 4, column 1: expected a label that differs"),
+        ("*,e,a,b\ne,e,a,b\na,a,b,e\nc,b,e,a", "row 4, column 1: expected one of the elements"),
         ("0,0,1,2\n0,0,2,1\n1,1,0,2\n2,2,2,0", "leave the corner empty"),
     ],
 )
 def test_a_bad_or_ambiguous_table_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(tmp_path, text.encode())
+
+
+def test_a_workbook_is_refused_as_one(tmp_path):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
+    with pytest.raises(InputError, match=r"\.xlsx; unpack it, or save it as CSV"):
+        read(tmp_path, content.getvalue())
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("0,2,1\n1,0,2\n2,2,0", ""),
+        ("1,3,2\n2,1,3\n3,3,1", "the symbols 1 = 0, 2 = 1, 3 = 2\n"),
+        ("e,a,\x1b\ne,e,e\na,a,a\ne,e,e", "the symbols e = 0, a = 1, \\x1b = 2\n"),
+        ("1,1,2\n1,1,2\n2,2,2", "has neither 0 nor 3, and is read as numbered from 0\n"),
+    ],
+)
+def test_a_renumbered_or_ambiguous_table_says_how_it_is_read(tmp_path, capsys, text, said):
+    read(tmp_path, text.encode())
+    error = capsys.readouterr().err
+    assert error.endswith(said)
+    assert bool(error) == bool(said)
+
+
+def test_the_tables_of_a_task_number_their_named_elements_alike(tmp_path):
+    def tables(*texts):
+        paths = {f"F{number}": tmp_path / f"{number}.csv" for number in range(len(texts))}
+        for path, text in zip(paths.values(), texts, strict=True):
+            path.write_text(text)
+        return list(with_plain_tables({"modulus": 2, "tables": paths})["tables"].values())
+
+    first = ",no,yes\nno,no,no\nyes,no,yes"
+    assert tables(first, ",yes,no\nyes,yes,yes\nno,yes,no") == [[[0, 0], [0, 1]], [[0, 1], [1, 1]]]
+    with pytest.raises(InputError, match="other elements than the table before it: no, yes"):
+        tables(first, ",F,T\nF,F,T\nT,T,T")
 
 
 @quick

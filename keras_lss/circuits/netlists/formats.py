@@ -49,7 +49,7 @@ _FORMATS = (
     Format("RTLIL", r"autoidx [0-9]", ".il .rtlil", command=YOSYS.format("read_rtlil FILE")),
     Format("PLA", r"\.(i|o|type)\s", ".pla", command=ABC.format("read_pla FILE")),
     Format("EQN", r"INORDER\s*=.*;", ".eqn", command=ABC.format("read_eqn FILE")),
-    Format("DIMACS CNF", r"p\s+cnf\s+[0-9]", ".cnf", command=ABC.format("read_cnf FILE")),
+    Format("DIMACS CNF", r"p\s+cnf\s+[0-9]", ".cnf"),
     Format("VHDL", r"(library|entity)\s[^=]*$", ".vhd .vhdl"),
     Format("EDIF", r"\(edif\b", ".edf .edif"),
     Format("BTOR", r"[0-9]+\s+sort\s+bitvec", ".btor .btor2"),
@@ -82,7 +82,7 @@ def read_netlist(path: str | os.PathLike[str], max_nodes: int = DEFAULT_MAX_WIRE
         advice = (
             f"Convert it: {found.command.replace('FILE', wiring.file)}"
             if found.command
-            else "Neither Yosys nor ABC reads it, so have its tool write BLIF or Verilog"
+            else "Have the tool that made it write BLIF or Verilog"
         )
         raise refusal(number, f"this is {found.name}, which is not read. {advice}")
 

@@ -24,10 +24,12 @@ def format_value(value: int, width: int) -> str:
 def assign_bits(declared: Sequence[Wires], inputs: Inputs) -> dict[str, int]:
     """Every input wire, in the declared order, with its bit. Each must be given exactly once."""
     every = [wire for wires in declared for wire in wires]
-    by_name = _buses(every) | {wire: (wire,) for wire in every}
+    entries = list(_entries(inputs))
+    named = any(name is not None for name, _ in entries)
+    by_name = _buses(every) | {wire: (wire,) for wire in every} if named else {}
     bits: dict[str, int] = {}
     position = 0
-    for name, given in _entries(inputs):
+    for name, given in entries:
         if name is None:
             if (position := position + 1) > len(declared):
                 raise InputError(f"too many input values: {_takes(declared)}")
