@@ -1,3 +1,4 @@
+import gzip
 import os
 import subprocess
 import sys
@@ -5,6 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from keras_lss import InputError, RunError
+from keras_lss.circuits import read_netlist
+from keras_lss.circuits.circuit import Signature
+from keras_lss.circuits.reader import read_circuits
+from keras_lss.errors import located
 from keras_lss.runtime import files
 from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
 
@@ -50,3 +56,52 @@ def test_text_stays_text_in_tables():
     cells = ["=1+2", " @a", "-b", "ds_ec"]
     assert list(map(spreadsheet_text, cells)) == ["'=1+2", "' @a", "'-b", "ds_ec"]
     assert markdown_text("=1+2|x`<b>\n_ds_ec_") == r"=1+2\|x\`&lt;b&gt; \_ds_ec\_"
+
+
+@pytest.mark.parametrize("kind", [InputError, RunError])
+def test_a_name_in_a_message_cannot_steer_the_terminal(kind):
+    assert str(kind("a cycle: \x1b[2Jα\u202e\r")) == r"a cycle: \x1b[2Jα\u202e\r"
+
+
+def test_a_message_is_escaped_once_however_many_places_it_gets():
+    with pytest.raises(InputError, match=r"^f\\x07: g: \\x1b$"), located("f\a"), located("g"):
+        raise InputError("\x1b")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a\0b", "a NUL"), ("x" * 300, "too long")], ids=["nul", "long"]
+)
+def test_a_path_that_no_file_can_have_is_bad_input(name, cause):
+    for use in (
+        read_netlist,
+        files.checked_path,
+        files.refuse_occupied,
+        lambda path: files.check_output_file("--csv", path),
+        lambda path: next(read_circuits(path, Signature())),
+    ):
+        with pytest.raises(InputError, match=cause):
+            use(Path(name))
+
+
+def test_the_longest_name_can_be_written(tmp_path):
+    files.write_text(path := tmp_path / ("é" * 125 + ".html"), "text")
+    assert [file.read_text() for file in tmp_path.iterdir()] == [path.read_text()] == ["text"]
+
+
+def test_a_read_only_folder_is_refused_before_any_work(tmp_path):
+    tmp_path.chmod(0o500)
+    folder = Path("/proc") if os.access(tmp_path, os.W_OK) else tmp_path  # Root ignores the mode.
+    with pytest.raises(InputError, match=f"--csv .* nothing can be written in {folder}"):
+        files.check_output_file("--csv", folder / "rows.csv")
+    with pytest.raises(InputError, match=f"nothing can be written in {folder}"):
+        files.refuse_occupied(folder / "new" / "report")
+    files.check_output_file("--csv", Path(os.devnull))
+
+
+@pytest.mark.parametrize("start", [b"", b"[\n", b"INPUT(a)\n"])
+def test_a_flood_of_blank_lines_is_refused_early(tmp_path, monkeypatch, start):
+    monkeypatch.setattr(files, "MAX_SKIPPED_LINES", 100)
+    (path := tmp_path / "bomb").write_bytes(gzip.compress(start + b"\n#\n" * 10_000))
+    records = read_circuits(path, Signature())
+    with pytest.raises(InputError, match=r"line 1\d\d: the file is nearly all blank lines"):
+        read_netlist(path) if start.startswith(b"INPUT") else next(records)

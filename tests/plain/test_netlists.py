@@ -1,18 +1,26 @@
 import gzip
 import io
 import re
+import shutil
+import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import damaged, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths
 from keras_lss.circuits.circuit import Signature, topological_order
-from keras_lss.circuits.netlists import format_value, is_netlist, read_netlist
+from keras_lss.circuits.faults import parse_faults
+from keras_lss.circuits.netlists import Wire, format_value, is_netlist, read_netlist
+from keras_lss.circuits.reader import read_circuits
+
+WRITTEN = Path(__file__).parents[1] / "data" / "netlists"
 
 GATES = {
     "AND": all,
@@ -30,7 +38,10 @@ BENCH += b"n = NAND(x, y) # not the carry\ns = XOR(x,y)\n"
 AAG = b"aag 7 2 0 2 3\n2\n4\n6\n12\n6 13 15\n12 2 4\n14 3 5\ni0 a[0]\ni1 a[1]\no0 n6\nc\nnote\n"
 AIG = b"aig 5 2 0 2 3\n10\n6\n\x02\x02\x03\x02\x01\x02i0 x\n"
 BRISTOL = b"2 4\n1 2\n1 2\n\n2 1 0 1 2 XOR\n2 1 0 1 3 AND\n"
-ADDERS = [BENCH, AAG, AIG, BRISTOL]
+BLIF = b".model adder\n.inputs x \\\n  y\n.outputs s c\n.names x y s\n10 1\n01 1\n"
+BLIF += b"# the rows where it is 0\n.names x y c\n0- 0\n-0 0\n.end\n"
+LUTS = b"INPUT(x)\nINPUT(y)\nOUTPUT(s)\nOUTPUT(c)\ns = LUT 0x6 ( x, y )\nc = MUX(x, y, x)\n"
+ADDERS = [BENCH, AAG, AIG, BRISTOL, BLIF, LUTS]
 
 
 def read(folder, content, max_nodes=1_000):
@@ -38,16 +49,27 @@ def read(folder, content, max_nodes=1_000):
     return read_netlist(folder / "netlist", max_nodes)
 
 
-def simulate(netlist, inputs, signature=BOOLEAN):
-    circuit = netlist.circuit(inputs, signature)
-    values, parents = circuit.literals.tolist(), circuit.parents()
+def node_values(circuit, leaves):
+    values, parents = [*leaves, *circuit.literals[len(leaves) :].tolist()], circuit.parents()
+    operators = circuit.operators.tolist()
     for node in topological_order(circuit):
         if parents[node]:
             value, *rest = (values[parent] for parent in parents[node])
-            for code, other in zip(circuit.operators[node], rest, strict=False):
+            for code, other in zip(operators[node], rest, strict=False):
                 value = int(GATES[circuit.words[code]]([value, other]))
             values[node] = value
-    return netlist.outputs(dict(zip(circuit.names, values, strict=False)))
+    return values
+
+
+def simulate(netlist, inputs, signature=BOOLEAN):
+    circuit = netlist.circuit(inputs, signature)
+    return netlist.outputs(dict(zip(circuit.names, node_values(circuit, []), strict=False)))
+
+
+def alu(a, b, op):
+    """What alu.v says."""
+    y = [a + b, a * b % 16, a & ~b, a < b][op]
+    return y | (y == 0) << 4 | 1 << 6 | a % 2 << 7
 
 
 def wide(kind, width):
@@ -63,6 +85,112 @@ def test_every_format_gives_an_adder(tmp_path, content, pack):
     assert is_netlist(tmp_path / "netlist")
     assert (netlist.input_widths, netlist.output_widths) == ([2], [2])
     assert [simulate(netlist, [value]) for value in range(4)] == [[0], [1], [1], [2]]
+
+
+@pytest.mark.parametrize("path", sorted(WRITTEN.glob("*.[ab]*")), ids=lambda path: path.name)
+def test_what_yosys_and_abc_write_computes_what_the_verilog_says(path):
+    netlist = read_netlist(path)
+    structure = netlist.structure(BOOLEAN)
+    for a, b, op in product(range(8), (0, 3, 5), range(4)):
+        values = node_values(structure, netlist.leaves({"a": a, "b": b, "op": op}).tolist())
+        assert netlist.output_values(np.array(values)) == [alu(a, b, op)]
+
+
+@pytest.mark.parametrize("max_operands", [2, 3])
+def test_every_lut_of_three_inputs_keeps_its_mask(tmp_path, max_operands):
+    lines = [f"OUTPUT(y{mask})\ny{mask} = LUT {mask:#x} (a, b, c)" for mask in range(256)]
+    netlist = read(tmp_path, "\n".join(["INPUT(a)\nINPUT(b)\nINPUT(c)", *lines]).encode(), 9_000)
+    for value in range(8):
+        [bits] = simulate(netlist, [value], Signature(2, tuple(GATES), max_operands))
+        assert bits == sum((mask >> value & 1) << mask for mask in range(256))
+
+
+@settings(quick, max_examples=40)
+@given(rows=st.lists(st.text("01-", min_size=3, max_size=3), max_size=4), value=st.integers(0, 1))
+def test_a_blif_table_gives_its_value_where_a_row_matches(tmp_path_factory, rows, value):
+    table = "".join(f"{row} {value}\n" for row in rows)
+    text = f".inputs a b c\n.outputs y\n.names a b c y\n{table}.end"
+    netlist = read(tmp_path_factory.getbasetemp(), text.encode())
+    for bits in map("".join, product("01", repeat=3)):
+        matches = any(re.fullmatch(row.replace("-", "."), bits) for row in rows)
+        assert simulate(netlist, [int(bits[::-1], 2)]) == [bool(rows) and matches == value]
+
+
+def test_mux_and_nxor_mean_what_they_do_in_abc(tmp_path):
+    ports = b"INPUT(s)\nINPUT(a)\nINPUT(b)\nOUTPUT(y)\nOUTPUT(z)\n"
+    gates = read(tmp_path, ports + b"y = MUX(s, a, b)\nz = NXOR(a, b)")
+    as_abc_writes_them = read(tmp_path, ports + b"y = LUT 0xd8 (s, a, b)\nz = LUT 0x9 (a, b)")
+    for value in range(8):
+        assert simulate(gates, [value]) == simulate(as_abc_writes_them, [value])
+
+
+def test_blif_ignores_timing_and_dont_cares(tmp_path):
+    extras = b".default_input_arrival 0 0\n.exdc\n.names x s\n1 1\n.end"
+    assert read(tmp_path, BLIF.replace(b".end", extras)) == read(tmp_path, BLIF)
+
+
+def test_an_aiger_comment_may_hold_binary_data(tmp_path):
+    netlist = read(
+        tmp_path, b"aig 3 2 0 1 1\n6\n\x02\x02cn\0\0\0\x04and\0\xff\nwritten by a tool\n"
+    )
+    assert [simulate(netlist, [value]) for value in (2, 3)] == [[0], [1]]
+
+
+def test_a_real_aiger_name_wins_over_a_made_up_one(tmp_path):
+    netlist = read(tmp_path, b"aag 2 2 0 1 0\n2\n4\n4\ni1 i0\n")
+    assert netlist.input_wires == (("i0.i0", "i0"),)
+    assert simulate(netlist, ["i0=1", "i0.i0=0"]) == [1]
+
+
+def test_a_wire_of_any_name_takes_an_input_and_a_fault(tmp_path):
+    circuit = read(tmp_path, BLIF.replace(b"x", b"x=1@2")).circuit(["x=1@2=1", "y=0"], BOOLEAN)
+    assert circuit.literals[0] == 1
+    assert parse_faults(["x=1@2=0@3"], circuit) == [(0, 0, 3)]
+
+
+def test_a_netlist_keeps_its_authors_wires(tmp_path):
+    netlist = read(tmp_path, LUTS + b"OUTPUT(x)\nn = NOT(s)\nk = vdd")
+    assert netlist.wires == (
+        Wire("x", "INPUT", (), True, "input"),
+        Wire("y", "INPUT", (), False, "input"),
+        Wire("s", "LUT", ("x", "y"), True, "LUT 0x6 (x, y)"),
+        Wire("c", "MUX", ("x", "y", "x"), True, "MUX(x, y, x)"),
+        Wire("n", "NOT", ("s",), False, "NOT(s)"),
+        Wire("k", "ONE", (), False, "one"),
+    )
+    assert netlist.structure(BOOLEAN).names == tuple("xyscnk")
+    assert netlist.owners(BOOLEAN).tolist() == [0, 1, 2, 3, 4, 5, 2, 2, 2, 2, 3, 3, 3]
+    assert read(tmp_path, BLIF).wires[-1].text == "TABLE(x, y): 0 for 0-, -0"
+
+
+@pytest.mark.skipif(not shutil.which("yosys"), reason="Yosys is not installed")
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.v", "module m(input a, b, output y); assign y = a ^ b; endmodule"),
+        ("x.pla", ".i 2\n.o 1\n10 1\n01 1\n.e\n"),
+        ("x.bench", "INPUT(a)\nOUTPUT(y)\nq = DFF(y)\ny = XOR(a, q)\n"),
+    ],
+)
+def test_the_command_in_a_refusal_converts_the_file(tmp_path, monkeypatch, name, text):
+    monkeypatch.chdir(tmp_path)
+    Path(name).write_text(text)
+    with pytest.raises(InputError, match=": yosys") as refused:
+        read_netlist(name)
+    subprocess.run(str(refused.value).rpartition(": ")[2], shell=True, check=True)
+    assert [simulate(read_netlist("out.blif"), [value])[0] % 2 for value in range(4)] == [
+        0,
+        1,
+        1,
+        0,
+    ]
+
+
+@pytest.mark.parametrize("content", ADDERS, ids=range(len(ADDERS)))
+def test_a_netlist_given_as_a_circuit_points_to_simulate(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=r"this is a netlist .* `keras-lss simulate`"):
+        next(read_circuits(tmp_path / "file", Signature()))
 
 
 def test_a_netlist_is_read_from_standard_input(monkeypatch):
@@ -146,6 +274,7 @@ def test_a_model_must_know_the_gates(tmp_path, signature, message):
 
 def test_outputs_are_padded_or_empty(tmp_path):
     assert read(tmp_path, BRISTOL).outputs({"w2": 1, "w3": None}) == [None]
+    assert read(tmp_path, BRISTOL).output_values(np.array([0, 0, 1, 2])) == [None]
     assert [format_value(1, width) for width in (1, 4, 5)] == ["0x1", "0x1", "0x01"]
 
 
@@ -156,6 +285,22 @@ def test_outputs_are_padded_or_empty(tmp_path):
         (b"a = 1", "starts none of"),
         (b"# note\n.model top\n", "line 2: the file is truncated"),
         (b"// note\nmodule top(a, b);\n", "line 2: this is Verilog"),
+        (b"(edif top", "this is EDIF, which is not read. Have the tool"),
+        (BLIF[:-10], "line 9: the file is truncated"),
+        (BLIF + BLIF, "line 13: .model brings in another model"),
+        (BLIF.replace(b"01 1", b"01 0"), "line 7: a table lists the rows that give 1 or"),
+        (BLIF.replace(b"01 1", b"0 1"), "line 7: expected a row with 0, 1 or - for each of 2"),
+        (b".model m\n.subckt and A=x\n", 'Flatten it: yosys -p "read_blif '),
+        (b".model m\n.latch d q 0\n", "line 2: .latch holds state"),
+        (b".model m\n.gate inv A=x\n", "; unmap; "),
+        (b".model m\n.inputs a\n1 1\n", "line 3: expected .model, .inputs"),
+        (LUTS.replace(b"0x6", b"0x16"), "line 5: a LUT of 2 inputs has 4 bits in its mask, not 5"),
+        (LUTS.replace(b"0x6", b""), "line 5: a LUT, and no other gate, has a mask"),
+        (LUTS.replace(b"0x6", b"6"), "found 's = LUT 6 ( x, y )'"),
+        (wide("LUT 0x" + "f" * 64, 8), "line 10: the LUT needs 2,047 nodes, more than"),
+        (LUTS + b"z = AND(" + b"x," * 9_999 + b"x)", "line 7: the gate needs 9,999 nodes"),
+        (LUTS + b"z = AND(" + b"x," * 2_000_000, "line 7: over the limit of 4,000,000 characters"),
+        (LUTS + b"OUTPUT(s)\n" * 1_000, "there are 1,001 outputs"),
         (BENCH + b"q = DFF(s)", "line 10: DFF holds state, so the circuit is sequential"),
         (BENCH + b"q = MAJ(s, x, y)", "line 10: unknown gate 'MAJ'"),
         (BENCH + b"q = NOT(s, x)", "line 10: NOT cannot have 2 inputs"),
@@ -175,7 +320,7 @@ def test_outputs_are_padded_or_empty(tmp_path):
         (AIG[:22], "truncated: it has 1 of its 3 gates"),
         (AIG.replace(b"\x03", b"\x7f"), "gate 2 is damaged"),
         (b"1 99999999999\n1 1\n1 1\n", "line 1: the header promises 99,999,999,999 wires"),
-        (b"1 3\n1 1 1\n\n2 1 0 1 2 XOR\n", "line 4: a gate stands where"),
+        (b"1 3\n1 1 1\n\n2 1 0 1 2 XOR\n", "replace the line of widths"),
         (BRISTOL[:-14], "line 5: the file is truncated: it has 1 of its 2 gates"),
         (BRISTOL + b"1 1 0 3 INV", "line 7: there are more gates"),
         (BRISTOL.replace(b"1 3 AND", b"9 3 AND"), "line 6: the wire 9 is undefined"),
@@ -187,9 +332,9 @@ def test_a_bad_netlist_is_refused_with_its_line(tmp_path, content, message):
         read(tmp_path, content)
 
 
-@quick
+@settings(quick, max_examples=40)
 @given(data=st.data())
-@pytest.mark.parametrize("content", ADDERS, ids=["bench", "aag", "aig", "bristol"])
+@pytest.mark.parametrize("content", ADDERS, ids=["bench", "aag", "aig", "bristol", "blif", "luts"])
 def test_a_damaged_netlist_gives_a_circuit_or_is_refused(tmp_path_factory, content, data):
     try:
         netlist = read(tmp_path_factory.getbasetemp(), data.draw(damaged([content])))
