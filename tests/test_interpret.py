@@ -11,7 +11,7 @@ from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.core.layers import blank_weights
 from keras_lss.interpret import findings
-from keras_lss.interpret.fourier import powers_of_a_generator, spectrum_of
+from keras_lss.interpret.circuits.fourier import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.report import write_report
 
 CHAIN = "a = 3; b = a; c = b; d = c"
@@ -71,6 +71,25 @@ def test_a_trace_agrees_with_solve_and_shows_a_repair(shipped):
     assert np.argwhere(faulted.injected).tolist() == [[7, 1]]
 
 
+def test_a_fault_is_blamed_only_for_what_it_caused(shipped):
+    faults = ["a=empty@5", "b=empty@5", "c=1@9", "c=7@10"]
+    traced = interpret.trace(shipped, "a = 3; b = 4; c = a + b; d = c", faults, effects=True)
+    assert [effect[1:] for effect in traced.effects] == [
+        ("repaired", 6, [], [2, 3]),  # Either of these two would have been enough.
+        ("repaired", 6, [], [2, 3]),
+        ("overwritten", 10, [3], []),
+        ("right", None, [], []),
+    ]
+    assert traced.status[9:12, 2].tolist() == ["wrong", "right", "right"]
+
+
+def test_escape_codes_in_a_name_stay_text_in_the_table(cli, tmp_path):
+    (tmp_path / "n.bench").write_text("INPUT(a\x1b[2J)\nOUTPUT(y)\ny = NOT(a\x1b[2J)\n")
+    table = cli("trace", tmp_path / "n.bench", "--input", 0).out
+    assert "\x1b" not in table
+    assert all(part in table for part in ("a\\x1b[2J (input)", "y (NOT, output)", "outputs: 0x1"))
+
+
 def test_a_trace_records_the_attention_that_was_set(copier):
     result = interpret.trace(copier, CHAIN, attention=True)
     assert result.attended[0, 2, 1:, 0].tolist() == [0, 1, 2]
@@ -83,7 +102,10 @@ def test_the_trace_command_prints_a_table_or_json(cli):
     table = cli(*arguments, stdin=text).out.splitlines()
     assert [line.split()[0] for line in table[:-1]] == ["node", "a", "_1", "b"]
     assert ".!" in table[3]
-    b = json.loads(cli(*arguments, "--json", stdin=text).out)["nodes"][1]
+    data = json.loads(cli(*arguments, "--json", stdin=text).out)
+    assert np.shape(data["attention"]) == np.shape(data["attended"]) == (4, 4, 3, 3)
+    assert data["faults"][0]["until"] == 3
+    b = data["nodes"][1]
     assert (b["values"], b["status"][-1]) == ([None, None, None, 6, 6], "repaired")
 
 
@@ -197,7 +219,7 @@ def short_report(monkeypatch):
     for name, value in {"_CIRCUITS": 4, "_DRIFT_NODES": 16, "_DRIFT_ITERATIONS": 5}.items():
         monkeypatch.setattr(f"keras_lss.interpret.report.{name}", value)
     for name, value in {"_BASES": 2, "_ABLATION_PROBES": 16}.items():
-        monkeypatch.setattr(f"keras_lss.interpret.heads.{name}", value)
+        monkeypatch.setattr(f"keras_lss.interpret.circuits.heads.{name}", value)
 
 
 @pytest.mark.usefixtures("short_report")
@@ -272,11 +294,22 @@ def test_any_activation_can_be_patched_or_ablated_after_a_solve(copier):
     [
         ({"head": interpret.ablate()}, "it has state, input"),
         ({"logits": lambda x, _: x[0]}, "shape"),
+        ({"heads_0": interpret.ablate((9, 3), iterations=99)}, r"\(9, 3\) does not fit"),
     ],
 )
 def test_a_hook_that_does_not_fit_is_refused(copier, hooks, message):
     with pytest.raises(InputError, match=message):
         interpret.run_with_hooks(copier, CHAIN, hooks)
+
+
+def test_a_hooks_iterations_count_from_one(copier):
+    for iterations in (1, [1], range(1, 2)):
+        hooks = {"state": interpret.ablate(iterations=iterations)}
+        _, cache = interpret.run_with_cache(copier, "a = 3", "state", hooks=hooks)
+        assert cache["state"].any(axis=(1, 2)).tolist() == [False, True]
+    for iterations in (0, [0], range(3), [1.5], "1"):
+        with pytest.raises(InputError, match="count from 1"):
+            interpret.ablate(iterations=iterations)
 
 
 @pytest.mark.both_backends

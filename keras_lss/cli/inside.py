@@ -48,12 +48,13 @@ def trace(
     from keras_lss.circuits.faults import parse_faults
     from keras_lss.circuits.netlists import is_netlist
 
-    netlist = bool(inputs) or is_netlist(file)
-    opened = Opened(model or (BOOLEAN_MODEL if netlist else DEFAULT_MODEL), allow_import)
-    if netlist:
-        circuits = iter([netlist_circuit(file, inputs or [], opened)[1]])
+    wired = bool(inputs) or is_netlist(file)
+    opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
+    if wired:
+        netlist, only = netlist_circuit(file, inputs or [], opened)
+        circuits = iter([only])
     else:
-        circuits = (record.circuit for record in opened.records(file))
+        netlist, circuits = None, (record.circuit for record in opened.records(file))
     if (circuit := next(islice(circuits, number - 1, None), None)) is None:
         raise InputError(f"{file}: holds fewer than {number} circuits")
     parse_faults(faults or [], circuit)
@@ -63,19 +64,26 @@ def trace(
             raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {len(circuit):,}")
 
     solver = opened.latent("trace")
-    from keras_lss.interpret import trace_views, tracing
+    from keras_lss.interpret.circuits import tracing, views
 
-    attention = bool(html and solver.recurrence.attention_layers)
+    whole = bool(html or as_json)
+    small = len(circuit) <= MAX_PAGE_NODES  # Attention takes memory in the square of the nodes.
     result = tracing.trace(
-        solver, circuit, faults or [], max_iterations=max_iterations, attention=attention
+        solver,
+        circuit,
+        faults or [],
+        max_iterations=max_iterations,
+        attention=whole and small and solver.recurrence.attention_layers > 0,
+        effects=whole,
     )
+    data = views.as_json(result, netlist)
     if html:
-        write_text(html, trace_views.as_html(result))
+        write_text(html, views.as_html(data))
         print(f"wrote {html}", file=sys.stderr)
     if as_json:
-        print(json.dumps(trace_views.as_json(result)))
+        print(json.dumps(data))
     elif not html:
-        print(trace_views.as_table(result))
+        print(views.as_table(data))
     if not result.converged:
         print("the circuit did not converge", file=sys.stderr)
         raise typer.Exit(1)

@@ -12,6 +12,7 @@ In the token layout, all but `state` and `logits` have a position for each token
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from keras_lss.runtime.backend import Tensor
 # place, or changes the copy and returns nothing.
 Hook = Callable[[np.ndarray, int], Any]
 Hooks = Mapping[str, Hook] | Iterable[tuple[str, Hook]]
+Iterations = int | Iterable[int] | None  # Counted from 1.
 
 
 def run_with_cache(
@@ -77,26 +79,50 @@ def run_with_hooks(
     return run_with_cache(model, circuit, (), hooks=hooks, max_iterations=max_iterations)[0]
 
 
-def ablate(index: Any = ..., iterations: Collection[int] | None = None) -> Hook:
+def ablate(index: Any = ..., iterations: Iterations = None) -> Hook:
     """A hook that zeroes `activation[index]`, such as one head, at these iterations or at all."""
-
-    def hook(activation: np.ndarray, iteration: int) -> None:
-        if iterations is None or iteration in iterations:
-            activation[index] = 0
-
-    return hook
+    return _setting(index, iterations, lambda activation, _: np.zeros_like(activation))
 
 
-def patch(source: np.ndarray, index: Any = ..., iterations: Collection[int] | None = None) -> Hook:
+def patch(source: np.ndarray, index: Any = ..., iterations: Iterations = None) -> Hook:
     """A hook that takes `activation[index]` from another run's cache, whose last row lasts."""
 
-    def hook(activation: np.ndarray, iteration: int) -> None:
+    def row(activation: np.ndarray, iteration: int) -> np.ndarray:
         if source.shape[1:] != activation.shape:
             raise InputError(f"the source has shape {source.shape[1:]}, not {activation.shape}")
-        if iterations is None or iteration in iterations:
-            activation[index] = source[min(iteration, len(source)) - 1][index]
+        return source[min(iteration, len(source)) - 1]
+
+    return _setting(index, iterations, row)
+
+
+def _setting(index: Any, iterations: Iterations, new: Hook) -> Hook:
+    """A hook that does `activation[index] = new(activation, iteration)[index]`."""
+    numbers = None if iterations is None else _iteration_numbers(iterations)
+
+    def hook(activation: np.ndarray, iteration: int) -> None:
+        try:
+            part = new(activation, iteration)[index]
+        except IndexError as error:
+            raise InputError(
+                f"the index {index!r} does not fit an activation of shape "
+                f"{activation.shape}: {error}"
+            ) from None
+        if numbers is None or iteration in numbers:
+            activation[index] = part
 
     return hook
+
+
+def _iteration_numbers(iterations: int | Iterable[int]) -> Collection[int]:
+    if isinstance(iterations, range) and 0 < iterations.start <= iterations.stop:
+        return iterations  # It may be too long to list.
+    numbers = list(iterations) if isinstance(iterations, Iterable) else [iterations]
+    if bad := [n for n in numbers if not isinstance(n, Integral) or int(n) < 1]:
+        raise InputError(
+            f"iterations are whole numbers that count from 1, not {bad[0]!r}; "
+            "row 0 of a cache is iteration 1"
+        )
+    return numbers
 
 
 def as_patches(hooks: Collection[tuple[str, Hook]], iteration: int) -> Patches:

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from keras_lss.interpret.circuits.fourier import GROUPS, Spectrum
+from keras_lss.interpret.circuits.heads import FACTORS, VARIED
 from keras_lss.interpret.drift import Drift
 from keras_lss.interpret.filling import FirstFill
-from keras_lss.interpret.fourier import GROUPS, Spectrum
-from keras_lss.interpret.heads import FACTORS, VARIED
 
 SLOTS = ("first", "second", "third")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from keras_lss.interpret.circuits.fourier import GROUPS, Spectrum
+from keras_lss.interpret.circuits.heads import FACTORS
 from keras_lss.interpret.filling import Line
-from keras_lss.interpret.fourier import GROUPS, Spectrum
-from keras_lss.interpret.heads import FACTORS
 
 MOVES = 0.5  # Relative variance above which a head follows a name,
 STAYS = 0.1  # and below which it ignores one.

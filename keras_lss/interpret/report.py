@@ -10,16 +10,16 @@ from matplotlib.figure import Figure
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
 from keras_lss.interpret import figures, findings
-from keras_lss.interpret.drift import state_drift
-from keras_lss.interpret.filling import first_fill, fit_line
-from keras_lss.interpret.fourier import GROUPS, fourier_spectrum
-from keras_lss.interpret.heads import (
+from keras_lss.interpret.circuits.fourier import GROUPS, fourier_spectrum
+from keras_lss.interpret.circuits.heads import (
     FACTORS,
     VARIED,
     head_ablation,
     norm_amplification,
     relative_variance,
 )
+from keras_lss.interpret.drift import state_drift
+from keras_lss.interpret.filling import first_fill, fit_line
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import markdown_text
 from keras_lss.runtime.files import new_folder, write_json, write_text

@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 from playwright.sync_api import sync_playwright
 
-from keras_lss.interpret.page import render
+from keras_lss.interpret.circuits.views import as_html
 
 # That import loads the backend, whose objects take seconds to scan, at exit above all.
 gc.freeze()
@@ -60,10 +60,10 @@ def show_stopped(stopped_tab, tmp_path):
 def _opener(page, folder):
     numbers = count()
 
-    def open_page(data, width=1100):
+    def open_page(data, width=1100, height=700):
         file = folder / f"{next(numbers)}.html"
-        file.write_text(render(data), encoding="utf-8")
-        page.set_viewport_size({"width": width, "height": 700})
+        file.write_text(as_html(data), encoding="utf-8")
+        page.set_viewport_size({"width": width, "height": height})
         page.goto(file.as_uri())
         return page
 

@@ -3,23 +3,33 @@
 import json
 
 
-def node(page, name):
-    return page.locator("#nodes").get_by_title(name, exact=True)
+def click(page, selector):
+    """With the mouse. Playwright's own `click` first waits for frames, which takes far longer."""
+    box = boxes(page, selector)[0]
+    page.mouse.click(box["left"] + box["width"] / 2, box["top"] + box["height"] / 2)
+
+
+def _each(page, selector, expression):
+    """They travel as one string, since Playwright is slow to pass many objects."""
+    script = f"s => JSON.stringify([...document.querySelectorAll(s)].map(e => {expression}))"
+    return json.loads(page.evaluate(script, selector))
 
 
 def boxes(page, selector):
-    """They travel as one string, since Playwright is slow to pass many objects."""
-    script = "all => JSON.stringify(all.map(e => e.getBoundingClientRect()))"
-    return json.loads(page.eval_on_selector_all(selector, script))
+    return _each(page, selector, "e.getBoundingClientRect()")
+
+
+def texts(page, selector):
+    """The words in each element, with every kind of space made plain."""
+    return [" ".join(words.split()) for words in _each(page, selector, "e.textContent")]
 
 
 def text(page, selector):
-    """The words in an element, with every kind of space made plain."""
-    return " ".join(page.eval_on_selector(selector, "e => e.textContent").split())
+    return texts(page, selector)[0]
 
 
 def names(page, selector):
-    return page.eval_on_selector_all(selector, "all => all.map(e => e.title)")
+    return _each(page, selector, "e.title")
 
 
 def focused(page):
@@ -33,9 +43,7 @@ def in_view(page, name):
 
 def spilling(page, selector):
     """The text of those elements that are too narrow for it."""
-    return page.eval_on_selector_all(
-        selector, "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.textContent)"
-    )
+    return [*filter(None, _each(page, selector, "e.scrollWidth > e.clientWidth && e.textContent"))]
 
 
 def overlap(rectangles):
@@ -54,6 +62,16 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def row_shown(page):
+    return page.evaluate("slider.value")
+
+
+def slide(page, row):
+    script = "row => { slider.value = row; slider.dispatchEvent(new Event('input')); }"
+    page.evaluate(script, row)
+
+
 def find(page, name):
-    page.fill("#search", name)
+    page.evaluate("byId('search').focus(), byId('search').select()")
+    page.keyboard.insert_text(name)
     press(page, "Enter")

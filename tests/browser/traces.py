@@ -2,51 +2,46 @@
 
 import random
 
-MODULUS = 23
+import numpy as np
+
+from keras_lss.circuits import Circuit, depths
+from keras_lss.circuits.faults import Fault
+from keras_lss.interpret.circuits.tracing import Trace, with_effects
+from keras_lss.interpret.circuits.views import as_json
 
 
-def build(equations, faults=(), *, operator="ADD", modulus=MODULUS, attention=True, **flags):
+def build(equations, faults=(), *, modulus=23, attention=True, **changes):
     """What a flawless model would do: each iteration, every node takes the sum of its operands.
 
-    `equations` maps each name, operands first, to a literal or a list of operands. A fault is
-    (name, value, iteration). Heads 0 to 2 attend to the operands, or to nothing.
+    `equations` maps each name to a literal or a list of operands. A fault is (name, value or
+    None, iteration). Heads 0 to 2 attend to the operands, or to nothing.
     """
-    rows, last_fault = [], max((row for *_, row in faults), default=0)
-    while len(rows) < last_fault + 2 or rows[-1] != rows[-2]:
-        row = dict.fromkeys(equations)
-        if rows:
-            row = {name: _value(terms, rows[-1], modulus) for name, terms in equations.items()}
-        rows.append(row | {name: value for name, value, at in faults if at == len(rows)})
+    index = {name: node for node, name in enumerate(equations)}
+    literals = np.array([-1 if isinstance(x, list) else x for x in equations.values()])
+    parents = [[index[n] for n in x] if isinstance(x, list) else [] for x in equations.values()]
+    operands = np.array([[*nodes, -1, -1, -1][:3] for nodes in parents])
+    circuit = Circuit(tuple(index), literals, operands, np.minimum(operands[:, 1:], 0), modulus)
+    planned = tuple(Fault(index[name], -1 if v is None else v, row) for name, v, row in faults)
+    last_fault = max((row for *_, row in faults), default=0)
 
-    nodes = {}
-    for name, terms in equations.items():
-        operands = terms if isinstance(terms, list) else []
-        values = [row[name] for row in rows]
-        injected = [row for faulted, _, row in faults if faulted == name]
-        nodes[name] = {
-            "name": name,
-            "hidden": name.startswith("_") and name[1:].isdigit(),
-            "operands": operands,
-            "operators": [operator] * (len(operands) - 1),
-            "depth": max((nodes[operand]["depth"] + 1 for operand in operands), default=0),
-            "expected": values[-1],
-            "values": values,
-            "confidence": [None if row in (0, *injected) else 0.95 for row in range(len(rows))],
-            "status": list(_statuses(values, injected)),
-            "injected": injected,
-        }
-    data = {"modulus": modulus, "iterations": len(rows) - 1, "converged": True, **flags}
-    data["nodes"] = list(nodes.values())
-    if attention:
-        index = {name: number for number, name in enumerate(nodes)}
-        heads = [
-            [node["operands"][head : head + 1] for node in nodes.values()] for head in range(3)
-        ]
-        attended = [[[index[names[0]] if names else 0] for names in head] for head in heads]
-        weights = [[[100 if names else 0] for names in head] for head in heads]
-        data["attended"] = [attended] * data["iterations"]
-        data["attention"] = [weights] * data["iterations"]
-    return data
+    def values_under(faults):
+        rows = np.full((last_fault + depths(circuit).max() + 3, len(circuit)), -1)
+        for row, values in enumerate(rows):
+            read = np.where(operands < 0, 0, rows[row - 1][operands])
+            sums = np.where((read < 0).any(axis=1), -1, read.sum(axis=1) % modulus)
+            values[:] = np.where(literals < 0, sums, literals) if row else -1
+            for node, value, _ in (fault for fault in faults if fault.iteration == row):
+                values[node] = value
+        return rows
+
+    values = values_under(planned)
+    injected = np.zeros(values.shape, bool)
+    for node, _, row in planned:
+        injected[row, node] = True
+    attended = np.tile(operands.T[..., None], (len(values) - 1, 1, 1, 1))
+    looked = (attended, 1.0 * (attended >= 0)) if attention else (None, None)
+    trace = Trace(circuit, values, np.where(injected, np.nan, 0.95), injected, True, *looked)
+    return as_json(with_effects(trace, planned, values_under)) | changes
 
 
 def chain(length):
@@ -60,25 +55,8 @@ def chain(length):
 def layers(width, depth):
     """Each node uses two from the layer above it, chosen at random."""
     pick = random.Random(0).sample
-    equations = {f"n{node}": node % MODULUS for node in range(width)}
+    equations = {f"n{node}": node % 23 for node in range(width)}
     for node in range(width, width * depth):
         start = (node // width - 1) * width
         equations[f"n{node}"] = [f"n{above}" for above in pick(range(start, start + width), 2)]
     return equations
-
-
-def _value(terms, before, modulus):
-    if not isinstance(terms, list):
-        return terms
-    operands = [before[name] for name in terms]
-    return None if None in operands else sum(operands) % modulus
-
-
-def _statuses(values, injected):
-    was_wrong = False
-    for row, value in enumerate(values):
-        if value == values[-1]:
-            yield "repaired" if was_wrong else "right"
-        else:
-            was_wrong |= value is not None or row in injected
-            yield "empty" if value is None else "wrong"

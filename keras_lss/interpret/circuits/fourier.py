@@ -11,7 +11,7 @@ import numpy as np
 from keras_lss.circuits.circuit import MAX_OPERANDS, OPERATORS
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
-from keras_lss.interpret.probes import next_activations, probe_circuits, with_leaves_filled
+from keras_lss.interpret.circuits.probes import next_activations, probe_circuits, with_leaves_filled
 
 GROUPS = ("one operand", "first two combined", "result", "other")
 MAX_MODULUS = 47

@@ -5,7 +5,7 @@ import numpy as np
 from keras_lss.circuits.circuit import ABSENT, blank_batch
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.interpret.activations import ablate, as_patches
-from keras_lss.interpret.probes import (
+from keras_lss.interpret.circuits.probes import (
     attention_names,
     next_activations,
     probe_circuits,

@@ -1,0 +1,1 @@
+"""The analyses that need circuits: their traces, their heads and their arithmetic."""

@@ -1,0 +1,77 @@
+// The trace, what follows from it, and where the reader is in it. A row is the state after an
+// iteration; row 0 is the start.
+
+const trace = JSON.parse(document.getElementById("data").textContent);
+const { nodes, netlist } = trace;
+const byName = new Map(nodes.map((node) => [node.name, node]));
+const named = (names) => names.map((name) => byName.get(name));
+
+nodes.forEach((node, index) => Object.assign(node, { index, operands: named(node.operands), users: [] }));
+for (const node of nodes) for (const operand of new Set(node.operands)) operand.users.push(node);
+
+const faults = trace.faults.map((fault) => ({ ...fault, node: byName.get(fault.node), row: fault.iteration }));
+
+// Changed through goTo and select, which keep the page in step with it.
+const state = { row: 0, selected: null };
+
+// For each head: the nodes it attends to most from `node`, and the share left for all else.
+// Without a sink, a head that gives no weight to any node reads nothing.
+function attentionFrom(node, row) {
+  if (row === 0 || !trace.attention) return [];
+  return trace.attention[row - 1].map((weights, head) => {
+    const attended = trace.attended[row - 1][head][node.index];
+    const sources = weights[node.index]
+      .map((weight, rank) => ({ source: nodes[attended[rank]], percent: Math.round(100 * weight) }))
+      .filter(({ percent }) => percent >= 2);
+    const idle = !trace.sink && attended[0] === null;
+    return { sources, idle, rest: sources.reduce((rest, { percent }) => rest - percent, idle ? 0 : 100) };
+  });
+}
+
+// The nodes most worth watching: a new fault, or else its spread, or else whatever changed.
+function activeNodes(row, since = row - 1) {
+  const injected = nodes.filter((node) => node.injected.includes(row));
+  const changed = nodes.filter((node) => row > 0 && node.values[row] !== node.values[since]);
+  const wrong = changed.filter((node) => node.status[row] === "wrong" || node.values[row] === null);
+  return [injected, wrong].find((group) => group.length) ?? changed;
+}
+
+// Makes elements and phrases. Whatever a user wrote reaches the page as text, never as markup.
+
+const byId = (id) => document.getElementById(id);
+const MARKS = { wrong: "✗", repaired: "✓" };
+
+// Appends an element in its parent's namespace, HTML or SVG. Children are elements or text.
+function add(parent, tag, attributes = {}, ...children) {
+  const element = document.createElementNS(parent.namespaceURI, tag);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
+  element.append(...children);
+  return parent.appendChild(element);
+}
+
+// A name, isolated so that a right-to-left one does not reorder the text around it.
+function nameOf(node, text = node.name) {
+  return Object.assign(document.createElement("bdi"), { textContent: text });
+}
+
+function linkTo(node, text = node.name) {
+  const link = Object.assign(document.createElement("a"), { href: "#", title: node.name });
+  link.append(nameOf(node, text));
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    select(node);
+    byId("details").focus();
+  });
+  return link;
+}
+
+// The items with `separator` between them.
+const joined = (items, separator) => items.flatMap((item, at) => (at ? [separator, item] : [item]));
+
+function valueText(node, row) {
+  return `${node.values[row] ?? ""}${MARKS[node.status[row]] ?? ""}`;
+}
+
+function counted(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}

@@ -1,0 +1,409 @@
+"""The trace page in Chromium. One file, so that one worker starts one browser."""
+
+import re
+from itertools import combinations
+
+import pytest
+from looking import (
+    boxes,
+    click,
+    find,
+    focused,
+    in_view,
+    names,
+    overlap,
+    press,
+    row_shown,
+    slide,
+    spilling,
+    text,
+    texts,
+)
+from traces import build, chain, layers
+
+
+def test_a_fault_spreads_and_is_repaired_in_a_page_from_the_command(cli, page, tmp_path):
+    arguments = ("trace", "-", "--fault", "b=5@4", "--html", tmp_path / "t.html")
+    assert cli(*arguments, stdin=b"a = 3; b = a * a; c = b - a; d = c").status == 0
+    page.goto((tmp_path / "t.html").as_uri())
+    assert text(page, "#story") == (
+        "Fault: b was set to 5 after iteration 4, and repaired to 9 at iteration 5. "
+        "It made 2 nodes wrong: c, d. All end right."
+    )
+    assert names(page, ".node.injected") == ["b"]
+    for wrong in "bcd":
+        assert names(page, ".node.wrong") == [wrong]
+        press(page, ".")
+    assert names(page, ".node.repaired") == ["b", "c", "d"]
+    assert (names(page, ".node.injected"), names(page, ".node.faulted")) == ([], ["b"])
+    assert text(page, "#legend") == "0 empty 1 right 0 wrong ✗ 3 repaired ✓"
+
+    click(page, ".node[title=c]")
+    assert text(page, "h2") == "c = b − a"
+    assert len(boxes(page, ".head")) == 4
+    assert {"a", "b"} <= set(texts(page, ".weight a"))
+
+
+def test_the_page_opens_at_the_first_fault_and_leads_to_each_other(show):
+    data = build(chain(40), [("n30", None, 35), ("n2", 9, 38), ("n3", None, 38)])
+    page = show(data)
+    assert row_shown(page) == "35"
+    assert in_view(page, "n30")
+    assert text(page, "#story").startswith("Fault 1 of 3: n30 was emptied after iteration 35")
+
+    (slider,), marks = boxes(page, "#slider"), boxes(page, ".mark")
+    centres = [mark["left"] + mark["width"] / 2 - slider["left"] - 8 for mark in marks]
+    assert [round(x / (slider["width"] - 16) * data["iterations"]) for x in centres] == [35, 38]
+
+    press(page, "f", "f")
+    assert text(page, "#story").startswith("Fault 3 of 3: n3 was emptied")
+    assert (row_shown(page), names(page, ".selected")) == ("38", ["n3"])
+    assert in_view(page, "n3")
+    click(page, ".mark")
+    assert (row_shown(page), names(page, ".selected")) == ("35", ["n30"])
+
+
+def test_a_fault_that_is_never_repaired_is_told_as_such(show):
+    data = build({"a": 1}, [("a", 5, 0)], converged=False)
+    data["nodes"][0] |= {"values": [5, 5, 5], "status": ["wrong"] * 3}
+    data["faults"][0]["outcome"] = "lasting"
+    page = show(data)
+    assert text(page, "#story") == (
+        "Fault: a was set to 5 at the start, and never reached its right value, 1. "
+        "It upset no other node. The trace ends with 1 node not right."
+    )
+    press(page, ".", ".")
+    assert text(page, "#summary") == "Iteration 2 of 2, not converged"
+
+
+def test_each_fault_is_told_with_its_own_effects(show):
+    faults = [("a", None, 0), ("c", 9, 3), ("b", 5, 6), ("b", 3, 7), ("a", None, 10)]
+    page = show(build({"a": 3, "b": ["a"], "c": ["b", "a"]}, faults))
+    stories = set()
+    for _ in faults:
+        press(page, "f")
+        stories.add(text(page, "#story").partition(": ")[2].removesuffix(" All end right."))
+    assert stories == {
+        "a was emptied at the start, which changed nothing. It upset no other node.",
+        "c was set to 9 after iteration 3, and repaired to 6 at iteration 4. "
+        "It upset no other node.",
+        "b was set to 5 after iteration 6, and another fault replaced that after iteration 7. "
+        "It made 1 node wrong: c.",
+        "b was set to 3 after iteration 7, which is its right value. It upset no other node.",
+        "a was emptied after iteration 10, and repaired to 3 at iteration 11. "
+        "It left 2 nodes empty: b, c.",
+    }
+
+
+def test_a_faults_marker_is_large_enough_and_shows_in_forced_colours(show):
+    page = show(build(chain(3), [("n1", 9, 2)]))
+    (mark,) = boxes(page, ".mark")
+    assert min(mark["width"], mark["height"]) >= 24
+    page.emulate_media(forced_colors="active")
+    colours = page.evaluate("""[[marks.firstChild, '::before'], [document.body]]
+        .map(([e, part]) => getComputedStyle(e, part).backgroundColor)""")
+    page.emulate_media(forced_colors="none")
+    assert colours == ["rgb(0, 0, 0)", "rgb(255, 255, 255)"]
+
+
+def test_a_netlist_is_shown_as_its_author_wrote_it(cli, page, tmp_path):
+    (tmp_path / "n.bench").write_text(
+        "INPUT(en)\nINPUT(a)\nINPUT(b)\nOUTPUT(off)\nOUTPUT(y)\nOUTPUT(a)\n"
+        "off = NOT(en)\ny = NAND(a, b, off)\n"
+    )
+    arguments = (tmp_path / "n.bench", "--input", "0b011")
+    assert cli("trace", *arguments, "--html", tmp_path / "t.html").status == 0
+    page.set_viewport_size({"width": 1100, "height": 700})
+    page.goto((tmp_path / "t.html").as_uri())
+    assert cli("simulate", *arguments).out == "0x6\n"
+    assert text(page, "#ports") == "Input 0x3 gives 0x6"
+    assert names(page, ".input") == ["en", "a", "b"]
+    assert names(page, ".output") == ["a", "off", "y"]
+    assert texts(page, ".node:not(.hidden) .kind") == ["input"] * 3 + ["NOT", "NAND"]
+    for wire, heading in {
+        "off": "off = NOT(en)",
+        "y": "y = NAND(a, b, off)",
+        "a": "Input a",
+    }.items():
+        click(page, f".node[title={wire}]")
+        assert text(page, "h2") == heading
+    assert text(page, "#attention") == "AttentionIt reads nothing."
+    slide(page, 1)
+    assert text(page, "#outputs") == "empty"
+
+
+def test_search_puts_the_exact_name_first_and_steps_through_the_rest(show):
+    page = show(build(chain(40) | {"3": ["n39"]}))
+    page.fill("#search", "N25")
+    assert names(page, ".match") == ["n25"]
+    assert in_view(page, "n25")
+
+    find(page, "3")
+    assert (names(page, ".selected"), text(page, "#found")) == (["3"], "1 of 14")
+    page.keyboard.press("Enter")
+    assert names(page, ".selected") == ["n3"]
+    assert in_view(page, "n3")
+
+    find(page, "a[")
+    assert (names(page, ".match"), text(page, "#found")) == ([], "None found")
+
+
+def test_operands_are_links_that_show_the_values_that_this_iteration_read(show):
+    page = show(build({"a[3]": 7} | chain(30) | {"10": ["a[3]", "n29"]}, [("a[3]", 4, 2)]))
+    find(page, "10")
+    assert texts(page, "#operands b") == ["7", "empty"]
+    slide(page, 3)
+    assert texts(page, "#operands b") == ["4✗", "empty"]
+    assert "Iteration 3 reads what its operands held after iteration 2" in text(page, "#details")
+
+    click(page, "#operands a")
+    assert text(page, "h2") == "a[3] = 7"
+    assert in_view(page, "a[3]")
+    click(page, "#users a")
+    assert names(page, ".selected") == ["10"]
+
+
+def test_the_sink_and_hidden_nodes_are_explained(show):
+    data = build({"a": 1, "_1": ["a", "a"], "b": ["_1"]})
+    data["nodes"][1]["hidden"] = True
+    page = show(data)
+    find(page, "_1")
+    assert text(page, "h2") == "_1 = a + a"
+    assert "A hidden node: it holds part of an expression" in text(page, "#details")
+    assert "The sink takes the attention" in text(page, "#details")
+    assert "Hidden nodes" in text(page, "#help")
+
+
+def test_another_task_has_its_own_words_and_no_sink(show):
+    equations = {"a": 1, "b": 0, "c": ["a", "b"]}
+    data = build(equations | {"d": ["a", "b", "c"]}, modulus=2, arithmetic=False, sink=False)
+    data["nodes"][3]["operators"] = ["NAND", "ADD"]
+    data["attention"][-1][0][2] = [0.6]
+    page = show(data)
+    find(page, "d")
+    assert text(page, "h2") == "d = (a NAND b) ADD c"
+    find(page, "c")
+    assert text(page, "#size") == "4 nodes, 2 symbols"
+    assert texts(page, ".weight") == ["a60%", "other nodes40%", "b100%"]
+    assert "sink" not in text(page, "aside")
+    assert "Hidden" not in text(page, "aside")
+
+
+LONG = "a_name_that_goes_on_and_on_" * 4
+
+
+def test_labels_differ_and_fit(show):
+    names = ["temperature_in", "temperature_out", "第一个输入温度", "第二个输入温度", "温度" * 20]
+    names += [f"{LONG}{side}_{LONG}" for side in ("left", "right")]
+    names += [f"{LONG}{a}{LONG}{b}{LONG}" for a in "xy" for b in "xy"]
+    names += ["W" * 40, "W" * 41, "two\nlines", "two\tlines", "10", "a[3]"]
+    names += [f"{a}coder_layer_{b}_attention_output" for a in ("de", "en") for b in (1, 2, 12)]
+    page = show(build(dict.fromkeys(names, 999), [("10", 998, 1)], modulus=1000), width=390)
+    labels = texts(page, ".name")
+    assert len(set(labels)) == len(names)
+    assert labels[0] == "temperature_in"
+    assert "left" in labels[5]
+    assert "right" in labels[6]
+    kept = [(label[:3], re.findall(r"\d+", label)) for label in labels[-6:]]
+    assert kept == [(a, [b]) for a in ("dec", "enc") for b in ("1", "2", "12")]
+    assert spilling(page, ".name, .value") == []
+    assert not overlap(boxes(page, ".node"))
+
+
+def test_three_digits_and_a_mark_fit_under_a_short_name(show):
+    page = show(build({"a": 999}, [("a", 888, 1)], modulus=1000))
+    assert text(page, ".value") == "888✗"
+    assert spilling(page, ".value") == []
+
+
+def test_a_long_name_wraps_in_the_details_and_a_percentage_does_not(show):
+    page = show(build({LONG: 1, "r": [LONG]}, [(LONG, 2, 1)]), width=390)
+    find(page, "r")
+    assert spilling(page, "html, aside, #story, .weight, .related a") == []
+    assert text(page, ".percent") == "100%"
+    assert boxes(page, ".weight bdi")[0]["height"] > 30
+    lines = """e => { const range = new Range(); range.selectNodeContents(e);
+                      return range.getClientRects().length; }"""
+    assert page.eval_on_selector(".percent", lines) == 1
+
+
+def test_right_to_left_names_keep_their_places_in_an_equation(show):
+    operands = ["س", "ص", "\u2069\u202eflip"]
+    page = show(build(dict.fromkeys(operands, 1) | {"ر": operands}))
+    find(page, "ر")
+    assert text(page, "h2") == f"ر = (س + ص) + {operands[2]}"
+    lefts = [box["left"] for box in boxes(page, "h2 bdi")]
+    assert len(lefts) == 4
+    assert lefts == sorted(lefts)
+
+
+def test_names_and_operators_stay_text(show):
+    planted, *others = "</script><b id=planted>", "__proto__", "/*SCRIPT*/ /*STYLE*/ /*DATA*/"
+    equations = {planted: 1, others[0]: 2, others[1]: [planted, others[0]]}
+    data = build(equations, [(planted, 5, 2)])
+    data["nodes"][2]["operators"] = ["<i id=planted>"]
+    page = show(data)
+    find(page, others[1])
+    assert text(page, "h2") == f"{others[1]} = {planted} <i id=planted> {others[0]}"
+    assert planted in text(page, "#details")
+    assert "…" in text(page, "#story a")
+    assert len(boxes(page, "#planted")) == 0
+
+
+# Written in another order than it is drawn: a b / c d / e.
+CIRCUIT = {"a": 1, "b": 2, "d": ["b"], "e": ["d", "a"], "c": ["a"]}
+
+
+def test_tab_and_the_arrows_follow_the_drawing(show):
+    page = show(build(CIRCUIT))
+    places = [(box["top"], box["left"]) for box in boxes(page, ".node")]
+    assert places == sorted(places)
+    keys = ["ArrowDown", "Tab", "Tab", "Tab", "Tab", "Home", "ArrowUp", "ArrowRight", "ArrowDown"]
+    keys += ["ArrowLeft", "ArrowUp", "End"]
+    visited = []
+    for key in keys:
+        press(page, key)
+        visited.append(focused(page))
+    assert "".join(visited) == "abcdeaabdcae"
+
+
+def test_keys_select_follow_an_operand_and_close(show):
+    page = show(build(CIRCUIT))
+    press(page, "ArrowDown", "End", "Space")
+    assert names(page, ".selected") == ["e"]
+    press(page, "2")
+    assert (names(page, ".selected"), focused(page)) == (["a"], "a")
+    press(page, "Escape")
+    assert names(page, ".selected") == []
+    press(page, "ArrowDown", "Enter", "d", "Tab", "Tab", "Enter")  # Past Close, to the operand.
+    assert (text(page, "h2"), focused(page)) == ("a = 1", "details")
+    press(page, "Escape")
+    assert focused(page) == "a"
+
+
+def test_keys_step_and_search_but_not_while_typing(show):
+    page = show(build(CIRCUIT))
+    press(page, ",", ",", ".")
+    assert text(page, "#summary") == "Iteration 3 of 4"
+    press(page, "/", "p", ",")
+    assert page.input_value("#search") == "p,"
+    assert (text(page, "#summary"), text(page, "#play")) == ("Iteration 3 of 4", "Play")
+    press(page, "Escape", "/", "d", "Enter")
+    assert (names(page, ".selected"), focused(page)) == (["d"], "d")
+
+
+def test_the_focus_follows_a_search_and_a_fault(show):
+    page = show(build(CIRCUIT, [("c", 9, 2)]))
+    press(page, "ArrowDown", "f", "ArrowRight")
+    assert (names(page, ".selected"), focused(page)) == (["d"], "d")
+    find(page, "a")
+    press(page, "ArrowRight")
+    assert (names(page, ".selected"), focused(page)) == (["b"], "b")
+
+
+POINTS_ALONG = """all => all.map(path => [0.25, 0.5, 0.75].map(share => {
+    const point = path.getPointAtLength(share * path.getTotalLength());
+    return point.matrixTransform(path.getScreenCTM()).x;
+}))"""
+
+
+def test_a_phone_has_the_circuit_at_full_width_and_the_details_below(show):
+    page = show(build(layers(12, 5), [("n3", 9, 2)]), width=390)
+    find(page, "n59")
+    (circuit,), (panel,) = boxes(page, "main"), boxes(page, "aside")
+    assert circuit["width"] == panel["width"] == 390
+    assert circuit["height"] > 200
+    assert circuit["bottom"] <= panel["top"] < panel["bottom"] <= 700
+    assert in_view(page, "n59")
+    controls = "#timeline > *, #options > *, #summary, #legend .key, #fault > *"
+    assert not overlap(boxes(page, controls))
+    assert spilling(page, "html, header, main, aside") == []
+
+
+@pytest.mark.parametrize("window", [(667, 375), (390, 700)])
+def test_a_small_window_shows_the_details_and_all_of_the_faults_line(show, window):
+    page = show(build({LONG: 1, f"{LONG}2": [LONG], "r": [LONG]}, [(LONG, 2, 1)]), *window)
+    find(page, "r")
+    for box in boxes(page, "#story, h2 > bdi, .selected"):
+        assert 0 <= box["left"] < box["right"] <= window[0]
+        assert 0 <= box["top"] < box["bottom"] <= window[1]
+    assert page.evaluate("story.scrollHeight <= story.clientHeight")
+    assert in_view(page, "r")
+
+
+def test_1024_nodes_fit_the_width_without_overlap(show):
+    page = show(build(layers(256, 4), attention=False))
+    nodes = boxes(page, ".node")
+    assert len(nodes) == 1024
+    assert max(box["right"] for box in nodes) < boxes(page, "aside")[0]["left"]
+    assert not overlap(nodes)
+    assert text(page, "#size") == "1,024 nodes, mod 23"
+
+
+def test_a_resize_lays_out_anew_and_keeps_the_selected_node_in_view(show):
+    page = show(build(layers(12, 8)))
+    find(page, "n90")
+    wide = boxes(page, ".node")
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    narrow = boxes(page, ".node")
+    assert len({box["top"] for box in narrow}) > len({box["top"] for box in wide})
+    assert all(0 < box["left"] < box["right"] < 390 for box in narrow)
+    assert not overlap(narrow)
+    assert in_view(page, "n90")
+
+
+def test_lines_on_a_chain_bow_apart_and_pass_behind_the_boxes(show):
+    page = show(build(chain(30)), width=390)
+    find(page, "n20")
+    (box,) = boxes(page, ".selected")
+    near, *far = page.eval_on_selector_all("#arcs path", POINTS_ALONG)
+    assert len(far) == 2
+    assert all(box["left"] < x < box["right"] for x in near)
+    assert all(0 < x < box["left"] or box["right"] < x < 390 for line in far for x in line)
+    assert all(abs(a[1] - b[1]) > 10 for a, b in combinations([near, *far], 2))
+
+    stack = page.evaluate(
+        "([x, y]) => document.elementsFromPoint(x, y).map(e => e.localName)",
+        [box["left"] + 10, box["top"] + 10],
+    )
+    assert stack.index("button") < stack.index("svg")
+
+
+def test_play_has_a_speed_and_the_view_follows(show_stopped):
+    page = show_stopped(build(chain(200), attention=False))
+    press(page, "p")
+    page.clock.run_for(1000)
+    assert text(page, "#summary") == "Iteration 10 of 201"
+
+    page.select_option("#speed", "100")
+    page.clock.run_for(400)
+    assert text(page, "#summary") == "Iteration 50 of 201"
+    assert in_view(page, "n48")
+
+    page.uncheck("#follow")
+    page.clock.run_for(2000)
+    assert text(page, "#summary") == "Iteration 201 of 201, converged"
+    assert text(page, "#play") == "Play"
+    assert in_view(page, "n48")
+
+
+def test_moving_the_slider_pauses_play(show_stopped):
+    page = show_stopped(build(chain(8)))
+    click(page, "#play")
+    assert (text(page, "#summary"), text(page, "#play")) == ("Iteration 0 of 9", "Pause")
+    page.fill("#slider", "3")
+    page.clock.run_for(5000)
+    assert (text(page, "#summary"), text(page, "#play")) == ("Iteration 3 of 9", "Play")
+
+
+def test_back_returns_to_the_same_iteration_and_node(show):
+    page = show(build(chain(8)))
+    find(page, "n5")
+    page.fill("#slider", "3")
+    show(build({"elsewhere": 1}))
+    page.go_back()
+    assert row_shown(page) == "3"
+    assert text(page, "#summary") == "Iteration 3 of 9"
+    assert names(page, ".node.right") == ["n0", "n1", "n2"]
+    assert names(page, ".selected") == ["n5"]
