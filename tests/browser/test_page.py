@@ -119,7 +119,7 @@ def test_a_netlist_is_shown_as_its_author_wrote_it(cli, page, tmp_path):
     assert text(page, "#ports") == "Input 0x3 gives 0x6"
     assert names(page, ".input") == ["en", "a", "b"]
     assert names(page, ".output") == ["a", "off", "y"]
-    assert texts(page, ".node:not(.hidden) .kind") == ["input"] * 3 + ["NOT", "NAND"]
+    assert texts(page, ".kind") == ["input"] * 3 + ["NOT", "NAND"]
     for wire, heading in {
         "off": "off = NOT(en)",
         "y": "y = NAND(a, b, off)",
@@ -130,6 +130,12 @@ def test_a_netlist_is_shown_as_its_author_wrote_it(cli, page, tmp_path):
     assert text(page, "#attention") == "AttentionIt reads nothing."
     slide(page, 1)
     assert text(page, "#outputs") == "empty"
+
+    with page.expect_event("load"):
+        click(page, "#parts")
+    click(page, ".node.hidden")
+    assert (text(page, "h2"), row_shown(page)) == ("_1 = a AND b", "1")
+    assert "part of the gate y" in text(page, "#details")
 
 
 def test_search_puts_the_exact_name_first_and_steps_through_the_rest(show):

@@ -118,7 +118,9 @@ def trace(
         values, confidence, injected, _, attended, weights = zip(*rows, strict=True)
         result = Trace(
             circuit,
-            *map(np.stack, (values, confidence, injected)),
+            values=np.stack(values),
+            confidence=np.stack(confidence),
+            injected=np.stack(injected),
             converged=stopped and ABSENT not in values[-1],
             attended=np.stack(attended[1:]) if attention else None,
             attention=np.stack(weights[1:]) if attention else None,

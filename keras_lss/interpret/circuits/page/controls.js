@@ -200,6 +200,7 @@ function select(node) {
 
 function rememberPlace() {
   const place = { row: state.row, name: state.selected?.name };
+  if (history.state?.switched) return;
   if (place.row !== history.state?.row || place.name !== history.state?.name) {
     history.replaceState(place, "");
   }
@@ -208,13 +209,24 @@ function rememberPlace() {
 // Back returns to the place that was left. A reload starts afresh, as the file may be a new trace.
 function openPage() {
   const returning = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
-  const place = (returning && history.state) || { row: faults[0]?.row ?? trace.iterations };
+  const place = ((returning || history.state?.switched) && history.state) || { row: faults[0]?.row ?? trace.iterations };
   goTo(place.row);
   select(byName.get(place.name) ?? null);
+  history.replaceState({ ...place, switched: false }, "");
   if (!state.selected && (faults.length || state.row < trace.iterations)) reveal(activeNodes(state.row));
 }
 
+function buildPartsSwitch() {
+  byId("parts").parentElement.hidden = !canFold;
+  byId("parts").checked = !isFolded;
+  byId("parts").addEventListener("change", () => {
+    history.replaceState({ row: state.row, switched: true }, "", isFolded ? "#parts" : "#");
+    location.reload();
+  });
+}
+
 buildHelp();
+buildPartsSwitch();
 buildTimeline();
 buildFaults();
 buildSearch();

@@ -62,10 +62,12 @@ function buildDetails() {
   if (["LUT", "TABLE"].includes(node.gate?.kind)) remark(node.gate.text);
   if (node.hidden && netlist) remark("A hidden node: it holds part of the gate ", linkTo(ownerOf(node)), ".");
   if (node.hidden && !netlist) remark("A hidden node: it holds part of an expression that you wrote.");
-  if (node.gate && node.gate.kind !== "NOT" && !isAsWritten(node)) {
+  if (node.hasFoldedParts) {
+    remark("The model works it out in hidden parts, over several iterations. Tick Parts to see them.");
+  } else if (node.gate && node.gate.kind !== "NOT" && !isAsWritten(node)) {
     remark("The model works it out as ", ...equation(node), ".");
   }
-  addNeighbours("operands", "", node.operands, 1);
+  addNeighbours("operands", "", node.operands, node.hasFoldedParts ? 0 : 1);
   for (const fault of faults.filter((fault) => fault.node === node)) remark("Fault: it", faultStory(fault));
   add(panel, "div", { id: "attention" });
   addNeighbours("users", "Used by", node.users, 0);
@@ -88,7 +90,7 @@ function showDetails() {
     `Holds ${selected.values[row] ?? "nothing"} (${source}). The right value is\u00a0${selected.expected}.`;
   const before = row > 1 ? `after iteration\u00a0${row - 1}` : "at the start";
   byId("operands-heading")?.replaceChildren(
-    row ? `Iteration\u00a0${row} reads what its operands held ${before}` : "Operands",
+    row && !selected.hasFoldedParts ? `Iteration\u00a0${row} reads what its operands held ${before}` : "Operands",
   );
   for (const { node, link, lag, value } of neighbourLinks) {
     const shown = Math.max(0, row - lag);
@@ -123,7 +125,7 @@ function showAttention(heads) {
 // Marks each fault on the slider, and tells what came of it.
 
 const NAMED_IN_A_STORY = 3;
-const shortLink = (node) => linkTo(node, labels[node.index]);
+const shortLink = (node) => linkTo(node, node.label);
 
 let toldFault = null;
 
@@ -142,14 +144,15 @@ function faultStory({ node, row, value, outcome, until }) {
 }
 
 // A sentence on the other nodes that a fault upset, which names the first few.
-function spread(names, what) {
-  if (!names.length) return [];
-  const links = named(names.slice(0, NAMED_IN_A_STORY)).map(shortLink);
-  const more = names.length > links.length ? ", …" : "";
-  return [` It ${what(counted(names.length, "node"))}: `, ...joined(links, ", "), more || "."];
+function spread(upset, what) {
+  if (!upset.length) return [];
+  const links = upset.slice(0, NAMED_IN_A_STORY).map(shortLink);
+  const end = upset.length > links.length ? ", …" : ".";
+  return [` It ${what(counted(upset.length, "node"))}: `, ...joined(links, ", "), end];
 }
 
-function aftermath({ wrong, emptied }) {
+function aftermath(fault) {
+  const [wrong, emptied] = [fault.wrong, fault.emptied].map((names) => named(names).filter(isDrawn));
   const left = nodes.filter(({ values, expected }) => values.at(-1) !== expected).length;
   return [
     ...spread(wrong, (some) => `made ${some} wrong`),

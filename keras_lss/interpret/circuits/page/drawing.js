@@ -97,7 +97,7 @@ function buildDrawing() {
     for (const role of ["hidden", "input", "output"]) box.classList.toggle(role, Boolean(node[role]));
     box.classList.toggle("faulted", node.injected.length > 0);
     box.addEventListener("click", () => select(state.selected === node ? null : node));
-    add(box, "bdi", { class: "name" }, labels[node.index]);
+    add(box, "bdi", { class: "name" }, node.label);
     if (netlist) add(box, "span", { class: "kind" }, kindOf(node));
     node.view = {
       box,

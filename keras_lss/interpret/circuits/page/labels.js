@@ -76,3 +76,4 @@ function labelsFor(names) {
 }
 
 const labels = labelsFor(nodes.map((node) => node.name));
+nodes.forEach((node, at) => (node.label = labels[at]));

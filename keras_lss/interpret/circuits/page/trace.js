@@ -2,14 +2,24 @@
 // iteration; row 0 is the start.
 
 const trace = JSON.parse(document.getElementById("data").textContent);
-const { nodes, netlist } = trace;
-const byName = new Map(nodes.map((node) => [node.name, node]));
+const { netlist } = trace;
+const byName = new Map(trace.nodes.map((node) => [node.name, node]));
 const named = (names) => names.map((name) => byName.get(name));
-
-nodes.forEach((node, index) => Object.assign(node, { index, operands: named(node.operands), users: [] }));
-for (const node of nodes) for (const operand of new Set(node.operands)) operand.users.push(node);
+trace.nodes.forEach((node, index) => Object.assign(node, { index, operands: named(node.operands), users: [] }));
 
 const faults = trace.faults.map((fault) => ({ ...fault, node: byName.get(fault.node), row: fault.iteration }));
+
+// A netlist opens as its author wrote it, with each gate's hidden parts folded into the gate.
+const canFold = netlist && trace.nodes.some(({ hidden }) => hidden) && !faults.some(({ node }) => node.hidden);
+const isFolded = canFold && location.hash !== "#parts";
+const isDrawn = (node) => node && !(isFolded && node.hidden);
+const nodes = trace.nodes.filter(isDrawn);
+for (const node of nodes) {
+  node.hasFoldedParts = !node.operands.every(isDrawn);
+  if (node.hasFoldedParts) node.operands = named(node.gate.inputs);
+  if (isFolded) node.depth = Math.max(0, ...node.operands.map(({ depth }) => depth + 1));
+  for (const operand of new Set(node.operands)) operand.users.push(node);
+}
 
 // Changed through goTo and select, which keep the page in step with it.
 const state = { row: 0, selected: null };
@@ -17,12 +27,12 @@ const state = { row: 0, selected: null };
 // For each head: the nodes it attends to most from `node`, and the share left for all else.
 // Without a sink, a head that gives no weight to any node reads nothing.
 function attentionFrom(node, row) {
-  if (row === 0 || !trace.attention) return [];
+  if (row === 0 || !trace.attention || node.hasFoldedParts) return [];
   return trace.attention[row - 1].map((weights, head) => {
     const attended = trace.attended[row - 1][head][node.index];
     const sources = weights[node.index]
-      .map((weight, rank) => ({ source: nodes[attended[rank]], percent: Math.round(100 * weight) }))
-      .filter(({ percent }) => percent >= 2);
+      .map((weight, rank) => ({ source: trace.nodes[attended[rank]], percent: Math.round(100 * weight) }))
+      .filter(({ source, percent }) => percent >= 2 && isDrawn(source));
     const idle = !trace.sink && attended[0] === null;
     return { sources, idle, rest: sources.reduce((rest, { percent }) => rest - percent, idle ? 0 : 100) };
   });
