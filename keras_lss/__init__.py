@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from keras_lss.api.simulating import Simulation, simulate
     from keras_lss.api.training import Run, train
     from keras_lss.circuits.proof.verdict import Proof
-    from keras_lss.comparison.report import Comparison
+    from keras_lss.comparison.results import Comparison
     from keras_lss.core.latent_solver import LatentSolver
     from keras_lss.core.model import Solver
     from keras_lss.core.solution import Solution
@@ -65,7 +65,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "api.simulating": ["Simulation", "simulate"],
         "api.training": ["Run", "train"],
         "circuits.proof.verdict": ["Proof"],
-        "comparison.report": ["Comparison"],
+        "comparison.results": ["Comparison"],
         "core.latent_solver": ["LatentSolver"],
         "core.model": ["Solver"],
         "core.solution": ["Solution"],

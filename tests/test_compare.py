@@ -1,29 +1,31 @@
 import copy
 import csv
+import filecmp
 import json
+import pickle
+import re
 import shutil
-import subprocess
 import sys
-from itertools import islice
+import threading
+import time
+from contextlib import contextmanager
 
 import keras
 import numpy as np
+import psutil
 import pytest
-from helpers import ROOT, json_lines, resume_from
+from distributed import LocalCluster
+from helpers import ROOT, resume_from, tiny_recipe
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
-from keras_lss.circuits import parse, stack
+from keras_lss.circuits import exact, parse, stack
 from keras_lss.circuits.inputs import model_inputs
-from keras_lss.comparison.plan import plan
-from keras_lss.comparison.report import Comparison, solved_against_size
-from keras_lss.comparison.results import Result
-from keras_lss.comparison.table import as_markdown
-from keras_lss.comparison.workers import Job, run_jobs, worker_environment
+from keras_lss.comparison import measuring
+from keras_lss.comparison.folder import rows_by
+from keras_lss.comparison.study import Study
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.runtime.backend import compile_function
-from keras_lss.scoring.rows import row_of
-from keras_lss.scoring.scores import Attempt
 from keras_lss.training.cost import training_flops
 
 BLOCK = "gated_block.GatedBlock"
@@ -37,7 +39,25 @@ SHORT = {
 }
 
 
-def test_a_users_parts_go_through_train_resume_save_load_and_compare(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def in_process(monkeypatch):
+    """Do a study's jobs here, which spares a backend's start for each. Lists those done."""
+    done = []
+
+    def run_jobs(jobs, *_):
+        for job in jobs:
+            for call in pickle.loads(pickle.dumps(job.calls)):
+                call()
+            done.append(job.name)
+        return {}
+
+    monkeypatch.setattr("keras_lss.comparison.folder.run_jobs", run_jobs)
+    return done
+
+
+def test_a_users_parts_go_through_train_resume_save_load_and_compare(
+    cli, tmp_path, monkeypatch, in_process
+):
     for example in ("custom_block", "parts"):
         monkeypatch.syspath_prepend(ROOT / "examples" / example)
     sizes = {"hidden_dim": 16, "num_heads": 4, "value_dim": 24, "num_mlps": 4, "mlp_dim": 192}
@@ -48,23 +68,22 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(cli, tmp_pa
     resume_from(10, monkeypatch, lambda: cli("train", recipe, "--out", first))
     trained = (first / "model.keras").read_bytes()
 
-    options = {"out": tmp_path, "seeds": [0, 1], "sizes": [8, 12], "count": 3}
-    result = keras_lss.compare({"own": own.model_dump(exclude_none=True)}, **options)
+    result = keras_lss.compare(
+        {"own": own.model_dump(exclude_none=True)}, tmp_path, sizes=[12], count=3
+    )
     assert (result.failures, (first / "model.keras").read_bytes()) == ({}, trained)
     assert result.table == (tmp_path / "table.md").read_text()
-    assert "| `own` † | 0, 1 |" in result.table
-    assert result.figure.axes[0].lines[0].get_xdata().tolist() == [8, 12]
+    assert "| `own` † | 0 |" in result.table
+    assert result.figure.axes[0].lines[0].get_xdata().tolist() == [12]
     assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
     with (tmp_path / "circuits.csv").open() as file:
-        rows = [(r["seed"], r["nodes"], r["nodes_by_depth"]) for r in csv.DictReader(file)]
-    assert [row[:2] for row in rows[::3]] == [("0", "8"), ("0", "12"), ("1", "8"), ("1", "12")]
-    assert [row[1:] for row in rows[:6]] == [row[1:] for row in rows[6:]]
+        depths = [int(row["depth"]) for row in csv.DictReader(file)]
+    assert depths == [exact.depths(c).max() for c in own.task.task.generate(12, 3, seed=0)]
 
     named = shutil.copy(recipe, tmp_path / "own.toml")
-    command = ("compare", named, "--seeds=0,1", "--sizes=8,12", "--count=3", "--out", tmp_path)
-    logs = [log.read_bytes() for log in sorted((tmp_path / "logs").iterdir())]
+    command = ("compare", named, "--sizes=12", "--count=3", "--out", tmp_path)
     assert cli(*command).out.endswith(result.table)
-    assert [log.read_bytes() for log in sorted((tmp_path / "logs").iterdir())] == logs
+    assert in_process == ["own-seed0"]
     assert "different recipe" in cli(*command, "--set=loss.options.gamma=3").err
     next((tmp_path / "scores").iterdir()).write_text("nodes\n8\n")
     assert "delete it" in cli(*command).err
@@ -108,102 +127,73 @@ def test_a_block_that_does_not_fit_is_refused(block, options, message):
         LatentSolver(block=block, block_options=options)
 
 
-def test_the_plan_is_every_recipe_by_every_grid_point_by_its_seeds():
-    grid = ["model.num_heads=3,6", "stages.skewed.skew=[3, 0],[0, 0]"]
-    entries = plan(["ds", "ds_ec@7"], [0, 1], grid, ["loss.label_smoothing=0.2"])
-    assert len({entry.name for entry in entries}) == 12
-    last = entries[-1].recipe
-    assert (last.seed, last.model.num_heads, last.stages["skewed"].skew) == (7, 6, [0, 0])
-    assert last.loss.label_smoothing == 0.2
-    assert [e.name for e in plan(["ds", "paper/ds"], [0], [], [])] == ["ds-seed0", "paper-ds-seed0"]
+def test_a_run_resumes_when_its_dask_worker_is_killed_and_the_table_is_the_local_one(
+    cli, tmp_path, request
+):
+    recipe, run = tmp_path / "tiny.toml", tmp_path / "cluster" / "runs" / "tiny-seed0"
+    stages = {"all": {"steps": 300, "one_step": {"circuits": 4}}}
+    tiny = tiny_recipe(stages=stages, run={"checkpoint_every": 20})
+    recipe.write_text(to_toml(load_recipe(tiny)))
+    command = ("compare", recipe, "--sizes=6", "--count=32", "--out")
+
+    def kill_the_busy_worker():
+        while not (run / "checkpoint.npz").exists() and workers[0].poll() is None:
+            time.sleep(0.005)
+        next(worker for worker in workers if worker.children()).kill()
+
+    with dask_cluster(tmp_path) as (address, workers):
+        threading.Thread(target=kill_the_busy_worker, daemon=True).start()
+        on_cluster = cli(*command, tmp_path / "cluster", "--dask", address)
+    assert on_cluster.status == 0, on_cluster.err
+    first, second = json.loads((run / "run.json").read_text())["starts"]
+    assert 0 == first["step"] < second["step"] < 300
+
+    request.getfixturevalue("in_process")
+    local = cli(*command, tmp_path / "local")
+    minutes = re.compile(r"[0-9.]+ \|\n\n% of nodes")
+    assert minutes.sub("", on_cluster.out) == minutes.sub("", local.out)
+    assert filecmp.cmp(*(tmp_path / out / "circuits.csv" for out in ("cluster", "local")), False)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
-        (["ds", "ds"], "listed twice"),
-        (["feedforward", "--sharpness=2"], "no effect"),
-        (["ds", "--set=stages.deep.unroll.circuits=100000000"], "GB of memory"),
-        (["ds", "--grid=model.heads=1,2"], "did you mean"),
-        (["ds", "--seeds=one"], "--seeds"),
-        (["cot", "--sizes=512"], "256 names"),
-        (["ds", "--sizes=0"], "nodes"),
-    ],
-)
-def test_a_bad_comparison_is_refused_before_anything_is_written(cli, tmp_path, arguments, message):
-    result = cli("compare", *arguments, "--out", tmp_path / "out")
-    assert (result.status, message in result.err) == (2, True)
-    assert not (tmp_path / "out").exists()
+@contextmanager
+def dask_cluster(folder):
+    """A scheduler and two worker processes, all on loopback."""
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=quiet) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+        command += ["--no-nanny", "--nthreads=1", f"--local-directory={folder / 'dask'}"]
+        workers = [psutil.Popen(command) for _ in range(2)]
+        try:
+            yield cluster.scheduler_address, workers
+        finally:
+            for worker in workers:
+                if worker.poll() is None:
+                    worker.kill()
+                    worker.wait()
 
 
-def test_a_failed_job_is_reported_and_the_others_go_on(tmp_path):
-    good, bad = ["generate", "--nodes=2"], ["solve", str(tmp_path / "missing")]
-    jobs = [Job("bad", [bad, good], tmp_path / "bad"), Job("good", [good, good], tmp_path / "good")]
-    failures = run_jobs(jobs, at_once=1)
-    assert list(failures) == ["bad"]
-    assert "cannot be read" in failures["bad"]
-    assert "circuit" not in (tmp_path / "bad").read_text()
-    assert len(json_lines((tmp_path / "good").read_text())) == 2
+def test_the_study_measures_sizes_depths_repair_and_filling(shipped, tmp_path, monkeypatch):
+    monkeypatch.setattr(measuring, "_FAULT_CIRCUITS", 32)
+    study = Study({}, {32: 8, 2**30: 1}, {32: 8}, {6: 8, 20: 8}, large_nodes=32)
+    files = {key: tmp_path / key for key in ("solved", "depth", "sharpened", "inside")}
+    measuring.measure(shipped, study, files)
+
+    shallow, deep = rows_by("depth", files["depth"]).values()
+    assert [(row["nodes"], row["depth"], row["solved"]) for row in deep] == [(32, 20, 1)] * 8
+    assert max(row["iterations"] for row in shallow) < 20 < min(row["iterations"] for row in deep)
+    assert list(rows_by("nodes", files["solved"])) == [32]  # The other size has too many names.
+    assert files["sharpened"].read_text() == files["solved"].read_text()  # It ships sharpened.
+    inside = json.loads(files["inside"].read_text())
+    assert (set(inside["recovered"].values()), inside["never_filled"]) == ({1}, 0)
+    assert sum(inside["first_fill"][2]) == 32 * 32
+    assert inside["line"]["slope"] == pytest.approx(1, abs=0.05)
 
 
-def planted_result(entry, wrong_circuits):
-    circuit = parse("c = b * b; b = a + a; a = 1")
-    solution = keras_lss.Solution({}, 4, converged=True)
-    attempts = [Attempt(circuit, solution, [i >= wrong_circuits] * 2 + [True]) for i in range(4)]
-    return Result(entry, 1_000, 2e12, 90, [row_of(i, a) for i, a in enumerate(attempts)])
-
-
-def test_the_report_lists_every_seed_and_labels_what_is_not_ours():
-    entries = plan(["ds@0,1", "ds_own"], [0], [], [])
-    results = [planted_result(e, wrong) for e, wrong in zip(entries, (0, 2, 0), strict=True)]
-    row = results[1].rows[0]
-    assert (row["first_wrong_node"], row["first_wrong_depth"], row["depth"]) == ("b", 1, 2)
-
-    table = as_markdown(results, {"ds-seed2": "the loss is NaN"}, 3)
-    assert "| `ds` † | 0, 1 | 75.0 (100, 50.0) | 1,000 | 2 | 1.5 |" in table
-    assert "| `ds_own` | 0 | 100 |" in table
-    assert "| `ds` † | 100 | 75.0 | 75.0 |  |" in table
-    assert "Failed: `ds-seed2`: the loss is NaN" in table
-
-    ours, theirs = solved_against_size(results).axes
-    (published,) = (line for line in theirs.lines if line.get_label() == "Discrete LSS")
-    assert (published.get_ydata()[-1], "authors" in theirs.get_title()) == (94.1, True)
-    assert published.get_color() == ours.lines[0].get_color() != ours.lines[1].get_color()
-    assert {"ds (undertrained)", "ds_own"} < {text.get_text() for text in ours.texts}
-
-
-def test_a_recipes_name_stays_text_and_tasks_may_differ(tmp_path):
-    name = "=1+2|x`<b>$\\bad$"
-    results = [planted_result(entry, 0) for entry in plan({name: "ds", "b": "smoke"}, [0], [], [])]
-    table = as_markdown(results, {}, 3)
-    Comparison(tmp_path, results, {}, table, {"figure": solved_against_size(results)}).write()
-    assert "| =1+2\\|x\\`&lt;b&gt;" in table
-    assert "The tasks differ" in table
-    with (tmp_path / "circuits.csv").open() as file:
-        assert next(csv.DictReader(file))["method"] == f"'{name}"
-
-
-def test_workers_end_with_their_parent(tmp_path):
-    """The worker would print circuits for ever, into a pipe whose end shows when it dies."""
-    parent = (
-        "import pathlib, subprocess, time; from keras_lss.comparison import workers\n"
-        "job = workers.Job('j', [['generate', '--nodes=8', '--count=999999999']], "
-        "pathlib.Path('/dev/stdout'))\n"
-        "worker = workers._start(job, 0, 1); time.sleep(600)"
-    )
-    with subprocess.Popen([sys.executable, "-c", parent], stdout=subprocess.PIPE) as process:
-        assert b"circuit" in process.stdout.readline()
-        process.kill()
-        assert sum(1 for _ in islice(process.stdout, 100_000)) < 100_000
-
-
-def test_workers_share_the_gpus_and_take_memory_as_they_need_it(monkeypatch):
-    monkeypatch.setattr("keras_lss.runtime.machine.installed_gpus", lambda: ["H100"] * 4)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,3")
-    environments = [worker_environment(slot) for slot in range(3)]
-    assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == ["1", "3", "1"]
-    assert environments[0]["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
-    assert environments[0]["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+def test_a_sweep_ends_where_none_is_solved(shipped, tmp_path, monkeypatch):
+    monkeypatch.setattr(measuring, "iteration_cap", lambda nodes: 2)
+    measuring.measure(shipped, Study({}, {32: 8, 64: 8}, {}, {}), {"solved": tmp_path / "s"})
+    assert list(rows_by("nodes", tmp_path / "s")) == [32]
 
 
 def test_flops_count_each_weight_and_attention():

@@ -1,6 +1,9 @@
 """`compare` and `reproduce`."""
 
 import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,11 +12,15 @@ import typer
 from keras_lss.cli import options, process
 
 if TYPE_CHECKING:
-    from keras_lss.comparison.report import Comparison
+    from keras_lss.comparison.results import Comparison
 
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Runs found here are reused.")]
 Jobs = Annotated[
-    int | None, typer.Option(min=1, help="Runs at a time.  [default: one a GPU, or one a core]")
+    int | None,
+    typer.Option(min=1, help="Runs at a time on a machine.  [default: one a GPU, or one a core]"),
+]
+Dask = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers share --out."),
 ]
 
 _STOPPED = "stopped; the same command resumes"
@@ -27,7 +34,9 @@ def compare(
             autocompletion=options.complete_recipe,
         ),
     ],
-    out: Out = Path("comparison"),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Runs found here are reused.")] = Path(
+        "comparison"
+    ),
     seeds: Annotated[str, typer.Option(help="Training seeds, such as 0,1,2.")] = "0",
     grid: Annotated[
         list[str] | None,
@@ -39,6 +48,7 @@ def compare(
     eval_seed: options.Seed = 0,
     sharpness: options.Sharpness = None,
     jobs: Jobs = None,
+    dask: Dask = None,
 ) -> None:
     """Train what is missing, score every run on the same circuits, and write a report.
 
@@ -47,31 +57,40 @@ def compare(
     process.when_stopped_say(_STOPPED)
     from keras_lss.api import comparing
 
-    _show(
-        comparing.compare(
-            recipes,
-            out,
-            seeds=options.integers("--seeds", seeds),
-            grid=grid or [],
-            overrides=overrides or [],
-            sizes=options.integers("--sizes", sizes),
-            count=count,
-            eval_seed=eval_seed,
-            sharpness=sharpness,
-            jobs=jobs,
-        )
+    study = partial(
+        comparing.compare,
+        recipes,
+        out,
+        seeds=options.integers("--seeds", seeds),
+        grid=grid or [],
+        overrides=overrides or [],
+        sizes=options.integers("--sizes", sizes),
+        count=count,
+        eval_seed=eval_seed,
+        sharpness=sharpness,
     )
+    _run(study, jobs, dask)
 
 
 def reproduce(
-    out: Out = Path("ladder"),
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Runs found here are reused.  [default: the family]"),
+    ] = None,
+    family: Annotated[
+        str, typer.Option(help="tokens, the paper's own model, or ladder, our faster variant.")
+    ] = "ladder",
     quick: Annotated[
         bool, typer.Option("--quick", help="The same study, on a smaller task.")
     ] = False,
     seeds: Annotated[
-        str | None, typer.Option(help="Training seeds.  [default: 0,1,2, two for cot; --quick: 0]")
+        str | None, typer.Option(help="Training seeds.  [default: two or three a rung; --quick: 0]")
+    ] = None,
+    rungs: Annotated[
+        str | None, typer.Option(help="Only these, such as ds,ds_ec.  [default: all]")
     ] = None,
     jobs: Jobs = None,
+    dask: Dask = None,
 ) -> None:
     """Train and measure the paper's ladder of methods, and draw its figures.
 
@@ -80,25 +99,29 @@ def reproduce(
     process.when_stopped_say(_STOPPED)
     from keras_lss.api import comparing
 
-    chosen = None if seeds is None else options.integers("--seeds", seeds)
-    _show(comparing.reproduce(out, quick=quick, seeds=chosen, jobs=jobs))
+    study = partial(
+        comparing.reproduce,
+        out,
+        family=family,
+        quick=quick,
+        seeds=None if seeds is None else options.integers("--seeds", seeds),
+        rungs=None if rungs is None else [name.strip() for name in rungs.split(",")],
+    )
+    _run(study, jobs, dask)
 
 
-def measure(
-    model: options.Model,
-    quick: bool = False,
-    solved: Path | None = None,
-    sharpened: Path | None = None,
-    inside: Path | None = None,
-) -> None:
-    """What a worker of `reproduce` runs."""
-    from keras_lss.api.comparing import measure_rung
+def work() -> None:
+    """The process of one run of a study. Its worker starts it."""
+    from keras_lss.comparison.running import serve
 
-    files = {"solved": solved, "sharpened": sharpened, "inside": inside}
-    measure_rung(model, quick, {key: path for key, path in files.items() if path})
+    serve()
 
 
-def _show(comparison: "Comparison") -> None:
+def _run(study: Callable[..., "Comparison"], jobs: int | None, dask: str | None) -> None:
+    from keras_lss.comparison.running import dask_executor
+
+    with nullcontext() if dask is None else dask_executor(dask) as executor:
+        comparison = study(jobs=jobs, executor=executor)
     print(comparison.table, end="")
     pictures = ", ".join(f"{stem}.png" for stem in comparison.figures)
     print(f"wrote table.md, {pictures} and circuits.csv in {comparison.out}", file=sys.stderr)

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from keras_lss.errors import InputError, RunError, exit_status, impossible_path
-from keras_lss.runtime.lifeline import end_with_the_parent
 
 _GRACE_SECONDS = 1.0
 _SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
@@ -67,7 +66,6 @@ def stop_promptly() -> None:
         _leave(number)
 
     threading.Thread(target=listen, daemon=True).start()
-    end_with_the_parent(lambda: _leave(signal.SIGTERM))
 
 
 def when_stopped_say(words: str) -> None:

@@ -1,4 +1,4 @@
-"""Train several recipes and seeds, score them on the same circuits, and report.
+"""Train several recipes and seeds, score them on the same examples, and report.
 
-Only `measuring`, which runs in the workers, needs a backend.
+Only `measuring`, which runs in a run's own process, needs a backend.
 """

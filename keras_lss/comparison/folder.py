@@ -1,23 +1,32 @@
 """A comparison's folder: `recipes/`, `runs/`, `scores/` and `logs/`, which are all reused."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from glob import escape
 from pathlib import Path
 
+import numpy as np
+
 from keras_lss.comparison.plan import Entry
-from keras_lss.comparison.results import Result
-from keras_lss.comparison.workers import Job, run_jobs
+from keras_lss.comparison.results import Result, TestSet
+from keras_lss.comparison.running import Job, run_jobs
 from keras_lss.errors import InputError, RunError, located
 from keras_lss.recipe.loading import to_toml
+from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_text
 from keras_lss.runtime.machine import Cluster
-from keras_lss.scoring.rows import read_rows
+from keras_lss.scoring.rows import Row, read_rows
 from keras_lss.training.cost import training_flops
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder
 
+Calls = list[Callable[[], object]]
+
 _PARTS = ("runs", "recipes", "scores", "logs")
+_TRAINING_SHARE = 0.8  # Of the progress shown for a run. The rest is scoring.
 
 
 @dataclass(frozen=True)
@@ -25,28 +34,49 @@ class ComparisonFolder:
     out: Path
 
     def fill(
-        self, entries: Sequence[Entry], scoring: Callable[[Entry], list[str]], jobs: int | None
+        self,
+        entries: Sequence[Entry],
+        train: Callable[[Path, Path], object],
+        scoring: Callable[[Entry], Calls],
+        executor: Executor | None,
+        at_once: int | None,
     ) -> dict[str, str]:
         """Train and score what is missing. Returns why each run that failed did so.
 
-        `scoring` gives the command that scores a run, or nothing if its scores are there.
+        `train` takes a recipe and a run's folder. `scoring` gives the calls that a run still needs.
         """
+        if not isinstance(executor, Executor | None):
+            hint = "for a Dask client, pass client.get_executor()"
+            raise InputError(f"executor takes a concurrent.futures.Executor; {hint}")
+        if at_once is not None and not (isinstance(at_once, int) and at_once >= 1):
+            raise InputError(f"jobs takes a whole number from 1, not {at_once!r}")
         self._prepare(entries)
-        failures = run_jobs([self._job(entry, scoring) for entry in entries], jobs)
+        jobs = [
+            Job(entry.name, calls, self._file("logs", entry, "log"), partial(self._done, entry))
+            for entry in entries
+            if (calls := [*self._training(entry, train), *scoring(entry)])
+        ]
+        if jobs:
+            progress.say(f"{len(jobs)} of {len(entries)} runs to do, logged in {self.out / 'logs'}")
+        failures = run_jobs(jobs, self.out / ".locks", executor, at_once)
         if len(failures) == len(entries):
-            raise RunError(f"every run failed; see {self.out / 'logs'}")
+            name, cause = next(iter(failures.items()))
+            raise RunError(f"every run failed ({name}: {cause}); see {self.out / 'logs'}")
         return failures
 
     def run(self, entry: Entry) -> RunFolder:
-        return RunFolder(self.out / "runs" / entry.name, entry.recipe)
+        return RunFolder(self.out.absolute() / "runs" / entry.name, entry.recipe)
 
     def scores(self, entry: Entry, ending: str) -> Path:
-        return self.out / "scores" / f"{entry.name}.{ending}"
+        return self._file("scores", entry, ending)
 
-    def result(self, entry: Entry, ending: str) -> Result:
-        metrics, rows = self.run(entry).metrics(), read_rows(self.scores(entry, ending))
+    def result(self, entry: Entry, sets: dict[TestSet, list[Row]]) -> Result:
+        metrics = self.run(entry).metrics()
         flops = training_flops(entry.recipe, metrics["parameters"])
-        return Result(entry, metrics["parameters"], flops, metrics["training_seconds"], rows)
+        return Result(entry, metrics["parameters"], flops, metrics["training_seconds"], sets)
+
+    def _file(self, part: str, entry: Entry, ending: str) -> Path:
+        return self.out.absolute() / part / f"{entry.name}.{ending}"
 
     def _prepare(self, entries: Sequence[Entry]) -> None:
         """Refuse now whatever would stop a job later."""
@@ -64,13 +94,24 @@ class ComparisonFolder:
         except OSError as error:
             raise InputError(f"{self.out}: cannot be written: {error.strerror}") from None
 
-    def _job(self, entry: Entry, scoring: Callable[[Entry], list[str]]) -> Job:
-        run, training = self.run(entry), []
-        if not run.metrics():
-            recipe = self.out / "recipes" / f"{entry.name}.toml"
-            write_text(recipe, to_toml(entry.recipe))
-            training = ["train", f"--out={run.path}", "--", str(recipe)]
-            for stale in (self.out / "scores").glob(f"{escape(entry.name)}.*"):  # Of a deleted run.
-                stale.unlink()
-        commands = [command for command in (training, scoring(entry)) if command]
-        return Job(entry.name, commands, self.out / "logs" / f"{entry.name}.log")
+    def _training(self, entry: Entry, train: Callable[[Path, Path], object]) -> Calls:
+        run, recipe = self.run(entry), self._file("recipes", entry, "toml")
+        if run.metrics():
+            return []
+        write_text(recipe, to_toml(entry.recipe))
+        for stale in (self.out / "scores").glob(f"{escape(entry.name)}.*"):  # Of a deleted run.
+            stale.unlink()
+        return [partial(train, recipe, run.path)]
+
+    def _done(self, entry: Entry) -> float:
+        """The share of the work that the checkpoint shows. The run reports a damaged one."""
+        with suppress(Exception), np.load(self.run(entry).checkpoint) as checkpoint:
+            return _TRAINING_SHARE * int(checkpoint["step"]) / entry.recipe.steps
+        return 0.0
+
+
+def rows_by(column: str, path: Path) -> dict[TestSet, list[Row]]:
+    sets: dict[TestSet, list[Row]] = {}
+    for row in read_rows(path):
+        sets.setdefault(row[column], []).append(row)
+    return sets

@@ -1,5 +1,6 @@
-"""What the study measures of one trained rung. It runs in a worker."""
+"""What the study measures of one trained rung."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from keras_lss.interpret import fault_recovery, first_fill, fit_line
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_json
 from keras_lss.scoring.rows import row_of, row_writer
-from keras_lss.scoring.scores import attempts
+from keras_lss.scoring.scores import Attempt, attempts
 
 FORMAT = 1
 
@@ -23,37 +24,50 @@ _FILL_CIRCUITS = 32
 
 
 def measure(model: Solver, study: Study, files: dict[str, Path]) -> None:
-    """Write each of `files`, whose keys are among `solved`, `sharpened` and `inside`."""
+    """Write each of `files`, whose keys are among `solved`, `depth`, `sharpened` and `inside`."""
     if "solved" in files:
-        _sweep(model, study.counts, files["solved"])
+        _sweep(partial(_of_size, model), study.counts, files["solved"])
+    if "depth" in files:
+        _sweep(partial(_of_depth, model, study.large_nodes), study.depth_counts, files["depth"])
     if "sharpened" in files:
         sharpened = with_settings(model, model.spec.with_sharpness(SHARPENED))
-        _sweep(sharpened, study.sharpened_counts, files["sharpened"])
+        _sweep(partial(_of_size, sharpened), study.sharpened_counts, files["sharpened"])
     if "inside" in files and isinstance(model, LatentSolver):
         write_json(files["inside"], {"format": FORMAT, **_inside(model, study)})
 
 
-def _sweep(model: Solver, counts: dict[int, int], path: Path) -> None:
+def _sweep(
+    attempts_at: Callable[[int, int], Iterator[Attempt]], counts: dict[int, int], path: Path
+) -> None:
     with row_writer(path) as write:
-        for nodes, count in counts.items():
-            if nodes > model.spec.name_capacity:
-                break
-            cap = iteration_cap(nodes) if model.spec.is_latent else None
-            solve, solved = partial(model.solve_many, max_iterations=cap), 0
-            circuits = model.task.generate(nodes, count, seed=TEST_SEED)
-            with progress.shown(f"{nodes:,} nodes", count):
-                for number, attempt in enumerate(attempts(solve, circuits, model.task), 1):
+        for point, count in counts.items():
+            solved = 0
+            with progress.shown(f"{path.name}, at {point:,}", count):
+                for number, attempt in enumerate(attempts_at(point, count), 1):
                     write(row_of(number, attempt))
                     solved += attempt.solved
             if not solved:
                 break
 
 
+def _of_size(model: Solver, nodes: int, count: int) -> Iterator[Attempt]:
+    if nodes <= model.spec.name_capacity:
+        cap = iteration_cap(nodes) if model.spec.is_latent else None
+        circuits = model.task.generate(nodes, count, seed=TEST_SEED)
+        yield from attempts(partial(model.solve_many, max_iterations=cap), circuits, model.task)
+
+
+def _of_depth(model: Solver, nodes: int, depth: int, count: int) -> Iterator[Attempt]:
+    """The cap on iterations is the usual one, which follows the size and never the depth."""
+    circuits = model.task.generate(nodes, count, depth=depth, seed=TEST_SEED)
+    return attempts(model.solve_many, circuits, model.task)
+
+
 def _inside(model: LatentSolver, study: Study) -> dict[str, Any]:
-    circuits = model.task.generate(study.fault_nodes, _FAULT_CIRCUITS, seed=TEST_SEED)
-    cap = iteration_cap(study.fault_nodes)
+    generate = partial(model.task.generate, seed=TEST_SEED)
+    circuits, cap = generate(study.fault_nodes, _FAULT_CIRCUITS), iteration_cap(study.fault_nodes)
     outcomes = fault_recovery(model, circuits, seed=TEST_SEED, max_iterations=cap)
-    fills = first_fill(model, model.task.generate(study.fill_nodes, _FILL_CIRCUITS, seed=TEST_SEED))
+    fills = first_fill(model, generate(study.large_nodes, _FILL_CIRCUITS))
     line, filled = fit_line(*fills), ~np.isnan(fills.iteration)
     pairs, counts = np.unique(np.stack(fills)[:, filled].astype(int), axis=1, return_counts=True)
     return {

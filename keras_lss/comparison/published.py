@@ -5,9 +5,11 @@ src/data/figures/algorithmic-generalization-transformer-architectures/: the mean
 in method-ood-comparison.csv.
 """
 
+import re
 from typing import NamedTuple
 
 SIZES = (8, 16, 24, 32, 40, 48, 56, 64, 96, 128)
+TRAINED_SIZE = 32
 
 
 class Method(NamedTuple):
@@ -40,6 +42,6 @@ METHODS = {
 }
 
 
-def published(method: str) -> Method | None:
-    """For a recipe's name, such as `ds`, `ladder-ds` or `paper-ds`."""
-    return METHODS.get(method.removeprefix("paper-").removeprefix("ladder-"))
+def method(name: str) -> Method | None:
+    """For a recipe's name, such as `ds`, `ladder-ds`, `tokens-ds` or `paper-ds`."""
+    return METHODS.get(re.sub("^(ladder|tokens|paper)-", "", name))

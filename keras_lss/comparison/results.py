@@ -1,15 +1,22 @@
-"""What a comparison found for one run."""
+"""What a comparison found: for one run, and as a whole."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from keras_lss.comparison.plan import Entry
-from keras_lss.scoring.rows import Row
+from keras_lss.runtime.escaping import spreadsheet_text
+from keras_lss.runtime.files import replacing, write_text
+from keras_lss.scoring.rows import COLUMNS, Row, row_writer
 
 # Any architecture here can compute a node from leaves, so one that cannot has not learned to.
 LEARNED = 0.99
+
+# A test set is known by its size (in a sweep of depths, by its depth), or by its file's name.
+TestSet = int | str
 
 
 @dataclass(frozen=True)
@@ -18,7 +25,7 @@ class Result:
     parameters: int
     flops: float
     seconds: float
-    rows: list[Row] = field(repr=False)  # One for each circuit, with the columns of `eval --csv`.
+    sets: dict[TestSet, list[Row]] = field(repr=False)
 
     @property
     def method(self) -> str:
@@ -29,28 +36,64 @@ class Result:
         return self.entry.recipe.seed
 
     @property
+    def rows(self) -> list[Row]:
+        """One for each example, with the columns of `eval --csv`."""
+        return [row for rows in self.sets.values() for row in rows]
+
+    @property
     def sizes(self) -> list[int]:
-        return sorted({row["nodes"] for row in self.rows})
+        return sizes_of([self])
 
-    def at(self, nodes: int) -> list[Row]:
-        return [row for row in self.rows if row["nodes"] == nodes]
+    def at(self, test: TestSet) -> list[Row]:
+        return self.sets.get(test, [])
 
-    def solved(self, nodes: int, iterations: float = np.inf) -> float:
-        """The share solved within `iterations`. It is 0 for a size that was not scored."""
-        solved = [row["solved"] and row["iterations"] <= iterations for row in self.at(nodes)]
+    def solved(self, test: TestSet, iterations: float = np.inf) -> float:
+        """The share solved within `iterations`. It is 0 for a set that was not scored."""
+        solved = [row["solved"] and row["iterations"] <= iterations for row in self.at(test)]
         return sum(solved) / max(len(solved), 1)
 
-    def right_at_depth(self, nodes: int, depth: int) -> float | None:
-        """The share of the nodes at `depth` that are right, in circuits of this size."""
-        deep = [row for row in self.at(nodes) if row["depth"] >= depth]
+    def right_at_depth(self, test: TestSet, depth: int) -> float | None:
+        """The share of the nodes at `depth` that are right, in the circuits of this set."""
+        deep = [row for row in self.at(test) if row["depth"] >= depth]
         count = sum(row["nodes_by_depth"][depth] for row in deep)
         return sum(row["right_by_depth"][depth] for row in deep) / count if count else None
 
     @property
     def undertrained(self) -> bool:
-        smallest = self.sizes[0]
-        right = self.right_at_depth(smallest, 1)
-        return smallest <= self.entry.recipe.task.nodes and right is not None and right < LEARNED
+        first, rows = next(iter(self.sets.items()))
+        right = self.right_at_depth(first, 1)
+        trained_size = max(row["nodes"] for row in rows) <= self.entry.recipe.task.nodes
+        return trained_size and right is not None and right < LEARNED
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`figures` are by the stem of their file in `out`. `failures` says why each failed run did."""
+
+    out: Path
+    results: list[Result] = field(repr=False)
+    failures: dict[str, str]
+    table: str = field(repr=False)
+    figures: dict[str, Figure] = field(repr=False)
+
+    @property
+    def figure(self) -> Figure:
+        """The share solved, against size."""
+        return self.figures["figure"]
+
+    def write(self) -> "Comparison":
+        with row_writer(self.out / "circuits.csv", ("method", "seed", *COLUMNS)) as write:
+            for result in self.results:
+                for row in result.rows:
+                    write({"method": spreadsheet_text(result.method), "seed": result.seed, **row})
+        for stem, figure in self.figures.items():
+            with replacing(self.out / f"{stem}.png") as scratch:
+                figure.savefig(scratch)
+        write_text(self.out / "table.md", self.table)
+        return self
+
+    def _repr_markdown_(self) -> str:
+        return self.table
 
 
 def by_method(results: Sequence[Result]) -> dict[str, list[Result]]:
@@ -60,5 +103,10 @@ def by_method(results: Sequence[Result]) -> dict[str, list[Result]]:
     return methods
 
 
+def sets_of(results: Sequence[Result]) -> list[TestSet]:
+    files = dict.fromkeys(test for r in results for test in r.sets if isinstance(test, str))
+    return [*sizes_of(results), *files]
+
+
 def sizes_of(results: Sequence[Result]) -> list[int]:
-    return sorted({nodes for result in results for nodes in result.sizes})
+    return sorted({test for result in results for test in result.sets if isinstance(test, int)})

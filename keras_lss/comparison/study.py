@@ -1,33 +1,58 @@
 """The paper's study: which rungs are trained, and on which circuits they are measured."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from keras_lss.comparison.plan import Entry, plan
 from keras_lss.comparison.published import METHODS
+from keras_lss.errors import InputError
 
 TEST_SEED = 2026
 SHARPENED = 4.0  # As in the released models.
 
-_COT_SEEDS = 2  # By default: it takes as long as five other rungs.
+
+class Rung(NamedTuple):
+    recipe: str
+    seeds: Sequence[int]
+    switch: Sequence[str] = ()  # A setting that makes this rung of another's recipe.
+    changes: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class Study:
-    seeds: tuple[int, ...]
+    rungs: dict[str, Rung]
     counts: dict[int, int]  # Circuits at each size. A sweep ends where a model solves none.
     sharpened_counts: dict[int, int]  # The first seed of each latent rung is swept again so.
-    fault_nodes: int
-    fill_nodes: int
-    changes: dict[str, dict[str, Any]] = field(default_factory=dict)  # To each rung's recipe.
+    depth_counts: dict[int, int]  # Circuits of `large_nodes` nodes, at each depth.
+    large_nodes: int = 128
+    fault_nodes: int = 32
 
-    def entries(self, seeds: Sequence[int] | None) -> list[Entry]:
-        entries = []
-        for rung in METHODS:
-            usual = self.seeds[:_COT_SEEDS] if rung == "cot" else self.seeds
-            entries += plan([f"ladder/{rung}"], seeds or usual, [], self.changes.get(rung, {}))
-        return entries
+    def entries(self, seeds: Sequence[int] | None, rungs: Sequence[str] | None) -> list[Entry]:
+        if unknown := [name for name in rungs or () if name not in self.rungs]:
+            raise InputError(f"no rung {unknown[0]!r}; this family has {', '.join(self.rungs)}")
+        return [
+            entry
+            for name, rung in self.rungs.items()
+            if not rungs or name in rungs
+            for entry in plan([rung.recipe], seeds or rung.seeds, rung.switch, rung.changes)
+        ]
+
+    def quick(self, changes: Mapping[str, Mapping[str, Any]]) -> "Study":
+        """One seed of each rung, on a smaller task."""
+        rungs = {
+            name: rung._replace(seeds=(0,), changes=_QUICK_TASK | dict(changes[name]))
+            for name, rung in self.rungs.items()
+        }
+        return replace(
+            self,
+            rungs=rungs,
+            counts=dict.fromkeys((8, 16, 24, 32, 64), 64) | {128: 32, 256: 16},
+            sharpened_counts={64: 32, 128: 32, 256: 16, 512: 8} if self.sharpened_counts else {},
+            depth_counts=dict.fromkeys((4, 8, 16, 32, 50), 16),
+            large_nodes=64,
+            fault_nodes=16,
+        )
 
 
 def iteration_cap(nodes: int) -> int:
@@ -35,23 +60,45 @@ def iteration_cap(nodes: int) -> int:
     return 13 + 3 * nodes.bit_length()
 
 
-FULL = Study(
-    seeds=(0, 1, 2),
+def study_of(family: str, quick: bool) -> Study:
+    if family not in _FAMILIES:
+        raise InputError(f"no family {family!r}; choose {' or '.join(_FAMILIES)}")
+    study, quick_changes = _FAMILIES[family]
+    return study.quick(quick_changes) if quick else study
+
+
+_DEPTH_COUNTS = dict.fromkeys((6, 12, 25, 50, 75, 100), 64)
+
+_LADDER = Study(
+    # Chain of thought takes as long as five other rungs.
+    rungs={n: Rung(f"ladder/{n}", (0, 1) if n == "cot" else (0, 1, 2)) for n in METHODS},
     counts=dict.fromkeys((8, 16, 24, 32, 40, 48, 64, 128), 256)
     | {256: 128, 384: 64, 512: 64, 768: 32, 1_024: 32},
     sharpened_counts={128: 128, 256: 64, 512: 32, 1_024: 32, 2_048: 16, 4_096: 8, 8_192: 4},
-    fault_nodes=32,
-    fill_nodes=128,
+    depth_counts=_DEPTH_COUNTS,
+)
+_TOKENS = Study(
+    rungs={
+        "continuous": Rung("tokens/continuous", (0, 1)),
+        "recall": Rung("tokens/continuous", (0, 1), ["model.recall=true"]),
+        "self_scheduled": Rung("tokens/self_scheduled", (0, 1)),
+        "ds": Rung("tokens/ds", (0, 1)),
+        "ds_own": Rung("tokens/ds_own", (0, 1)),
+        "ds_ec": Rung("tokens/ds_ec", (0, 1, 2)),
+    },
+    counts=dict.fromkeys((8, 16, 24, 32, 48, 64, 96, 128, 192, 256), 256),  # It has 256 names.
+    sharpened_counts={},
+    depth_counts=_DEPTH_COUNTS,
 )
 
-_TASK = {"task.modulus": 5, "task.nodes": 16, "task.max_depth": 4, "validation.sizes": []}
-_LATENT = _TASK | {
+_QUICK_TASK = {"task.modulus": 5, "task.nodes": 16, "task.max_depth": 4, "validation.sizes": []}
+_LATENT = {
     "model.num_mlps": 2,
     "stages.arithmetic.steps": 200,
     "stages.deep.steps": 600,
     "stages.deep.unroll.min_nodes": 12,
 }
-_END_TO_END = _TASK | {
+_END_TO_END = {
     "model.hidden_dim": 64,
     "stages.depth_1.steps": 100,
     "stages.depth_3.steps": 200,
@@ -59,24 +106,17 @@ _END_TO_END = _TASK | {
     "stages.depth_5.unroll.max_depth": 4,
     "stages.any_size.steps": 500,
 }
-_COT = _TASK | {
-    "stages.short.steps": 500,
-    "stages.medium.steps": 1400,
-    "stages.medium.unroll.nodes": 16,
-    "stages.long": False,
-}
-
-QUICK = Study(
-    seeds=(0,),
-    counts=dict.fromkeys((8, 16, 24, 32, 64), 64) | {128: 32, 256: 16},
-    sharpened_counts={64: 32, 128: 32, 256: 16, 512: 8},
-    fault_nodes=16,
-    fill_nodes=64,
-    changes=dict.fromkeys(METHODS, _LATENT)
-    | {
-        "feedforward": _END_TO_END | {"model.num_layers": 5},
-        "recurrent": _END_TO_END | {"model.num_repeats": 5},
-        "cot": _COT,
-        "self_scheduled": _LATENT | {"stages.deep.unroll.iterations": 5},
+_QUICK_LADDER: dict[str, Mapping[str, Any]] = dict.fromkeys(METHODS, _LATENT) | {
+    "feedforward": _END_TO_END | {"model.num_layers": 5},
+    "recurrent": _END_TO_END | {"model.num_repeats": 5},
+    "cot": {
+        "stages.short.steps": 500,
+        "stages.medium.steps": 1400,
+        "stages.medium.unroll.nodes": 16,
+        "stages.long": False,
     },
-)
+    "self_scheduled": _LATENT | {"stages.deep.unroll.iterations": 5},
+}
+_QUICK_TOKENS: dict[str, Mapping[str, Any]] = {name: {} for name in _TOKENS.rungs}
+
+_FAMILIES = {"ladder": (_LADDER, _QUICK_LADDER), "tokens": (_TOKENS, _QUICK_TOKENS)}

@@ -143,7 +143,7 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def _as_scratch(path: Path) -> Iterator[Path]:
+def as_scratch(path: Path) -> Iterator[Path]:
     _scratch.add(path)
     try:
         yield path
@@ -162,7 +162,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     stream = _own_output(path)
     if stream is not None or (path.exists() and not path.is_file()):
-        with _as_scratch(Path(tempfile.mkdtemp(prefix="keras-lss-"))) as folder:
+        with as_scratch(Path(tempfile.mkdtemp(prefix="keras-lss-"))) as folder:
             yield folder / path.name
             if stream is not None:
                 stream.flush()
@@ -176,7 +176,7 @@ def replacing(path: Path) -> Iterator[Path]:
     # The scratch name ends as `path` does, since writers choose the format by it.
     name = os.fsencode(path.name)  # With the prefix, it must fit the limit of 255 bytes.
     short = path.name if len(name) < 240 else f"{zlib.crc32(name):x}{path.name[-50:]}"
-    with _as_scratch(target.with_name(f".partial-{short}")) as scratch:
+    with as_scratch(target.with_name(f".partial-{short}")) as scratch:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
@@ -228,7 +228,7 @@ def new_folder(out: Path) -> Iterator[Path]:
     target = out.resolve()
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with _as_scratch(Path(tempfile.mkdtemp(dir=target.parent, prefix=".partial-"))) as scratch:
+        with as_scratch(Path(tempfile.mkdtemp(dir=target.parent, prefix=".partial-"))) as scratch:
             folder = Path(scratch, "content")  # Unlike `scratch`, it has the usual permissions.
             folder.mkdir()
             yield folder

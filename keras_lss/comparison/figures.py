@@ -1,0 +1,175 @@
+"""A comparison's figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import color_sequences, colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+from keras_lss.circuits.circuit import Signature
+from keras_lss.comparison import published
+from keras_lss.comparison.curves import SHADE, Curve, draw, labelled_curves
+from keras_lss.comparison.results import Result, by_method, sets_of, sizes_of
+from keras_lss.comparison.study import SHARPENED, Study
+
+_SOLVED = "solved, %: the mean, and lowest to highest seed"
+_MOST_PANELS = 4
+
+
+def against_size(results: Sequence[Result]) -> Figure:
+    """Beside it stand the authors' curves, for recipes with their methods' names and modulus."""
+    sizes, files = sizes_of(results), [s for s in sets_of(results) if isinstance(s, str)]
+    comparable = (r.method for r in results if r.entry.recipe.task.signature == Signature())
+    theirs = [m for m in dict.fromkeys(map(published.method, comparable)) if m and m.means]
+    widths = [width for width, shown in ((8, sizes), (6, files), (5, sizes and theirs)) if shown]
+    figure, panels = _panels(widths, _SOLVED, height=5)
+    if sizes:
+        trained = max(result.entry.recipe.task.nodes for result in results)
+        labelled_curves(panels[0], _swept(results), trained, "size, N", "keras-lss")
+    if files:
+        _bars(panels[int(bool(sizes))], _curves(results, files, Result.solved))
+    if sizes and theirs:
+        curves = [Curve(m.title, m.colour, published.SIZES, np.array([m.means])) for m in theirs]
+        title = "The authors, on ADD alone: mean of 5 seeds"
+        labelled_curves(panels[-1], curves, published.TRAINED_SIZE, "size, N", title)
+    return figure
+
+
+def against_depth(results: Sequence[Result], study: Study) -> Figure:
+    figure, (axes,) = _panels([8], _SOLVED, height=5)
+    trained, title = (
+        results[0].entry.recipe.task.max_depth,
+        f"Circuits of {study.large_nodes} nodes",
+    )
+    labelled_curves(axes, _swept(results), trained, "depth", title)
+    return figure
+
+
+def against_iterations(results: Sequence[Result]) -> Figure:
+    """An example counts at k if the model has stopped by then, with the right answer.
+
+    There is a panel for each of a few test sets, from the first to the last.
+    """
+    tests = sets_of(results)
+    tests = [tests[i] for i in np.unique(np.linspace(0, len(tests) - 1, _MOST_PANELS, dtype=int))]
+    figure, panels = _panels([max(4, 7 / len(tests))] * len(tests), _SOLVED, height=5)
+    longest = max((r["iterations"] for run in results for r in run.rows if r["solved"]), default=1)
+    allowed = np.unique(np.geomspace(1, 1.5 * longest + 1, 64).astype(int)).tolist()
+    for axes, test in zip(panels, tests, strict=True):
+        for curve in _curves(results, allowed, lambda run, k, test=test: run.solved(test, k)):  # type: ignore[misc]
+            draw(axes, curve, marker="")
+        axes.set(xscale="log", xlabel="iterations allowed")
+        axes.set_title(test if isinstance(test, str) else f"N = {test:,}", parse_math=False)
+        axes.xaxis.set_major_formatter(ScalarFormatter())
+    _legend(panels[0], min(len(tests), 3))
+    return figure
+
+
+def sizes_against_iterations(results: Sequence[Result]) -> Figure:
+    """The paper's form of that figure: a panel for each method, and a curve for each size."""
+    figure, panels = _panels([4.2] * len(by_method(results)), "solved, %: the mean over seeds")
+    allowed = range(1, 26)
+    for axes, runs in zip(panels, by_method(results).values(), strict=True):
+        sizes = [n for n in sizes_of(runs) if n.bit_count() == 1 and n <= 256]
+        for nodes, shade in zip(sizes, np.linspace(0.8, 0, len(sizes)), strict=True):
+            solved = [100 * np.mean([run.solved(nodes, k) for run in runs]) for k in allowed]
+            axes.plot(allowed, solved, color=colormaps["viridis"](shade), label=f"N = {nodes}")
+        axes.set(title=_title(runs[0].method), xlabel="iterations allowed")
+        axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def sharpening(results: list[Result], sharpened: list[Result]) -> Figure:
+    names = {run.entry.name for run in sharpened}
+    plain = [run for run in results if run.entry.name in names]
+    figure, panels = _panels([6.5] * 2, f"solved by seed {plain[0].seed}, %")
+    sizes, trained = sizes_of([*plain, *sharpened]), plain[0].entry.recipe.task.nodes
+    titles = "As trained: sharpness 1", f"The same weights, at sharpness {SHARPENED:g}"
+    for axes, title, runs in zip(panels, titles, (plain, sharpened), strict=True):
+        labelled_curves(axes, _swept(runs), trained, "size, N", title, ticks=sizes)
+    return figure
+
+
+def first_fills(runs: list[Result], inside: Mapping[str, Mapping[str, Any]]) -> Figure:
+    figure, panels = _panels([4] * len(runs), "iteration at which a node first fills")
+    method = published.METHODS["self_scheduled"]
+    for axes, run in zip(panels, runs, strict=True):
+        found = inside[run.entry.name]
+        (depths, iterations, nodes), never = np.array(found["first_fill"]), found["never_filled"]
+        axes.axvspan(-0.5, run.entry.recipe.task.max_depth + 0.5, color=SHADE, lw=0)
+        axes.scatter(depths, iterations, s=6 + 4 * np.sqrt(nodes), color=method.colour, lw=0)
+        notes = [f"{never:,} of {nodes.sum() + never:,.0f} nodes never fill"]
+        if line := found["line"]:
+            axes.axline((0, line["intercept"]), slope=line["slope"], color="#1c2330", lw=0.8)
+            notes.insert(0, f"slope {line['slope']:.2f}, R² = {line['r_squared']:.3f}")
+        axes.text(0.04, 0.96, "\n".join(notes), transform=axes.transAxes, va="top", fontsize=9)
+        axes.set(title=f"{method.title}, seed {run.seed}", xlabel="depth (trained depths shaded)")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def _title(method: str) -> str:
+    """A study's rungs take the paper's names for their methods."""
+    rung, recall, _ = method.partition(" model.recall=true")
+    theirs = published.method(rung) if rung.startswith(("ladder-", "tokens-")) else None
+    return theirs.title + ", with recall" * bool(recall) if theirs and not _ else method
+
+
+def _curves(
+    results: Sequence[Result], points: Sequence[Any], solved: Callable[[Result, Any], float]
+) -> list[Curve]:
+    """One for each method, in the colour that it has in every figure."""
+    curves: list[Curve] = []
+    spare_colours = cycle(map(to_hex, color_sequences["tab10"]))
+    for method, runs in by_method(results).items():
+        theirs, taken = published.method(method), [curve.colour for curve in curves]
+        colour = theirs.colour if theirs and theirs.colour not in taken else next(spare_colours)
+        title = _title(method) + " (undertrained)" * any(run.undertrained for run in runs)
+        shares = np.array([[solved(run, point) for point in points] for run in runs])
+        curves.append(Curve(title, colour, points, 100 * shares))
+    return curves
+
+
+def _swept(results: Sequence[Result]) -> list[Curve]:
+    """Each curve ends where its method's sweep did."""
+    curves = _curves(results, sizes_of(results), Result.solved)
+    ends = [len(sizes_of(runs)) for runs in by_method(results).values()]
+    return [
+        curve._replace(points=curve.points[:end], solved=curve.solved[:, :end])
+        for curve, end in zip(curves, ends, strict=True)
+    ]
+
+
+def _bars(axes: Axes, curves: list[Curve]) -> None:
+    """A group for each file, and a dot for each seed."""
+    files, width = curves[0].points, 0.8 / len(curves)
+    for number, curve in enumerate(curves):
+        places = np.arange(len(files)) - 0.4 + width * (number + 0.5)
+        axes.bar(places, curve.mean, 0.9 * width, color=curve.colour, label=curve.title)
+        axes.plot(places, curve.solved.T, "k.", ms=4)
+    axes.set_xticks(range(len(files)), files, parse_math=False)
+    axes.set_ylim(-4, 109)
+    _legend(axes, 1)
+
+
+def _legend(axes: Axes, columns: int) -> None:
+    legend = axes.figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=columns, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def _panels(widths: Sequence[float], label: str, height: float = 4) -> tuple[Figure, np.ndarray]:
+    figure = Figure((sum(widths), height), dpi=110, layout="constrained")
+    (panels,) = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel(label)
+    return figure, panels
