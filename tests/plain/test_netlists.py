@@ -300,6 +300,7 @@ def test_outputs_are_padded_or_empty(tmp_path):
         (wide("LUT 0x" + "f" * 64, 8), "line 10: the LUT needs 2,047 nodes, more than"),
         (LUTS + b"z = AND(" + b"x," * 9_999 + b"x)", "line 7: the gate needs 9,999 nodes"),
         (LUTS + b"z = AND(" + b"x," * 2_000_000, "line 7: over the limit of 4,000,000 characters"),
+        (b".model m\n" + b".area\n" * 20_000, "longer than the limit of 14,000 lines"),
         (LUTS + b"OUTPUT(s)\n" * 1_000, "there are 1,001 outputs"),
         (BENCH + b"q = DFF(s)", "line 10: DFF holds state, so the circuit is sequential"),
         (BENCH + b"q = MAJ(s, x, y)", "line 10: unknown gate 'MAJ'"),

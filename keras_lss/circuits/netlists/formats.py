@@ -61,15 +61,15 @@ def read_netlist(path: str | os.PathLike[str], max_nodes: int = DEFAULT_MAX_WIRE
     """Read `.bench`, BLIF, AIGER or Bristol Fashion, gzipped or not. `-` is standard input."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a netlist, not {type(path).__name__}")
-    path, limit = Path(path), max_characters(max_nodes)
+    path = Path(path)
     # A name goes into a command for the user to copy only if it needs no quoting or unpacking.
     wiring = Wiring(
         max_nodes, str(path) if re.fullmatch(r"[\w./][-\w./]*(?<!\.gz)", str(path)) else "FILE"
     )
     with located(files.source_name(path)), files.open_bytes(files.source_of(path)) as file:
         if file.peek(4).startswith(b"aig "):
-            return read_aiger(_lines(_Undecoded(file), limit), wiring, file)
-        lines = _lines(files.as_text(file), limit)
+            return read_aiger(_lines(_Undecoded(file), max_nodes), wiring, file)
+        lines = _lines(files.as_text(file), max_nodes)
         number, first = next(lines, (1, ""))
         if not first:
             raise refusal(number, "the netlist is empty")
@@ -97,7 +97,7 @@ def is_netlist(path: str | os.PathLike[str]) -> bool:
         return False
     try:
         with files.open_text(path) as file:
-            _, first = next(_lines(file, 100_000), (1, ""))
+            _, first = next(_lines(file, DEFAULT_MAX_WIRES), (1, ""))
     except InputError:
         first = ""
     return format_of(first, path) is not None
@@ -111,11 +111,14 @@ def format_of(first: str, path: Path) -> Format | None:
     return next(chain(by_start, by_name), None)
 
 
-def _lines(file: files.Readable, limit: int) -> Lines:
-    size = 0
-    for number, line in files.content_lines(file, LONGEST_LINE, ("#", "//")):
-        if (size := size + len(line)) > limit:
-            raise refusal(number, f"the netlist is longer than the limit of {limit:,} characters")
+def _lines(file: files.Readable, max_nodes: int) -> Lines:
+    """No more of them than a netlist of `max_nodes` has, so that no file takes longer than it."""
+    size, longest, most = 0, max_characters(max_nodes), 10_000 + 4 * max_nodes
+    lines = files.content_lines(file, LONGEST_LINE, ("#", "//"))
+    for count, (number, line) in enumerate(lines):
+        if (size := size + len(line)) > longest or count == most:
+            limit = f"{most:,} lines and {longest:,} characters"
+            raise refusal(number, f"the netlist is longer than the limit of {limit}")
         yield number, line
 
 
