@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from keras_lss.api.comparing import compare, reproduce
     from keras_lss.api.proving import prove
     from keras_lss.api.scoring import score
-    from keras_lss.api.simulating import Simulation, simulate
+    from keras_lss.api.simulating import Simulation, simulate, simulate_many
     from keras_lss.api.training import Run, train
-    from keras_lss.circuits.proof.verdict import Proof
+    from keras_lss.circuits.proof import Proof
     from keras_lss.comparison.results import Comparison
     from keras_lss.core.latent_solver import LatentSolver
     from keras_lss.core.model import Solver
@@ -51,6 +51,7 @@ __all__ = [
     "reproduce",
     "score",
     "simulate",
+    "simulate_many",
     "train",
 ]
 __version__ = "0.2.0"
@@ -62,10 +63,10 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "api.comparing": ["compare", "reproduce"],
         "api.proving": ["prove"],
         "api.scoring": ["score"],
-        "api.simulating": ["Simulation", "simulate"],
+        "api.simulating": ["Simulation", "simulate", "simulate_many"],
         "api.training": ["Run", "train"],
-        "circuits.proof.verdict": ["Proof"],
         "comparison.results": ["Comparison"],
+        "circuits.proof": ["Proof"],
         "core.latent_solver": ["LatentSolver"],
         "core.model": ["Solver"],
         "core.solution": ["Solution"],

@@ -1,13 +1,11 @@
-"""The provable block: its proof, which can fail, and its quicker way of solving."""
+"""The lookup model: its proof, which can fail, and its quicker way of solving."""
 
-import copy
 import json
 from fractions import Fraction
 
-import keras
 import numpy as np
 import pytest
-from helpers import json_lines, run_process
+from helpers import json_lines
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import quick
@@ -15,143 +13,191 @@ from strategies import quick
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.circuits.incremental import node_logits
-from keras_lss.circuits.proof.names import check_names, margin_bounds, scored_margins
-from keras_lss.circuits.proof.rounding import FLOAT32_UNIT, BoundedOperations
-from keras_lss.circuits.proof.steps import all_cases
+from keras_lss.circuits.network import Network
+from keras_lss.circuits.proof import all_cases
+from keras_lss.circuits.rounding import Bounded
 from keras_lss.circuits.verify import verify
 from keras_lss.core.batching import solve_in_rows
+from keras_lss.core.layers import blank_weights
 from keras_lss.core.solution import solution_of
 
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
 
 
 @pytest.fixture(scope="module")
-def gates():
+def loaded_gates():
     return keras_lss.load("boolean")
+
+
+@pytest.fixture
+def gates(loaded_gates):
+    """A test may change its weights. They are put back, and its compiled functions are kept."""
+    weights = loaded_gates.get_weights()
+    yield loaded_gates
+    loaded_gates.set_weights(weights)
 
 
 @pytest.fixture(scope="module")
 def untrained():
-    keras.utils.set_random_seed(0)
-    return LatentSolver(modulus=3, **SMALL)
+    with blank_weights():
+        model, rng = LatentSolver(modulus=3, **SMALL), np.random.default_rng(0)
+    model.set_weights([rng.normal(0, 0.5, weight.shape) for weight in model.weights])
+    return model
 
 
-def assert_solve_goes_wrong(cli, model, tmp_path, max_nodes):
+def with_settings(model, **settings):
+    with blank_weights():
+        twin = LatentSolver(**model.get_config() | settings)
+    twin.set_weights(model.get_weights())
+    return twin
+
+
+def assert_solve_goes_wrong(cli, model, tmp_path):
     """`prove` says no, and what it prints is a circuit that `solve` gets wrong."""
     model.save(path := tmp_path / "model.keras")
-    options = ("--model", path, "--max-nodes", max_nodes)
-    refused, report = cli("prove", *options), json.loads(cli("prove", *options, "--json").out)
-    assert (refused.status, report["proved"]) == (1, False)
-    circuit = model.spec.circuit_from(report["counterexample"])
-    (solution,) = json_lines(
-        cli("solve", "-", *options[:2], "--json", stdin=refused.out.encode()).out
-    )
-    assert solution["values"].keys() == set(circuit.names)
+    refused = cli("prove", "--model", path, "--max-nodes", 64)
+    circuit = model.spec.circuit_from(refused.out)
+    solved = cli("solve", "-", "--model", path, "--json", stdin=refused.out.encode())
+    (solution,) = json_lines(solved.out)
+    assert (refused.status, solution["values"].keys()) == (1, set(circuit.names))
     assert solution["values"] != model.task.answers(circuit)
-    return report, circuit
+    return refused.out, circuit
 
 
-def test_the_shipped_provable_model_is_proved_for_every_circuit(monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS", raising=False)  # Here the work outweighs the compiling.
-    result = run_process("prove", "--json")
-    proof = json.loads(result.stdout)
-    assert (result.returncode, proof["proved"], proof["max_nodes"]) == (0, True, 65_536)
-    assert (proof["name_pairs"], proof["step_cases"]) == (65_536**2, 111_113 + 23)
+def test_the_shipped_provable_model_is_proved_for_every_circuit(cli):
+    result = cli("prove", "--json")
+    proof = json.loads(result.out)
+    assert (result.status, proof["proved"], proof["max_nodes"]) == (0, True, 65_536)
+    assert proof["name_pairs"] == 65_536**2
+    assert proof["step_cases"] == 23 + 24 + 3 * 24**2 + 9 * 24**3
     assert proof["step_margin"] > 10 * proof["step_rounding"] > 0
     assert proof["lookup_margin"] > 10 * proof["lookup_rounding"] > 0
 
 
-@pytest.mark.parametrize("name", [pytest.param("boolean", marks=pytest.mark.both_backends), "s5"])
-def test_the_shipped_table_models_are_proved(cli, name):
+@pytest.mark.parametrize(
+    ("name", "nodes"),
+    [
+        pytest.param("boolean", "262,144", marks=pytest.mark.both_backends),
+        ("s5", "262,144"),
+        ("provable_long", "1,048,576"),
+    ],
+)
+def test_the_other_shipped_lookup_models_are_proved(cli, name, nodes):
     result = cli("prove", "--model", name)
-    assert (result.status, "up to 262,144 nodes" in result.out) == (0, True)
+    assert (result.status, f"up to {nodes} nodes" in result.out) == (0, True)
 
 
-def test_the_bound_on_a_margin_is_never_above_it_and_a_weak_long_name_is_found(gates):
-    noisy = copy.deepcopy(gates)
-    kernel = noisy.block.lookup.query.kernel
-    kernel.assign(
-        kernel.numpy() + np.random.default_rng(0).normal(0, 1, (64, 64)).astype("float32")
-    )
-    ((names, scored),) = scored_margins(noisy, np.arange(0, 2**14, 64), 2**14)
-    assert (margin_bounds(noisy, 2**14)[names] <= scored).all()
-    assert scored.min() < 0
-    assert check_names(noisy, 2**16 + 1).margins.min() < 0
+def changes(weight, rng):
+    """The weight at scales up to the edges of float32, with noise, and with one entry moved."""
+    edge = 3.4e38 / float(np.abs(weight).max())
+    for scale in (0, 1e-39, 1e-20, 1e-3, 0.7, 1.5, 1e3, 1e12, 1e19, 0.03 * edge, 0.99 * edge, -1):
+        yield weight.astype(float) * scale
+    for size in (0.01, 0.1, 0.3, 1, 3):
+        yield weight + size * weight.std() * rng.normal(size=weight.shape)
+    for size in (30, 1e7):
+        entry = np.arange(weight.size).reshape(weight.shape) == rng.integers(weight.size)
+        yield weight + size * entry
+
+
+def test_however_a_weight_is_scaled_or_perturbed_proved_implies_that_solving_is_right(gates):
+    rng, task, verdicts = np.random.default_rng(0), gates.task, []
+    circuits = [*task.generate(128, 3, leaves=16), *task.generate(32, shape="chain")]
+    answers = [task.answers(circuit) for circuit in circuits]
+    after_two = [solution.values for solution in gates.solve_many(circuits, 2)]
+    for variable in gates.weights:
+        weight = variable.numpy()
+        for changed in changes(weight, rng):
+            variable.assign(changed.astype("float32"))
+            verdicts.append(keras_lss.prove(gates, max_nodes=128).proved)
+            if verdicts[-1]:
+                solutions = list(gates.solve_many(circuits))
+                assert [(s.values, s.converged) for s in solutions] == [(a, True) for a in answers]
+                assert [s.values for s in gates.solve_many(circuits, 2)] == after_two
+                (in_layers,) = solve_in_rows(gates, circuits[:1], 128, [136])
+                assert solution_of(circuits[0], circuits[0], in_layers) == solutions[0]
+        variable.assign(weight)
+    assert 0.25 < np.mean(verdicts) < 0.75
+
+
+def test_weights_that_can_overflow_float32_are_not_proved(gates):
+    for kernel, scale, cause in (
+        (gates.block.lookup.query.kernel, 2.538e36, "the lookup's scores"),
+        (gates.head.read_out.kernel, 1e37, "a step's numbers"),
+    ):
+        kernel.assign((weight := kernel.numpy()) * scale)
+        proof = keras_lss.prove(gates, max_nodes=1_024)
+        assert (proof.proved, cause in proof.reason, "overflow" in proof.reason) == (0, 1, 1)
+        kernel.assign(weight)
+
+
+def test_a_model_that_takes_empty_for_zero_is_not_proved(gates):
+    gates.anchor.table.assign(gates.anchor.table.numpy()[[0, 1, 0]])
+    assert None not in gates.solve("1 = a; a XOR a = b", 1).values.values()
+    assert "31 of them with an empty operand" in keras_lss.prove(gates, max_nodes=64).reason
 
 
 def test_an_untrained_model_is_not_proved(cli, untrained, tmp_path):
-    report, _ = assert_solve_goes_wrong(cli, untrained, tmp_path, 64)
-    assert "one step is wrong" in report["reason"]
+    assert "one step is wrong" in assert_solve_goes_wrong(cli, untrained, tmp_path)[0]
 
 
-def test_one_planted_wrong_case_is_found(cli, gates, tmp_path):
+def test_one_planted_wrong_case_is_found(gates):
     """The weights are right for the old table, and so wrong for one entry of the new."""
     tables = gates.spec.tables | {"NOR": [[1, 0], [1, 0]]}
-    planted = LatentSolver(**gates.get_config() | {"tables": tables})
-    planted.set_weights(gates.get_weights())
-    report, circuit = assert_solve_goes_wrong(cli, planted, tmp_path, 64)
-    assert "wrong in 1 of 28 cases" in report["reason"]
-    assert to_text(circuit) == "1 = x_0 <EQ_SEP> 0 = x_1 <EQ_SEP> x_0 NOR x_1 = x_result"
+    proof = keras_lss.prove(with_settings(gates, tables=tables))
+    assert (proof.proved, proof.reason) == (False, "one step is wrong in 1 of 59 cases")
+    assert proof.counterexample == "1 = x_0 <EQ_SEP> 0 = x_1 <EQ_SEP> x_0 NOR x_1 = x_2"
 
 
 def test_one_confusable_pair_of_names_is_found(cli, gates, tmp_path):
     """The first 64 codes are orthogonal, so this moves one score among them and no other."""
-    planted = copy.deepcopy(gates)
-    asked, rival = np.asarray(planted.name_code(np.array([40, 7])))
-    kernel = planted.block.lookup.query.kernel
+    asked, rival = Network.of(gates).lookup(64).codes(np.array([40, 7]))
+    kernel = gates.block.lookup.query.kernel
     lead = asked @ kernel.numpy() @ (asked - rival)
     kernel.assign(kernel.numpy() + 1.1 * lead * np.outer(asked, rival) / 64**2)
-    report, circuit = assert_solve_goes_wrong(cli, planted, tmp_path, 64)
-    assert ("confuses name 40" in report["reason"], len(circuit)) == (True, 41)
-    assert keras_lss.prove(planted, max_nodes=40).proved
+    printed, circuit = assert_solve_goes_wrong(cli, gates, tmp_path)
+    assert ("confuses name 40" in printed, len(circuit)) == (True, 41)
+    assert keras_lss.prove(gates, max_nodes=40).proved
 
 
 def test_a_margin_within_rounding_is_no_proof(gates):
-    planted = copy.deepcopy(gates)
-    unseen = np.asarray(planted.name_code(np.array([63])))[0]  # Orthogonal to the names checked.
-    kernel = planted.block.lookup.query.kernel
+    (unseen,) = Network.of(gates).lookup(64).codes(np.array([63]))  # Orthogonal to the others.
+    kernel = gates.block.lookup.query.kernel
     kernel.assign(kernel.numpy() + 2_000 * np.outer(unseen, unseen))
-    proof = keras_lss.prove(planted, max_nodes=32)
+    proof = keras_lss.prove(gates, max_nodes=32)
     assert (proof.proved, proof.counterexample) == (False, None)
     assert "within rounding" in proof.reason
 
 
-def test_the_bound_for_float32_holds_for_what_float32_computes(untrained):
-    for symbols, _ in all_cases(untrained.task):
-        bounded = node_logits(untrained, symbols, op=BoundedOperations(FLOAT32_UNIT))
-        found = np.asarray(node_logits(untrained, symbols))
-        distances = np.linalg.norm(found - bounded.value, axis=1)
-        assert (distances > 0).any()
-        assert (distances <= bounded.error[:, 0]).all()
+def test_a_kind_of_model_that_it_cannot_judge_is_bad_input():
+    with pytest.raises(InputError, match="the softmax anchor"), blank_weights():
+        keras_lss.prove(LatentSolver(anchor="softmax", **SMALL))
 
 
-def test_each_bound_covers_the_worst_of_many_perturbed_inputs(untrained):
-    rng, op, dense = np.random.default_rng(0), BoundedOperations(), untrained.head.read_out
-    exact = op.embed(untrained.anchor.table, np.zeros(2_000, int))
-    shifts = rng.normal(size=exact.value.shape)
+def test_the_bound_on_rounding_covers_batches_of_every_shape(provable):
+    network = Network.of(provable)
+    *_, (symbols, _) = all_cases(provable.task)
+    bounded = network.logits(symbols[:64], Bounded)
+    for size in (1, 8, 64):
+        found = np.concatenate(
+            [network.logits(part) for part in np.split(symbols[:64], 64 // size)]
+        )
+        assert (np.linalg.norm(found - bounded.value, axis=1) <= 2 * bounded.error[:, 0]).all()
+
+
+def test_each_bound_covers_the_worst_of_many_perturbed_inputs():
+    rng = np.random.default_rng(0)
+    kernel, exact = rng.normal(size=(16, 4)), Bounded.exact(rng.normal(size=(1, 16)))
+    shifts = rng.normal(size=(2_000, 16))
     shifts *= 0.1 / np.linalg.norm(shifts, axis=1, keepdims=True)
-    moved = exact.then(exact.value + shifts, exact.error + 0.1, 1)
-    for function in (op.silu, op.rms_norm, lambda x: x * x, lambda x: op.linear(dense, x + x)):
+    moved = Bounded(exact.value + shifts, np.full((2_000, 1), 0.1))
+    for function in (Bounded.silu, Bounded.rms_norm, lambda x: x * x, lambda x: (x + x) @ kernel):
         wrong, right = function(moved), function(exact)
         distances = np.linalg.norm(wrong.value - right.value, axis=1)
         assert 0.1 < (distances / wrong.error[:, 0]).max() <= 1
 
-    product = op.linear(dense, exact)
-    columns = dense.kernel.numpy().T.tolist()
-    true = [
-        sum(Fraction(x) * Fraction(w) for x, w in zip(exact.value[0], c, strict=True))
-        for c in columns
-    ]
-    assert (
-        max(abs(Fraction(x) - t) for x, t in zip(product.value[0], true, strict=True))
-        < product.error[0, 0]
-    )
-
-
-def test_a_kind_of_model_that_it_cannot_judge_is_bad_input():
-    with pytest.raises(InputError, match="the softmax anchor"):
-        keras_lss.prove(LatentSolver(anchor="softmax", **SMALL))
+    product, as_fractions = exact @ kernel, np.vectorize(Fraction)
+    true = as_fractions(exact.value) @ as_fractions(kernel)
+    assert 0 < np.abs(as_fractions(product.value) - true).max() < product.error[0, 0]
 
 
 @pytest.mark.both_backends
@@ -178,32 +224,52 @@ def test_solving_by_changes_equals_the_plain_loop(
     )
 
 
-def test_a_long_chain_computes_each_node_a_few_times(provable, monkeypatch):
-    from keras_lss.circuits import incremental
+def test_solving_reads_the_codes_that_training_does(gates, provable):
+    for model in (gates, provable):
+        names = np.random.default_rng(0).integers(model.spec.name_capacity, size=64)
+        codes = Network.of(model).lookup(model.spec.name_capacity).codes(names)
+        assert np.array_equal(codes, model.name_code(names))
 
-    computed, compute = [], incremental.node_values(provable)
-    counting = lambda symbols: (computed.append(len(symbols)), compute(symbols))[1]  # noqa: E731
-    monkeypatch.setattr(incremental, "node_values", lambda _: counting)
-    (circuit,) = generate(2_500, shape="chain")
+
+def test_a_long_chain_computes_each_node_a_few_times(provable, monkeypatch):
+    computed, values = [], Network.values
+    counting = lambda *given: (computed.append(given[1].size), values(*given))[1]  # noqa: E731
+    monkeypatch.setattr(Network, "values", counting)
+    (circuit,) = generate(1_000, shape="chain")
     solution = provable.solve(circuit)
     assert (solution.values, solution.converged) == (provable.task.answers(circuit), True)
-    assert sum(computed) < 4 * 2_500
+    assert sum(computed) < 4 * 1_000
 
 
-def test_the_lookup_comes_from_the_weights(provable):
-    damaged, (circuit,) = copy.deepcopy(provable), generate(64)
-    assert damaged.solve(circuit).values == provable.task.answers(circuit)
-    kernel = damaged.block.lookup.query.kernel
+def test_the_lookup_comes_from_the_weights(gates):
+    (circuit,) = gates.task.generate(64)
+    assert gates.solve(circuit).values == gates.task.answers(circuit)
+    kernel = gates.block.lookup.query.kernel
     kernel.assign(np.roll(kernel.numpy(), 1, axis=0))
-    assert damaged.solve(circuit).values != provable.task.answers(circuit)
+    assert gates.solve(circuit).values != gates.task.answers(circuit)
 
 
-def test_limits_follow_the_model(cli):
-    text = "".join(f"x{node} = 1\n" for node in range(65_537)).encode()
-    refused = cli("solve", "-", "--model", "provable", stdin=text)
-    assert (refused.status, "65,536" in refused.err) == (2, True)
-    spec = keras_lss.load("provable_long").spec
-    assert len(spec.as_read(spec.circuit_from(text.decode()))) == 65_537
+def test_limits_follow_the_model(provable):
+    (circuit,) = generate(65_537)
+    with pytest.raises(InputError, match="65,536"):
+        provable.solve(circuit)
+    solution = keras_lss.load("provable_long").solve(circuit)
+    assert (solution.values, solution.converged) == (provable.task.answers(circuit), True)
+
+
+def test_a_saved_model_simulates_with_the_weights_that_were_proved(gates, tmp_path):
+    gates.save(path := tmp_path / "model.keras")
+    read, held = Network.read(path, gates.spec), Network.of(gates)
+    assert np.array_equal(read.query, held.query)
+    for symbols, _ in all_cases(gates.task):
+        assert np.array_equal(read.logits(symbols), held.logits(symbols))
+
+
+def test_any_other_model_of_gates_simulates_too(gates, tmp_path):
+    (netlist := tmp_path / "and.bench").write_text("INPUT(a)\nINPUT(b)\nOUTPUT(c)\nc = AND(a, b)")
+    for model, iterations in ((gates, 3), (with_settings(gates, stopping="none_empty"), 2)):
+        results = keras_lss.simulate_many(netlist, [[1], [3]], model)
+        assert [(r.wires["c"], r.iterations) for r in results] == [(0, iterations), (1, iterations)]
 
 
 @pytest.mark.both_backends

@@ -1,18 +1,30 @@
-"""`simulate`."""
+"""`simulate` and `simulate_many`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from os import PathLike
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from keras_lss.api.opening import ModelSource, Opened
 from keras_lss.circuits.circuit import Circuit
+from keras_lss.circuits.incremental import solve_for_each
 from keras_lss.circuits.netlists import Netlist, read_netlist
+from keras_lss.circuits.network import Network
+from keras_lss.core.solution import default_cap
 from keras_lss.core.spec import Consent
-from keras_lss.errors import located
+from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
-from keras_lss.runtime.shipped import BOOLEAN_MODEL
+from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
 
 Inputs = Sequence[int | str] | Mapping[str, int]
+
+_EMPTY = 2
 
 
 @dataclass(frozen=True)
@@ -21,7 +33,13 @@ class Simulation:
     widths: list[int]  # The bits in each output.
     iterations: int
     converged: bool
-    wires: dict[str, int | None] = field(repr=False)
+    _names: Sequence[str] = field(repr=False)
+    _bits: bytes = field(repr=False)
+
+    @cached_property
+    def wires(self) -> dict[str, int | None]:
+        bits = [None if bit == _EMPTY else bit for bit in self._bits]
+        return dict(zip(self._names, bits, strict=False))
 
 
 def simulate(
@@ -32,24 +50,108 @@ def simulate(
     max_iterations: int | None = None,
     allow_import: Consent = None,
 ) -> Simulation:
-    """Have the network work out every wire of a .bench, AIGER or Bristol Fashion netlist."""
-    opened = Opened(model, allow_import)
-    netlist, circuit = netlist_circuit(netlist, inputs, opened)
-    solver = opened.solver
-    with progress.shown(f"simulating {len(circuit):,} nodes", 1):
-        solution = solver.solve(circuit, max_iterations)
-    outputs, widths = netlist.outputs(solution.values), netlist.output_widths
-    return Simulation(outputs, widths, solution.iterations, solution.converged, solution.values)
+    """Have the network work out every wire of a .bench, BLIF, AIGER or Bristol Fashion netlist."""
+    place = "the netlist" if isinstance(netlist, Netlist) else netlist
+    (result,) = _simulations(netlist, [(place, inputs)], model, max_iterations, allow_import)
+    return result
+
+
+def simulate_many(
+    netlist: str | Path | Netlist,
+    vectors: Iterable[Inputs] | str | Path,
+    model: ModelSource = BOOLEAN_MODEL,
+    *,
+    max_iterations: int | None = None,
+    allow_import: Consent = None,
+) -> Iterator[Simulation]:
+    """Run a netlist on many inputs together, and yield the results in order.
+
+    Each of `vectors` is as `simulate`'s `inputs`. It may also be the path of a file with a line
+    for each run. All are checked before the first runs.
+    """
+    if isinstance(vectors, str | PathLike):
+        placed: Iterable[tuple[object, Inputs]] = _read_vectors(Path(vectors))
+    elif isinstance(vectors, Iterable):
+        placed = ((f"vector {number}", inputs) for number, inputs in enumerate(vectors, 1))
+    else:
+        raise InputError(f"vectors must be a list or a path, not {type(vectors).__name__}")
+    return _simulations(netlist, placed, model, max_iterations, allow_import)
 
 
 def netlist_circuit(
-    source: str | Path | Netlist, inputs: Inputs, opened: Opened
+    source: str | Path | Netlist, inputs: Inputs | None, opened: Opened
 ) -> tuple[Netlist, Circuit]:
-    given = isinstance(source, Netlist)
+    """With 0 on every input wire, if `inputs` is `None`."""
+    given, signature = isinstance(source, Netlist), opened.spec.signature
     limit = opened.spec.reading_limit
     netlist = source if isinstance(source, Netlist) else read_netlist(Path(source), limit)
     with located("the netlist" if given else source):
-        circuit = netlist.circuit(inputs, opened.spec.signature)
+        circuit = (
+            netlist.structure(signature) if inputs is None else netlist.circuit(inputs, signature)
+        )
         opened.spec.as_read(circuit)
     opened.warn_if_slow(len(circuit))
     return netlist, circuit
+
+
+def _read_vectors(path: Path) -> Iterator[tuple[str, Inputs]]:
+    name, line = source_name(path), None
+    with located(name), open_text(source_of(path)) as file:
+        for number, line in content_lines(file, 2**22):
+            values = re.split(r"\s#", line)[0].split()
+            if any("," in value.rpartition("=")[2] for value in values):
+                raise InputError(f"line {number}: put spaces between the values, and no comma")
+            yield f"{name}: line {number}", values
+        if line is None:
+            raise InputError("holds no vector; give a line of values for each run")
+
+
+def _simulations(
+    source: str | Path | Netlist,
+    vectors: Iterable[tuple[object, Inputs]],
+    model: ModelSource,
+    cap: int | None,
+    allow_import: Consent,
+) -> Iterator[Simulation]:
+    """It checks everything at once, and runs on demand."""
+    if cap is not None and not (isinstance(cap, int | np.integer) and cap >= 1):
+        raise InputError(f"max_iterations must be at least 1, not {cap!r}")
+    opened = Opened(model, allow_import)
+    netlist, circuit = netlist_circuit(source, None, opened)
+    leaves = []
+    for place, inputs in vectors:
+        with located(place):
+            leaves.append(netlist.leaves(inputs).astype(np.int8))
+
+    def results(runs: Iterator[tuple[np.ndarray, int, bool]]) -> Iterator[Simulation]:
+        with progress.shown(f"simulating {len(circuit):,} nodes", len(leaves)):
+            for values, iterations, stopped in runs:
+                bits = values.astype(np.uint8).tobytes()
+                converged, widths = stopped and _EMPTY not in bits, netlist.output_widths
+                outputs = netlist.output_values(values)
+                yield Simulation(outputs, widths, iterations, converged, circuit.names, bits)
+
+    if network := _network(model, opened):
+        cap = min(cap or default_cap(len(circuit)), 2**31 - 1)
+        return results(solve_for_each(network, circuit, np.array(leaves), cap))
+    return results(_one_by_one(opened.solver, circuit, leaves, cap))
+
+
+def _network(model: ModelSource, opened: Opened) -> Network | None:
+    """A lookup model's. A stored one is read with no backend, whose start would take longest."""
+    if not opened.spec.architecture.is_finite:
+        return None
+    if isinstance(model, str | PathLike):
+        return Network.read(find_model(model), opened.spec)
+    solver = opened.latent("simulate")
+    return Network.of(solver) if solver.is_finite else None
+
+
+def _one_by_one(
+    solver: Any, circuit: Circuit, leaves: list[np.ndarray], cap: int | None
+) -> Iterator[tuple[np.ndarray, int, bool]]:
+    """Any other kind of model gets a circuit for each vector."""
+    circuits = (replace(circuit, literals=np.r_[r, circuit.literals[len(r) :]]) for r in leaves)
+    for solution in solver.solve_many(circuits, cap):
+        values = [_EMPTY if value is None else value for value in solution.values.values()]
+        yield np.array(values), solution.iterations, solution.converged

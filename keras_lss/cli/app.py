@@ -13,6 +13,7 @@ from keras_lss.cli import (
     listing,
     proving,
     scoring,
+    simulating,
     training,
 )
 from keras_lss.runtime.startup import own_the_process
@@ -32,7 +33,7 @@ app.command()(comparing.reproduce)
 app.command(hidden=True)(comparing.work)
 app.command()(proving.prove)
 app.command()(proving.verify)
-app.command()(circuits.simulate)
+app.command()(simulating.simulate)
 app.command()(inside.trace)
 app.command()(inside.stress)
 app.command()(inside.interpret)

@@ -1,8 +1,7 @@
-"""`solve`, `simulate` and `generate`."""
+"""`solve` and `generate`."""
 
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +9,7 @@ import typer
 from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime.limits import MAX_MODULUS
-from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
     from keras_lss.circuits.task import Task
@@ -56,38 +55,6 @@ def _as_text(number: int, solution: "Solution") -> str:
 
 def _outcome(converged: bool, iterations: int) -> str:
     return f"{'converged' if converged else 'did not converge'} in {iterations} iterations"
-
-
-def simulate(
-    file: Annotated[Path, typer.Argument(help=".bench, AIGER or Bristol Fashion, gzipped or not.")],
-    inputs: options.NetlistInputs = None,
-    model: options.Model = BOOLEAN_MODEL,
-    max_iterations: options.MaxIterations = None,
-    as_json: options.Json = False,
-    allow_import: options.AllowImport = None,
-) -> None:
-    """Have the network work out every gate of a Boolean netlist, and print its outputs.
-
-    Exit status: 0 if it converged, 1 if not, 2 for bad input.
-    """
-    from keras_lss.api import simulating
-    from keras_lss.circuits.netlists import format_value
-
-    result = simulating.simulate(
-        file, inputs or [], model, max_iterations=max_iterations, allow_import=allow_import
-    )
-    outputs = [
-        None if value is None else format_value(value, width)
-        for value, width in zip(result.outputs, result.widths, strict=True)
-    ]
-    if as_json:
-        ending = {"iterations": result.iterations, "converged": result.converged}
-        print(json.dumps({"outputs": outputs, **ending}))
-    else:
-        print(*(output or "empty" for output in outputs), sep="\n")
-        print(_outcome(result.converged, result.iterations), file=sys.stderr)
-    if not result.converged:
-        raise typer.Exit(1)
 
 
 def generate(

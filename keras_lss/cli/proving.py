@@ -11,12 +11,13 @@ from keras_lss.runtime.shipped import DEFAULT_MODEL, PROVABLE_MODEL
 _PROVED = """\
 proved: from any starting state, every circuit of up to {max_nodes:,} nodes reaches its right
 values within depth + 2 iterations, and stops there.
-  lookup  {pairs}, least margin {lookup_margin:.3g}; \
-float32 rounding moves it by at most {lookup_rounding:.2g}
+  lookup  {name_pairs:,} pairs of names, margin at least {lookup_margin:.3g}; \
+rounding moves it by at most {lookup_rounding:.2g}
   step    {step_cases:,} cases, least margin {step_margin:.3g}; \
-float64 rounding moves it by at most {step_rounding:.2g}
-The step is proved for the real-valued network. In float32 it is checked on every case, with this
-machine's kernels: the least margin is {float32_step_margin:.3g}, \
+rounding moves it by at most {step_rounding:.2g}
+That holds for solve, eval and simulate, which compute in float64. Traces and the export run the
+Keras layers in float32. Their step was checked on every case, with this machine's kernels:
+the least margin is {float32_step_margin:.3g}, \
 and no logit is more than {float32_difference:.2g} from float64's.
 It took {seconds} s."""
 
@@ -39,8 +40,7 @@ def prove(
     if as_json:
         print(json.dumps(proof.as_dict()))
     elif proof.proved:
-        bounded = " and a bound on the rest" * (proof.name_pairs != proof.max_nodes**2)
-        print(_PROVED.format(**vars(proof), pairs=f"{proof.name_pairs:,} pairs of names{bounded}"))
+        print(_PROVED.format(**vars(proof)))
     else:  # As a whole, this is a file that `solve` reads.
         print(f"# not proved: {proof.reason}")
         if proof.counterexample:

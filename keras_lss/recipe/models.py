@@ -179,6 +179,10 @@ class LookupModel(LatentModel):
     def is_finite(self) -> bool:
         return (self.anchor_name, self.stopping_name) == ("argmax", "fixed_point")
 
+    def solving_bytes(self, nodes: int) -> int:
+        """A finite model keeps a few integers for each node, besides its name."""
+        return 1_000 * nodes if self.is_finite else super().solving_bytes(nodes)
+
     @property
     def workload(self) -> Workload:
         weights = self.hidden_dim * (4 * self.value_dim + 3 * self.num_mlps * self.mlp_dim)

@@ -1,1 +1,0 @@
-"""Prove a model right for every circuit. docs/proof.md gives the statement and the argument."""
