@@ -118,8 +118,8 @@ def describe(bench: Bench) -> None:
 
 def training(name: str, precision: str, bench: Bench) -> dict[str, Any]:
     """Steps a second over the whole recipe: each stage counts by its length."""
-    from keras_lss.training.cost import refuse_what_cannot_fit
     from keras_lss.training.fitting import fit_steps, make_drawer, make_trainer
+    from keras_lss.training.plan import refuse_what_cannot_fit
 
     recipe = bench.recipe(name, precision)
     refuse_what_cannot_fit(recipe)

@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 from measuring import start_as_a_command
 
-from keras_lss.circuits.examples import training_batch
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.cost import step_flops
+from keras_lss.training.plan import step_flops, training_batch
 
 MATRIX = 2_048
 

@@ -24,12 +24,14 @@ if TYPE_CHECKING:
     from keras_lss.comparison.results import Comparison
     from keras_lss.core.latent_solver import LatentSolver
     from keras_lss.core.model import Solver
-    from keras_lss.core.solution import Solution
     from keras_lss.core.storage import load
+    from keras_lss.core.task import Solution
     from keras_lss.errors import InputError, RunError
     from keras_lss.scoring.scores import Score
+    from keras_lss.tasks.arrays import ArrayTask
 
 __all__ = [
+    "ArrayTask",
     "Comparison",
     "InputError",
     "LatentSolver",
@@ -69,10 +71,11 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "circuits.proof": ["Proof"],
         "core.latent_solver": ["LatentSolver"],
         "core.model": ["Solver"],
-        "core.solution": ["Solution"],
+        "core.task": ["Solution"],
         "core.storage": ["load"],
         "errors": ["InputError", "RunError"],
         "scoring.scores": ["Score"],
+        "tasks.arrays": ["ArrayTask"],
     },
 )
 

@@ -1,16 +1,24 @@
-"""What a part of your own is made from: an anchor, a supervision or a stopping rule."""
+"""What a part of your own is made from: a task, a block, an anchor, a loss, faults or a rule."""
 
 from keras_lss.core.anchors import Anchor
+from keras_lss.core.block import Block
+from keras_lss.core.faults import Faults, Occasion
 from keras_lss.core.stopping import Iteration, StoppingRule
 from keras_lss.core.supervision import Lesson, Supervision, cross_entropy
 from keras_lss.runtime.backend import uniform
+from keras_lss.tasks.task import Example, Task
 
 __all__ = [
     "Anchor",
+    "Block",
+    "Example",
+    "Faults",
     "Iteration",
     "Lesson",
+    "Occasion",
     "StoppingRule",
     "Supervision",
+    "Task",
     "cross_entropy",
     "uniform",
 ]

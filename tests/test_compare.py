@@ -26,7 +26,7 @@ from keras_lss.comparison.folder import rows_by
 from keras_lss.comparison.study import Study
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.runtime.backend import compile_function
-from keras_lss.training.cost import training_flops
+from keras_lss.training.plan import training_flops
 
 BLOCK = "gated_block.GatedBlock"
 PARTS = [BLOCK, "gumbel.GumbelAnchor", "confident.StopWhenConfident"]

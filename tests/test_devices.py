@@ -12,13 +12,13 @@ from helpers import COMMAND, ROOT, logged, run_process
 
 import keras_lss
 from keras_lss.circuits import generate
-from keras_lss.circuits.examples import training_batch
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.rollout import Rollout
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.training import run
 from keras_lss.training.fitting import make_trainer
+from keras_lss.training.plan import training_batch
 
 VALIDATED = ("--set=validation={sizes=[8], count=2, every=2}", "--workers=1")
 JAX = keras.backend.backend() == "jax"

@@ -12,10 +12,9 @@ from helpers import ROOT, VERSION_1, json_lines, logged, tiny_recipe
 import keras_lss
 from keras_lss import InputError, LatentSolver, parts
 from keras_lss.circuits import evaluate, generate, stack
-from keras_lss.circuits.examples import training_batch
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.drawing import Drawer
-from keras_lss.training.plan import with_given_circuits
+from keras_lss.training.plan import training_batch, with_given_circuits
 
 
 class Watcher(keras.callbacks.Callback):

@@ -9,7 +9,6 @@ from keras import ops
 import keras_lss
 from keras_lss.circuits import depths, stack
 from keras_lss.circuits.baselines.working import chain_of_thought
-from keras_lss.circuits.examples import training_batch
 from keras_lss.circuits.generator import Sampler
 from keras_lss.circuits.inputs import model_inputs, unstack
 from keras_lss.circuits.tokens import END, START
@@ -21,6 +20,7 @@ from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.runtime.shipped import shipped_recipes
 from keras_lss.training.fitting import make_trainer
+from keras_lss.training.plan import training_batch
 
 TASK = """
 task = { modulus = 3, nodes = 2, leaves = 1, max_depth = 1, operators = ["ADD"] }

@@ -19,7 +19,7 @@ from keras_lss.circuits.rounding import Bounded
 from keras_lss.circuits.verify import verify
 from keras_lss.core.batching import solve_in_rows
 from keras_lss.core.layers import blank_weights
-from keras_lss.core.solution import solution_of
+
 
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
 
@@ -56,7 +56,7 @@ def assert_solve_goes_wrong(cli, model, tmp_path):
     """`prove` says no, and what it prints is a circuit that `solve` gets wrong."""
     model.save(path := tmp_path / "model.keras")
     refused = cli("prove", "--model", path, "--max-nodes", 64)
-    circuit = model.spec.circuit_from(refused.out)
+    circuit = model.spec.example(refused.out)
     solved = cli("solve", "-", "--model", path, "--json", stdin=refused.out.encode())
     (solution,) = json_lines(solved.out)
     assert (refused.status, solution["values"].keys()) == (1, set(circuit.names))
@@ -228,7 +228,7 @@ def test_solving_reads_the_codes_that_training_does(gates, provable):
     for model in (gates, provable):
         names = np.random.default_rng(0).integers(model.spec.name_capacity, size=64)
         codes = Network.of(model).lookup(model.spec.name_capacity).codes(names)
-        assert np.array_equal(codes, model.name_code(names))
+        assert np.array_equal(codes, model.block.name_code(names))
 
 
 def test_a_long_chain_computes_each_node_a_few_times(provable, monkeypatch):

@@ -10,11 +10,11 @@ from helpers import VERSION_1
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
-from keras_lss.circuits.examples import training_batch
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.shipped import shipped_models
 from keras_lss.training.checkpoint import restore_checkpoint
 from keras_lss.training.fitting import make_trainer
+from keras_lss.training.plan import training_batch
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def edited(source, target, edit=lambda config: None, weights=lambda data: data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3, "novelty": 1}, "upgrade keras-lss"),
+        ({"format": 4, "novelty": 1}, "upgrade keras-lss"),
         ({"hidden_dim": 16}, "weights do not fit"),
         ({"num_mlps": 5}, "weights do not fit"),
         ({"modulus": "five"}, "modulus"),

@@ -5,13 +5,13 @@ from helpers import authors_circuits, json_lines, logged, run_process, tiny_reci
 from keras import ops
 
 from keras_lss.circuits import depths, evaluate
-from keras_lss.circuits.examples import training_batch
 from keras_lss.circuits.inputs import unstack
 from keras_lss.core.block import Training
 from keras_lss.losses import depth_targets
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.training.fitting import fit_steps, make_trainer
+from keras_lss.training.plan import training_batch
 
 
 def small_recipe(*overrides):
@@ -24,7 +24,7 @@ def plain_losses(solver, examples, smoothing):
 
     def iterate(x, state):
         training = Training(x["sharpness"], x["seed"][0])
-        return solver.step(solver.recurrence.prepare(x, training), state, training)
+        return solver.step(solver.block.prepare(x, training), state, training)
 
     step = solver.compiled_functions.get("plain", iterate)
     table, empty = solver.anchor.table.numpy(), solver.empty

@@ -77,7 +77,7 @@ def compare(
             seed=eval_seed,
             sharpness=sharpness if entry.name in sharpened else None,
             csv=scores(entry),
-            allow_import=entry.recipe.model.imports,  # Whoever trains a recipe has agreed to it.
+            allow_import=entry.recipe.imports,  # Whoever trains a recipe has agreed to it.
         )
         return [] if scores(entry).exists() else [call]
 

@@ -6,9 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from keras_lss.circuits.reader import Record, read_circuits
 from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.shipped import find_model
 from keras_lss.runtime.startup import start_backend
@@ -36,7 +35,7 @@ class Opened:
             spec = model.spec
         else:
             raise InputError(f"expected a model, its name or its path, not {type(model).__name__}")
-        self.spec: ModelSpec = spec.with_sharpness(sharpness)
+        self.spec = spec.with_sharpness(sharpness)
         self._sharpness = sharpness
 
     @cached_property
@@ -53,18 +52,15 @@ class Opened:
         solver: Any = self.solver
         return solver
 
-    def records(self, file: Path) -> Iterator[Record]:
-        """The circuits in `file`, read for this model's task and checked against it."""
-        return map(self.checked, read_circuits(file, self.spec.signature, self.spec.reading_limit))
-
-    def checked(self, record: Record) -> Record:
-        with located(record.place):
-            self.spec.as_read(record.circuit)
-        self.warn_if_slow(len(record.circuit))
-        return record
+    def records(self, file: Path, **flags: Any) -> Iterator[Any]:
+        """The examples in `file`, read for this model's task and checked against it."""
+        for record in self.spec.read(file, **{k: v for k, v in flags.items() if v is not None}):
+            self.warn_if_slow(len(getattr(record, "circuit", ())))
+            yield record
 
     def warn_if_slow(self, nodes: int) -> None:
-        if nodes > _SLOW_NODES and not (self._warned or self.spec.architecture.is_finite):
+        slow = self.spec.noun == "circuit" and not self.spec.architecture.is_finite
+        if nodes > _SLOW_NODES and slow and not self._warned:
             self._warned = True
             progress.warn(
                 f"each iteration of this model takes time in the square of the {nodes:,} "

@@ -9,22 +9,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.circuits.generator import LEAVES, Shape
 from keras_lss.core.spec import Consent
+from keras_lss.core.task import Attempt
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file
 from keras_lss.runtime.shipped import DEFAULT_MODEL
 from keras_lss.scoring.rows import COLUMNS, Row, row_of, row_writer
-from keras_lss.scoring.scores import Answered, Attempt, Score, Solve, attempts, summarise
+from keras_lss.scoring.scores import Score, Solve, attempts, summarise
+from keras_lss.tasks.arrays import ArrayTask
 
-DEFAULT_SIZES = (32, 128)
 
-
-class _Circuits(NamedTuple):
+class _Examples(NamedTuple):
     title: str
     total: int
-    circuits: Iterable[Any]
+    examples: Iterable[Any]
     labels: dict[str, Any]
 
 
@@ -33,8 +32,8 @@ def score(
     sizes: int | Sequence[int] | None = None,
     count: int = 256,
     *,
-    data: str | Path | Sequence[str | Path] = (),
-    shape: Shape = "random",
+    data: Any = (),
+    shape: str = "random",
     depth: int | None = None,
     leaves: int | None = None,
     seed: int = 0,
@@ -44,32 +43,39 @@ def score(
     csv: str | Path | None = None,
     allow_import: Consent = None,
     on_score: Callable[[Score], object] | None = None,
+    **reading: Any,
 ) -> list[Score]:
     """One result for each of `sizes`, and then for each file of `data`, as `keras-lss eval` gives.
 
-    `iterations`, a number or "depth+2", is a diagnostic that ignores the stopping rule.
-    `on_score` is called with each result as it arrives.
+    For a task on arrays, `data` may be a pair `(x, y)`. `reading` is for the task's reader, such
+    as a maze's `scenarios`. `iterations`, a number or "depth+2", is a diagnostic that ignores
+    the stopping rule. `on_score` is called with each result as it arrives.
     """
     opened = Opened(model, allow_import, sharpness)
-    files = [Path(file) for file in ([data] if isinstance(data, str | PathLike) else data)]
+    arrays = _as_arrays(data)
+    files = [] if arrays else list(map(Path, [data] if isinstance(data, str | PathLike) else data))
+    if reading and not files:
+        raise InputError(f"{min(reading)} is no option of score, unless data names a file")
     if csv:
         check_output_file("--csv", Path(csv), *files)
-    drawn = {"shape": shape, "depth": depth, "seed": seed}
     if sizes is None:
-        sizes = () if files else DEFAULT_SIZES
-    sets = [
-        _generated(opened, nodes, count, drawn, leaves) for nodes in whole_numbers(sizes, count)
-    ]
-    sets += [_from_file(opened, file) for file in files]
+        sizes = () if files or arrays else opened.spec.default_sizes
+    drawn = _how_drawn(opened, shape, depth, leaves) | {"seed": seed}
+    sets = [_generated(opened, size, count, drawn) for size in whole_numbers(sizes, count)]
+    sets += [_from_file(opened, file, reading) for file in files]
+    if arrays:
+        if opened.spec.noun == "circuit":
+            raise InputError("data=(x, y) is for a task on arrays; pass a file of circuits")
+        sets.append(_Examples("scoring", len(arrays[0]), opened.spec.paired(*arrays), {}))
 
     solve = _solver(opened, iterations, max_iterations)
     marks = {} if iterations is None else {"diagnostic": f"iterations={iterations}"}
     scores = []
     with row_writer(Path(csv), (*COLUMNS, *marks)) if csv else nullcontext() as write:
-        for title, total, circuits, labels in sets:
+        for title, total, examples, labels in sets:
             with progress.shown(title, total):
-                marked = attempts(solve, circuits, opened.spec.operations.task)
-                written = _written(marked, write, marks) if write else marked
+                marked = attempts(solve, examples, opened.spec.task)
+                written = _written(marked, write, marks, opened) if write else marked
                 scores.append(summarise(written, **labels, **marks, sharpness=sharpness))
             if on_score:
                 on_score(scores[-1])
@@ -83,23 +89,39 @@ def whole_numbers(sizes: Any, count: Any) -> list[int]:
     return [int(number) for number in listed]
 
 
-def _generated(
-    opened: Opened, nodes: int, count: int, drawn: dict[str, Any], leaves: int | None
-) -> _Circuits:
-    task = opened.spec.operations.task
-    circuits = task.generate(nodes, count, **drawn, leaves=LEAVES if leaves is None else leaves)
-    opened.spec.check_size(nodes)
-    opened.warn_if_slow(nodes)
-    return _Circuits(f"{nodes:,} nodes", count, circuits, drawn | {"leaves": leaves})
+def _as_arrays(data: Any) -> tuple[Any, Any] | None:
+    if isinstance(data, ArrayTask):
+        return data.x, data.y
+    if isinstance(data, str | PathLike) or all(isinstance(d, str | PathLike) for d in data):
+        return None
+    if not (isinstance(data, tuple | list) and len(data) == 2):
+        raise InputError("data takes files, or a pair of arrays, (x, y)")
+    return data[0], data[1]
 
 
-def _from_file(opened: Opened, file: Path) -> _Circuits:
+def _how_drawn(opened: Opened, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
+    if (shape, depth, leaves) != ("random", None, None):
+        opened.spec.require_circuits("--shape, --depth or --leaves")
+    if opened.spec.noun != "circuit":
+        return {}
+    return {"shape": shape, "depth": depth} | ({} if leaves is None else {"leaves": leaves})
+
+
+def _generated(opened: Opened, size: int, count: int, drawn: dict[str, Any]) -> _Examples:
+    examples = opened.spec.task.generate(size, count, **drawn)
+    opened.spec.check_size(size)
+    opened.warn_if_slow(size)
+    title = f"{size:,} nodes" if opened.spec.noun == "circuit" else f"size {size:,}"
+    return _Examples(title, count, examples, drawn)
+
+
+def _from_file(opened: Opened, file: Path, flags: dict[str, Any]) -> _Examples:
     """Check all of `file` now, and stream it later. A pipe reads only once, so it is kept."""
-    task, kept, disputed, count = opened.spec.operations.task, [], [], 0
+    kept, disputed, count = [], [], 0
     with progress.shown(f"checking {file}", None):
-        for record in opened.records(file):
+        for record in opened.records(file, **flags):
             count += 1
-            if not record.values.items() <= task.answers(record.circuit).items():
+            if opened.spec.task.disputes(record):
                 disputed.append(record.place)
             if not file.is_file():
                 kept.append(record)
@@ -109,11 +131,7 @@ def _from_file(opened: Opened, file: Path) -> _Circuits:
             f"{disputed[0]}: the values are not what the circuit gives in this model's "
             f"task ({len(disputed)} such circuits); scoring against the file's values"
         )
-    answered: Iterator[Answered] = (
-        (circuit, task.answers(circuit) | values)
-        for circuit, values, _ in kept or opened.records(file)
-    )
-    return _Circuits(str(file), count, answered, {"file": str(file)})
+    return _Examples(str(file), count, kept or opened.records(file, **flags), {"file": str(file)})
 
 
 def _solver(opened: Opened, iterations: Any, cap: int | None) -> Solve:
@@ -123,6 +141,8 @@ def _solver(opened: Opened, iterations: Any, cap: int | None) -> Solve:
         raise InputError(f"--iterations takes a number from 1, or depth+2, not {iterations!r}")
     if cap:
         raise InputError("--iterations and --max-iterations exclude each other")
+    if iterations == "depth+2":
+        opened.spec.require_circuits("--iterations depth+2")
     solver = opened.latent("--iterations")
     from keras_lss.scoring.set_iterations import solve_for
 
@@ -130,8 +150,8 @@ def _solver(opened: Opened, iterations: Any, cap: int | None) -> Solve:
 
 
 def _written(
-    marked: Iterator[Attempt], write: Callable[[Row], None], marks: Row
+    marked: Iterator[Attempt], write: Callable[[Row], None], marks: Row, opened: Opened
 ) -> Iterator[Attempt]:
     for number, attempt in enumerate(marked, 1):
-        write(row_of(number, attempt) | marks)
+        write(row_of(number, attempt, opened.spec.task) | marks)
         yield attempt

@@ -15,7 +15,7 @@ from keras_lss.circuits.circuit import Circuit
 from keras_lss.circuits.incremental import solve_for_each
 from keras_lss.circuits.netlists import Netlist, read_netlist
 from keras_lss.circuits.network import Network
-from keras_lss.core.solution import default_cap
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core.spec import Consent
 from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress

@@ -17,7 +17,9 @@ from keras_lss.runtime import progress
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
-from keras_lss.training.plan import Plan, with_given_circuits
+from keras_lss.tasks.arrays import ArrayTask
+from keras_lss.tasks.task import Task
+from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ class Run:
     @cached_property
     def model(self) -> "Solver":
         """Whoever trains a recipe has agreed to import its parts."""
-        return Opened(self.path, self.recipe.model.imports).solver
+        return Opened(self.path, self.recipe.imports).solver
 
 
 def train(
@@ -47,38 +49,73 @@ def train(
     callbacks: Sequence[Any] | None = None,
     init: "str | Path | Run | None" = None,
     data: str | Path | None = None,
+    task: Task | None = None,
     workers: int | None = None,
     verbose: bool = True,
 ) -> Run:
     """Train a recipe in the folder `out`, or resume it there. A finished run is left as it is.
 
     `recipe` is a shipped name, a path, or a dict shaped like the TOML. `overrides` maps dotted
-    keys to values. `init` names a model to start from, and `data` a file of circuits to train on.
+    keys to values. `init` names a model to start from, and `data` a file of examples to train on.
+    `task` is an `ArrayTask`, or a `parts.Task` of your own, in place of the recipe's.
     """
-    plan = plan_run(recipe, overrides, seed, init, data, Cluster(), workers)
+    plan = plan_run(recipe, overrides, seed, init, data, Cluster(), workers, task, out)
     return lead(plan, folder_for(recipe, plan, out), callbacks or (), verbose)
 
 
 def plan_run(
     recipe: RecipeSource,
-    overrides: Overrides | None,
-    seed: int | None,
-    init: "str | Path | Run | None",
-    data: str | Path | None,
-    cluster: Cluster,
-    workers: int | None,
+    overrides: Overrides | None = None,
+    seed: int | None = None,
+    init: "str | Path | Run | None" = None,
+    data: str | Path | None = None,
+    cluster: Cluster | None = None,
+    workers: int | None = None,
+    task: Task | None = None,
+    out: str | Path | None = None,
 ) -> Plan:
     start = init.path if isinstance(init, Run) else init
     if start is not None and not isinstance(start, str | Path):
         raise InputError("init takes a run, or a model's name or path; save the model first")
-    flags = {"seed": seed, "run.init": start, "run.data": data}
+    flags = {"seed": seed, "run.init": start, "run.data": data} | _naming(task)
     changes = [*as_pairs(overrides or ()), *((k, v) for k, v in flags.items() if v is not None)]
-    return Plan(*with_given_circuits(load_recipe(recipe, changes)), cluster, workers)
+    loaded, given = load_recipe(recipe, changes), task if isinstance(task, ArrayTask) else None
+    if loaded.run.data and given:
+        raise InputError("give the arrays once: as task, or as data")
+    if loaded.run.data:
+        folder = _path(recipe, loaded, out)
+        if not Path(loaded.run.data).exists() and (folder / "metrics.json").is_file():
+            # A finished run needs its data no more.
+            loaded = loaded.with_data(load_recipe(folder / "recipe.toml").task.model_dump())
+        else:
+            given = loaded.read_data()
+    loaded = loaded.with_data(given.task_keys) if given else loaded
+    return Plan(loaded, given, cluster or Cluster(), workers)
 
 
-def folder_for(recipe: RecipeSource, plan: Plan, out: str | Path | None) -> RunFolder:
-    name = recipe_name(recipe) if isinstance(recipe, str | Path) else "recipe"
-    return RunFolder(Path(out or f"runs/{name}-seed{plan.recipe.seed}"), plan.recipe)
+def _naming(task: Task | None) -> dict[str, Any]:
+    """The overrides that name a task which is given as an object."""
+    if task is None:
+        return {}
+    if isinstance(task, ArrayTask):
+        return {"task.kind": "arrays"}
+    if not isinstance(task, Task):
+        raise InputError(f"task takes an ArrayTask or a parts.Task, not {type(task).__name__}")
+    kind = f"{type(task).__module__}.{type(task).__qualname__}"
+    return {
+        "task.kind": kind,
+        "task.options": task.options,
+        "task.size": getattr(task, "size", None),
+    }
+
+
+def _path(source: RecipeSource, recipe: Recipe, out: str | Path | None) -> Path:
+    name = recipe_name(source) if isinstance(source, str | Path) else "recipe"
+    return Path(out or f"runs/{name}-seed{recipe.seed}")
+
+
+def folder_for(source: RecipeSource, plan: Plan, out: str | Path | None) -> RunFolder:
+    return RunFolder(_path(source, plan.recipe, out), plan.recipe, plan.digests)
 
 
 def lead(plan: Plan, folder: RunFolder, callbacks: Sequence[Any] = (), verbose: bool = True) -> Run:

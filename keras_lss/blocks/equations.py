@@ -1,5 +1,6 @@
-"""Names as fixed ±1 codewords. Nothing is learned, so an unseen name is like any other."""
+"""A circuit's equations as vectors, and what the blocks that read them share."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -8,7 +9,14 @@ from keras import ops
 
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.circuits.names import SHORT_CAPACITY, code_bits, generator_matrix
-from keras_lss.core.layers import TENSORS, Operations, Shape, embedding_table, linear, nan_outside
+from keras_lss.core.block import Block, Inputs, Training
+from keras_lss.core.layers import (
+    Shape,
+    embed,
+    embedding_table,
+    linear,
+    nan_outside,
+)
 from keras_lss.runtime.backend import Tensor
 
 
@@ -16,6 +24,7 @@ from keras_lss.runtime.backend import Tensor
 class NameCode(keras.layers.Layer):
     """Integer names [...] -> codewords [..., code_bits]. The absent name, −1, becomes zeros.
 
+    Nothing is learned, so an unseen name is like any other.
     Words have 32 bits, or 64 for a `capacity` over 65,536 names.
     """
 
@@ -43,7 +52,6 @@ class NameCode(keras.layers.Layer):
         return super().get_config() | {"capacity": self.capacity}
 
 
-# What a node's equation says apart from names: its literal, or its operators.
 @keras.saving.register_keras_serializable(package="keras_lss")
 class NodeEmbedding(keras.layers.Layer):
     """literals [batch, nodes], operators [batch, nodes, 2] -> [batch, nodes, hidden_dim].
@@ -69,13 +77,11 @@ class NodeEmbedding(keras.layers.Layer):
         dtype, last = self.compute_dtype, self.num_operators - 1
         bad = nan_outside(literals, ABSENT, self.modulus - 1, "a literal", dtype)
         bad += keras.ops.sum(nan_outside(operators, ABSENT, last, "an operator", dtype), axis=-1)
-        return self.formula(TENSORS, literals, operators) + bad[..., None]
-
-    def formula(self, op: Operations, literals: Tensor, operators: Tensor) -> Any:
         return (
-            op.embed(self.literal, literals + 1)
-            + op.embed(self.first, operators[..., 0] + 1)
-            + op.embed(self.second, operators[..., 1] + 1)
+            embed(self.literal, literals + 1)
+            + embed(self.first, operators[..., 0] + 1)
+            + embed(self.second, operators[..., 1] + 1)
+            + bad[..., None]
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -83,9 +89,8 @@ class NodeEmbedding(keras.layers.Layer):
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
-# Names in the residual stream, for layers that take nothing else.
 class NameProjection(keras.layers.Layer):
-    """codes [..., code_bits], operand_codes [..., 3, code_bits] -> [..., hidden_dim]."""
+    """Names in the residual stream: codes [..., bits] and [..., 3, bits] -> [..., hidden_dim]."""
 
     def __init__(self, hidden_dim: int, code_bits: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -94,3 +99,69 @@ class NameProjection(keras.layers.Layer):
 
     def call(self, codes: Tensor, operand_codes: Tensor) -> Tensor:
         return self.project(ops.concatenate([codes, *ops.unstack(operand_codes, axis=2)], -1))
+
+
+def add_equation_layers(owner: keras.layers.Layer, spec: Any) -> None:
+    operators = len(spec.signature.words or OPERATORS)
+    owner.name_code = NameCode(capacity=spec.name_capacity, name="name_code")
+    owner.node_embedding = NodeEmbedding(
+        spec.modulus, spec.hidden_dim, operators, name="node_embedding"
+    )
+    owner.name_code.build((None, None))
+    owner.node_embedding.build((None, None))
+
+
+def encode_equations(owner: keras.layers.Layer, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+    """Each equation's embedding, the code of its name, and those of its operands' names."""
+    embedding = ops.cast(owner.node_embedding(inputs["literals"], inputs["operators"]), "float32")
+    return embedding, owner.name_code(inputs["names"]), owner.name_code(inputs["operand_names"])
+
+
+class CircuitBlock(Block):
+    """A block with attention and then `mlps`, whose heads the analyses can read."""
+
+    attention_layers = 1
+    attention_points: tuple[str, ...] = ("attention", "heads", "after_attention")
+
+    @property
+    def stream_names(self) -> list[str]:
+        """The residual stream after the first attention, and after each MLP."""
+        return ["after_attention_0", *(f"after_mlp_{index}" for index in range(len(self.mlps)))]
+
+    @property
+    def activation_names(self) -> list[str]:
+        mlps = range(len(self.mlps))
+        after = [f"{stem}_{index}" for index in mlps for stem in ("neurons", "after_mlp")]
+        return ["input", *(f"{stem}_0" for stem in self.attention_points), *after]
+
+    def refuse_if_closed(self) -> None:
+        pass
+
+    def by_node(self, inputs: Mapping[str, np.ndarray], activation: np.ndarray) -> np.ndarray:
+        """A residual stream, or attention weights, with one position for each node."""
+        return activation
+
+    def head_maps(self) -> list[np.ndarray]:
+        """Each head's map from what it attends to, to what it writes: [hidden_dim, hidden_dim]."""
+        raise NotImplementedError
+
+    def factor_tables(self) -> list[list[np.ndarray]]:
+        """The embeddings that a head can read: of literals, of operators and of names."""
+        raise NotImplementedError
+
+
+class EquationBlock(CircuitBlock):
+    """One position a node, which holds its equation and a fixed code for its name."""
+
+    def __init__(self, spec: Any, **kwargs: Any) -> None:
+        super().__init__(spec, **kwargs)
+        add_equation_layers(self, spec)
+
+    def prepare(self, inputs: Inputs, training: Training | None) -> Any:
+        return encode_equations(self, inputs)
+
+
+def value_output_maps(attention: keras.layers.Layer) -> list[np.ndarray]:
+    values = np.split(attention.value.kernel.numpy(), attention.num_heads, axis=1)
+    outputs = np.split(attention.mix.kernel.numpy(), attention.num_heads)
+    return [value @ output for value, output in zip(values, outputs, strict=True)]

@@ -1,29 +1,23 @@
-"""Attention that sees names alone:  score(asked, node) = code(asked) · W · code(node).
+"""The provable block. Its attention sees names alone, so it runs once for a circuit, and one
+iteration of a node is a function of a few symbols:
 
-W starts random, and is learned. Training takes a softmax over the nodes. Solving takes the
-node of the highest score, so no weight leaks to the others, however many they are.
+    h = Embed(equation) + Mix([Value(state of the node found for each operand)])
+    h = h + MLP(norm(h)), several times
+
+Its own value is no input, and nor is anything about the other nodes.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.blocks.nodes import NodeBlock, encode_nodes
-from keras_lss.circuits.circuit import ABSENT
-from keras_lss.core.block import Inputs, Training
-from keras_lss.core.layers import (
-    NO_HOOKS,
-    TENSORS,
-    Hooks,
-    Operations,
-    SwiGLU,
-    in_chunks,
-    linear,
-    through_mlps,
-)
+from keras_lss.blocks.equations import EquationBlock
+from keras_lss.circuits.incremental import solve_incrementally
+from keras_lss.core.block import Hooks, Inputs, Training
+from keras_lss.core.layers import SwiGLU, in_chunks, linear, through_mlps
+from keras_lss.core.task import ABSENT, Ending
 from keras_lss.runtime.backend import Tensor
 
 # Scores are multiplied by this over the code's length, which keeps W's entries near 1.
@@ -31,7 +25,12 @@ _SCALE = 4
 
 
 class NameLookup(keras.layers.Layer):
-    """`asked` is [..., queries, bits] and `codes` [..., nodes, bits]; zeros are padding."""
+    """Attention that sees names alone:  score(asked, node) = code(asked) · W · code(node).
+
+    W starts random, and is learned. Training takes a softmax over the nodes. Solving takes the
+    node of the highest score, so no weight leaks to the others, however many they are.
+    `asked` is [..., queries, bits] and `codes` [..., nodes, bits]; zeros are padding.
+    """
 
     def __init__(self, code_bits: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -57,61 +56,24 @@ class NameLookup(keras.layers.Layer):
         return ops.cast(first, "int32"), best[..., 0]
 
 
-# The provable block. One iteration of a node is a function of a few symbols:
-#
-#     h = Embed(equation) + Mix([Value(state of the node found for each operand)])
-#     h = h + MLP(norm(h)), several times
-#
-# Its own value is no input, and nor is anything about the other nodes.
-class LookupLayers(keras.layers.Layer):
-    def __init__(
-        self,
-        hidden_dim: int,
-        code_bits: int,
-        slots: int,
-        value_dim: int,
-        num_mlps: int,
-        mlp_dim: int,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.lookup = NameLookup(code_bits, name="lookup", dtype="float32")
-        self.value = linear(hidden_dim, value_dim, "value", gain=2.0, dtype="float32")
-        self.mix = linear(slots * value_dim, hidden_dim, "mix")
-        self.mlps = [SwiGLU(mlp_dim, name=f"mlp_{index}") for index in range(num_mlps)]
-        for mlp in self.mlps:
-            mlp.build((None, hidden_dim))
-        self.built = True
-
-    def combine(
-        self,
-        embedding: Any,
-        found: Sequence[Any],
-        hooks: Hooks = NO_HOOKS,
-        op: Operations = TENSORS,
-    ) -> Any:
-        """`found` holds what each operand slot fetched, [..., value_dim]; zeros if it is absent."""
-        hidden = hooks("input", embedding) + op.linear(self.mix, op.concatenate(found))
-        return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks, op)
-
-
-# The provable block: its attention sees names alone, so it runs once for a circuit.
-class LookupBlock(NodeBlock):
+class LookupBlock(EquationBlock):
     """Each operand slot counts as a head. They share their weights."""
 
-    has_sink = False
-
-    def make_layer(self, code_bits: int) -> keras.layers.Layer:
-        sizes, slots = self.settings, self.signature.max_operands
-        widths = sizes.value_dim, sizes.num_mlps, sizes.mlp_dim
-        return LookupLayers(sizes.hidden_dim, code_bits, slots, *widths, name="block")
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec)
+        self.lookup = NameLookup(self.name_code.code_bits, name="lookup", dtype="float32")
+        self.value = linear(spec.hidden_dim, spec.value_dim, "value", gain=2.0, dtype="float32")
+        self.mix = linear(spec.max_operands * spec.value_dim, spec.hidden_dim, "mix")
+        self.mlps = [SwiGLU(spec.mlp_dim, name=f"mlp_{index}") for index in range(spec.num_mlps)]
+        for mlp in self.mlps:
+            mlp.build((None, spec.hidden_dim))
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         """With the node that each slot found [batch, slots, nodes, 1]; in training, weights."""
-        embedding, codes, operand_codes = encode_nodes(self.model, inputs)
-        asked = ops.swapaxes(operand_codes[:, :, : self.signature.max_operands], 1, 2)
+        embedding, codes, operand_codes = super().prepare(inputs, training)
+        asked = ops.swapaxes(operand_codes[:, :, : self.spec.max_operands], 1, 2)
         asked, codes = ops.cast(asked, "float32"), ops.cast(codes[:, None], "float32")
-        lookup, used = self.model.block.lookup, asked[..., :1] != 0
+        lookup, used = self.lookup, asked[..., :1] != 0
         if training:
             weights = lookup.weights_over(asked, codes, training.sharpness[:, None, None, None])
             return embedding, ops.where(used, weights, 0.0)
@@ -122,8 +84,7 @@ class LookupBlock(NodeBlock):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         embedding, attention = prepared
-        layers = self.model.block
-        values = layers.value(state)[:, None]
+        values = self.value(state)[:, None]
         if training:
             found = ops.matmul(attention, values)
         elif "attention_0" in hooks:
@@ -134,25 +95,17 @@ class LookupBlock(NodeBlock):
             places = attention[..., 0] + nodes * ops.arange(batch, dtype="int32")[:, None, None]
             found = ops.take(ops.reshape(values, (-1, values.shape[-1])), ops.maximum(places, 0), 0)
             found = ops.where(attention == ABSENT, 0.0, found)
-        slots = ops.unstack(hooks("heads_0", found), self.signature.max_operands, axis=1)
-        return layers.combine(ops.cast(embedding, layers.compute_dtype), slots, hooks)
+        slots = ops.unstack(hooks("heads_0", found), self.spec.max_operands, axis=1)
+        hidden = hooks("input", ops.cast(embedding, self.compute_dtype))
+        hidden += self.mix(ops.concatenate(slots, axis=-1))
+        return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks)
 
-    def logits_from_symbols(
-        self, literals: Tensor, operators: Tensor, operand_values: Tensor, op: Operations = TENSORS
-    ) -> Any:
-        """An iteration of single nodes, given the values that each found; −1 for an absent slot."""
-        model, layers = self.model, self.model.block
-        found = [
-            op.linear(layers.value, op.embed(model.anchor.table, operand_values[..., slot]))
-            for slot in range(self.signature.max_operands)
-        ]
-        embedding = op.run(model.node_embedding, literals, operators)
-        return op.run(model.head, layers.combine(embedding, found, op=op))
+    def solve_finite(self, model: Any, examples: list[Any], caps: list[int]) -> list[Ending] | None:
+        return solve_incrementally(model, examples, caps)
 
     def head_maps(self) -> list[np.ndarray]:
-        layers = self.model.block
-        outputs = np.split(layers.mix.kernel.numpy(), self.signature.max_operands)
-        return [layers.value.kernel.numpy() @ output for output in outputs]
+        outputs = np.split(self.mix.kernel.numpy(), self.spec.max_operands)
+        return [self.value.kernel.numpy() @ output for output in outputs]
 
     def factor_tables(self) -> list[list[np.ndarray]]:
         """A head reads the state alone."""

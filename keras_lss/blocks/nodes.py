@@ -1,4 +1,4 @@
-"""Mechanism 1, recurrence: the one Transformer block that every iteration applies.
+"""Our own block for circuits: attention on values and names, and then MLPs.
 
     h = h + Attention(norm(h), names)      fetch the operands' values
     h = h + MLP(norm(h)), several times    do the arithmetic
@@ -12,18 +12,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.blocks.equations import NameCode, NodeEmbedding
-from keras_lss.circuits.circuit import MAX_OPERANDS, OPERATORS, Signature
-from keras_lss.core.block import Block, Inputs, Training, value_output_maps
+from keras_lss.blocks.equations import EquationBlock, NameProjection, value_output_maps
+from keras_lss.circuits.circuit import MAX_OPERANDS
+from keras_lss.core.block import NO_HOOKS, Hooks, Training
 from keras_lss.core.layers import (
-    NO_HOOKS,
-    Hooks,
     Shape,
     SwiGLU,
     in_chunks,
     join_heads,
     linear,
-    recording,
     rms_norm,
     split_heads,
     through_mlps,
@@ -73,23 +70,6 @@ class RecurrentBlock(keras.layers.Layer):
         )
         return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks)
 
-    def residual_stream(
-        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
-    ) -> list[Tensor]:
-        """`hidden` as it stands after the attention, and after each MLP."""
-        names = ["after_attention_0", *(f"after_mlp_{i}" for i in range(len(self.mlps)))]
-        seen: dict[str, Tensor] = {}
-        self.call(hidden, codes, operand_codes, sharpness, recording(names, seen))
-        return [seen[name] for name in names]
-
-    def attention_weights(
-        self, hidden: Tensor, codes: Tensor, operand_codes: Tensor, sharpness: Tensor = 1.0
-    ) -> Tensor:
-        """[batch, heads, nodes, nodes]. What a row lacks of 1 went to the sink."""
-        seen: dict[str, Tensor] = {}
-        self.call(hidden, codes, operand_codes, sharpness, recording(["attention_0"], seen))
-        return seen["attention_0"]
-
     def compute_output_shape(self, hidden_shape: Shape, operand_codes_shape: Shape = ()) -> Shape:
         return hidden_shape
 
@@ -103,18 +83,18 @@ class RecurrentBlock(keras.layers.Layer):
         }
 
 
-# Attention that learns to find a node's operands by their names.
-#
-#     query = Wq [hidden, operand names]     key = Wk [hidden, own name]     value = Wv hidden
-#     weights = softmax([sharpness · query · key / √key_dim, 0])
-#
-# - Every node may attend to every other. Only padding is masked.
-# - Names enter queries and keys alone, as positions do in DeBERTa.
-# - The extra logit of 0 is a sink with no value: a head with nothing to find can rest there.
-# - Weight that leaks to wrong nodes grows with their number; `sharpness` above 1 removes it.
 @keras.saving.register_keras_serializable(package="keras_lss")
 class NameAttention(keras.layers.Layer):
-    """See `RecurrentBlock` for the arguments' shapes."""
+    """Attention that learns to find a node's operands by their names.
+
+        query = Wq [hidden, operand names]     key = Wk [hidden, own name]     value = Wv hidden
+        weights = softmax([sharpness · query · key / √key_dim, 0])
+
+    - Every node may attend to every other. Only padding is masked.
+    - Names enter queries and keys alone, as positions do in DeBERTa.
+    - The extra logit of 0 is a sink with no value: a head with nothing to find can rest there.
+    - Weight that leaks to wrong nodes grows with their number; `sharpness` above 1 removes it.
+    """
 
     def __init__(self, num_heads: int, key_dim: int, value_dim: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -139,14 +119,15 @@ class NameAttention(keras.layers.Layer):
         hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         query, key, padding = self._queries_and_keys(hidden, codes, operand_codes, sharpness)
+        query, key = hooks("queries", query), hooks("keys", key)
         value = split_heads(self.value(hidden), self.num_heads)
 
         def attend(query: Tensor) -> Tensor:
             weights, total = _unnormalised_weights(query, key, padding)
             return ops.matmul(weights, value) / total
 
-        if "attention" in hooks:  # What a row lacks of 1 went to the sink.
-            weights, total = _unnormalised_weights(query, key, padding)
+        if "attention" in hooks or "scores" in hooks:  # What a row lacks of 1 went to the sink.
+            weights, total = _unnormalised_weights(query, key, padding, hooks)
             found = ops.matmul(hooks("attention", weights / total), value)
         else:
             found = in_chunks(attend, query)
@@ -170,64 +151,56 @@ class NameAttention(keras.layers.Layer):
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 
-def _unnormalised_weights(query: Tensor, key: Tensor, padding: Tensor) -> tuple[Tensor, Tensor]:
+def _unnormalised_weights(
+    query: Tensor, key: Tensor, padding: Tensor, hooks: Hooks = NO_HOOKS
+) -> tuple[Tensor, Tensor]:
     """The softmax's numerators, and its denominator with the sink's term."""
-    logits = ops.where(padding, -1e9, ops.matmul(query, ops.swapaxes(key, -1, -2)))
+    logits = ops.where(padding, -1e9, hooks("scores", ops.matmul(query, ops.swapaxes(key, -1, -2))))
     top = ops.stop_gradient(ops.relu(ops.max(logits, axis=-1, keepdims=True)))
     weights = ops.exp(logits - top)
     return weights, ops.sum(weights, axis=-1, keepdims=True) + ops.exp(-top)
 
 
-# One position a node, with `RecurrentBlock`: attention on values and names, then MLPs.
-class NodeBlock(Block):
+class NodeBlock(RecurrentBlock, EquationBlock):
+    """`RecurrentBlock` on a circuit's equations.
+
+    Without recall, the equations and names are in the first state alone.
+    """
+
     has_sink = True
+    attention_points = ("queries", "keys", "scores", *EquationBlock.attention_points)
 
-    def build(self) -> None:
-        add_node_encoders(self.model, self.settings, self.signature)
-        self.model.block = self.make_layer(self.model.name_code.code_bits)
+    def __init__(self, spec: Any) -> None:
+        super().__init__(*block_sizes(spec), spec=spec)
+        bits = self.name_code.code_bits
+        self.build((None, None, spec.hidden_dim), (None, None, MAX_OPERANDS, bits))
 
-    def make_layer(self, code_bits: int) -> keras.layers.Layer:
-        return recurrent_block(self.settings, code_bits, "block")
+    def build(self, hidden_shape: Shape, operand_codes_shape: Shape) -> None:
+        if not self.spec.recall:
+            self.names = NameProjection(hidden_shape[-1], operand_codes_shape[-1], name="names")
+        super().build(hidden_shape, operand_codes_shape)
 
-    def prepare(self, inputs: Inputs, training: Training | None) -> Any:
-        return encode_nodes(self.model, inputs)
+    def with_input(self, prepared: Any, state: Tensor) -> Tensor:
+        return state + prepared[0] + ops.cast(self.names(*prepared[1:]), "float32")
 
     def iterate(
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
-        embedding, *codes = prepared
-        sharpness = training.sharpness if training else self.settings.sharpness
+        embedding, codes, operand_codes = prepared
+        if not self.spec.recall:  # All that is left of the codes is which nodes are padding.
+            embedding, codes, operand_codes = 0.0, ops.abs(codes), ops.zeros_like(operand_codes)
+        sharpness = training.sharpness if training else self.spec.sharpness
         hidden = hooks("input", state + embedding)
-        return self.model.block(hidden, *codes, sharpness=sharpness, hooks=hooks)
+        return self(hidden, codes, operand_codes, sharpness=sharpness, hooks=hooks)
 
     def head_maps(self) -> list[np.ndarray]:
-        return value_output_maps(self.model.block.attention)
+        return value_output_maps(self.attention)
 
     def factor_tables(self) -> list[list[np.ndarray]]:
         """Names enter queries and keys alone."""
-        nodes = self.model.node_embedding
+        nodes = self.node_embedding
         return [[nodes.literal.numpy()], [nodes.first.numpy(), nodes.second.numpy()], []]
 
 
-def add_node_encoders(model: keras.Model, settings: Any, signature: Signature) -> None:
-    operators = len(signature.words or OPERATORS)
-    model.name_code = NameCode(capacity=settings.name_capacity, name="name_code")
-    model.node_embedding = NodeEmbedding(
-        signature.modulus, settings.hidden_dim, operators, name="node_embedding"
-    )
-    model.name_code.build((None, None))
-    model.node_embedding.build((None, None))
-
-
-def encode_nodes(model: keras.Model, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-    """Each equation's embedding, the code of its name, and those of its operands' names."""
-    embedding = ops.cast(model.node_embedding(inputs["literals"], inputs["operators"]), "float32")
-    return embedding, model.name_code(inputs["names"]), model.name_code(inputs["operand_names"])
-
-
-def recurrent_block(sizes: Any, code_bits: int, name: str) -> RecurrentBlock:
-    block = RecurrentBlock(
-        sizes.num_heads, sizes.key_dim, sizes.value_dim, sizes.num_mlps, sizes.mlp_dim, name=name
-    )
-    block.build((None, None, sizes.hidden_dim), (None, None, MAX_OPERANDS, code_bits))
-    return block
+def block_sizes(spec: Any) -> tuple[int, ...]:
+    return spec.num_heads, spec.key_dim, spec.value_dim, spec.num_mlps, spec.mlp_dim

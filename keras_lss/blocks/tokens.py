@@ -7,12 +7,11 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_lss.blocks.equations import CircuitBlock, value_output_maps
 from keras_lss.circuits.tokens import FIRST_OPERATOR, Vocabulary, equation_tokens
-from keras_lss.core.block import Block, Inputs, Training, value_output_maps
+from keras_lss.core.block import NO_HOOKS, Hooks, Inputs, Training
 from keras_lss.core.layers import (
     EMBEDDING_SITE,
-    NO_HOOKS,
-    Hooks,
     Shape,
     attention_dropout,
     dropout,
@@ -130,54 +129,19 @@ class RelativeAttention(keras.layers.Layer):
 #     h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer
 #
 # A node is read at the token that defines it.
-class TokenBlock(keras.layers.Layer):
-    """Maps `state` to a tensor of the same shape.
-
-    Call arguments:
-        state: [batch, nodes, hidden_dim].
-        tokens: [batch, length, hidden_dim], embedded.
-        defined_at: [batch, nodes], the token that defines each node; −1 for padding.
-        sharpness: a factor on the attention logits, one for all or one a circuit.
-        seed: an integer that switches dropout on.
-    """
-
-    def __init__(
-        self,
-        num_layers: int,
-        num_heads: int,
-        mlp_dim: int,
-        window: int,
-        dropout: float = 0.0,
-        attention_dropout: float = 0.0,
-        **kwargs: Any,
-    ) -> None:
+class TokenLayers(keras.layers.Layer):
+    def __init__(self, sizes: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.mlp_dim = mlp_dim
-        self.dropout = dropout
-        self.attention_dropout = attention_dropout
+        self.dropout, self.attention_dropout = sizes.dropout, sizes.attention_dropout
         self.attentions = [
-            RelativeAttention(num_heads, window, name=f"attention_{index}")
-            for index in range(num_layers)
+            RelativeAttention(sizes.num_heads, sizes.window, name=f"attention_{index}")
+            for index in range(sizes.num_layers)
         ]
-
-    def build(self, state_shape: Shape) -> None:
         self.mlps = []
         for index, attention in enumerate(self.attentions):
-            attention.build(state_shape)
-            self.mlps.append(gelu_mlp(state_shape[-1], self.mlp_dim, f"mlp_{index}"))
-
-    def call(
-        self,
-        state: Tensor,
-        tokens: Tensor,
-        defined_at: Tensor,
-        sharpness: Tensor = 1.0,
-        seed: Tensor | None = None,
-        hooks: Hooks = NO_HOOKS,
-    ) -> Tensor:
-        places = ops.one_hot(defined_at, ops.shape(tokens)[1], dtype=tokens.dtype)
-        hidden = hooks("input", tokens + ops.matmul(ops.swapaxes(places, 1, 2), state))
-        return ops.matmul(places, self.on_tokens(hidden, sharpness, seed, hooks))
+            attention.build((None, None, sizes.hidden_dim))
+            self.mlps.append(gelu_mlp(sizes.hidden_dim, sizes.mlp_dim, f"mlp_{index}"))
+        self.built = True
 
     def on_tokens(
         self, hidden: Tensor, sharpness: Tensor, seed: Tensor | None, hooks: Hooks = NO_HOOKS
@@ -195,33 +159,41 @@ class TokenBlock(keras.layers.Layer):
             hidden = here("after_mlp", hidden + update)
         return hidden
 
-    def compute_output_shape(self, state_shape: Shape) -> Shape:
-        return state_shape
 
-
-# The authors' layout: `TokenBlock`, over the tokens of the equations.
-class TokenLayoutBlock(Block):
-    def build(self) -> None:
-        model, sizes = self.model, self.settings
-        self.vocabulary, self.attention_layers = Vocabulary.of(self.signature), sizes.num_layers
-        model.token_embedding = TokenEmbedding(
-            self.vocabulary, sizes.name_capacity, sizes.hidden_dim, name="token_embedding"
+class _TokenReader(CircuitBlock):
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec)
+        self.vocabulary, self.attention_layers = Vocabulary.of(spec.signature), spec.num_layers
+        self.token_embedding = TokenEmbedding(
+            self.vocabulary, spec.name_capacity, spec.hidden_dim, name="token_embedding"
         )
-        model.token_embedding.build((None, None))
-        model.block = token_block(sizes)
+        self.token_embedding.build((None, None))
+
+
+class TokenBlock(TokenLayers, _TokenReader):
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec, spec=spec)
+
+    @property
+    def activation_names(self) -> list[str]:
+        layers = range(self.attention_layers)
+        inside = [f"{stem}_{index}" for index in layers for stem in self.attention_points]
+        return ["input", *inside, *self.stream_names[1:]]
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         tokens, defined_at = equation_tokens(inputs, self.vocabulary, ops)
-        return self.model.token_embedding(tokens), defined_at
+        return self.token_embedding(tokens), defined_at
 
     def iterate(
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         tokens, defined_at = prepared
-        sharpness, seed = training or (self.settings.sharpness, None)
-        tokens = dropout(tokens, self.settings.embedding_dropout, seed, EMBEDDING_SITE)
-        options = {"sharpness": sharpness, "seed": seed, "hooks": hooks}
-        return self.model.block(state, tokens, defined_at, **options)
+        sharpness, seed = training or (self.spec.sharpness, None)
+        tokens = dropout(tokens, self.spec.embedding_dropout, seed, EMBEDDING_SITE)
+        places = ops.one_hot(defined_at, ops.shape(tokens)[1], dtype=tokens.dtype)
+        state = ops.cast(state, tokens.dtype)
+        hidden = hooks("input", tokens + ops.matmul(ops.swapaxes(places, 1, 2), state))
+        return ops.matmul(places, self.on_tokens(hidden, sharpness, seed, hooks))
 
     def by_node(self, inputs: Mapping[str, np.ndarray], activation: np.ndarray) -> np.ndarray:
         """A node is the token that defines it. Attention is summed over each equation."""
@@ -235,17 +207,8 @@ class TokenLayoutBlock(Block):
         return places[:, None] @ activation @ equations[:, None]
 
     def head_maps(self) -> list[np.ndarray]:
-        return [head for layer in self.model.block.attentions for head in value_output_maps(layer)]
+        return [head for layer in self.attentions for head in value_output_maps(layer)]
 
     def factor_tables(self) -> list[list[np.ndarray]]:
-        tokens = self.model.token_embedding
+        tokens = self.token_embedding
         return [[table.numpy()] for table in (tokens.number, tokens.operator, tokens.variable)]
-
-
-def token_block(sizes: Any) -> TokenBlock:
-    rates = sizes.dropout, sizes.attention_dropout
-    block = TokenBlock(
-        sizes.num_layers, sizes.num_heads, sizes.mlp_dim, sizes.window, *rates, name="block"
-    )
-    block.build((None, None, sizes.hidden_dim))
-    return block

@@ -8,17 +8,12 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from keras_lss.core.task import ABSENT, Batch, Ints
 from keras_lss.errors import InputError
-
-Ints = NDArray[np.int32]
-
-# Arrays named as the fields of `Circuit`, with a leading batch axis.
-Batch = dict[str, Ints]
 
 Operator = Literal["ADD", "SUB", "MUL"]
 OPERATORS: tuple[Operator, ...] = get_args(Operator)
 ADD, SUB, MUL = range(3)
-ABSENT = -1
 MAX_OPERANDS = 3
 MODULUS = 23
 LARGEST_MODULUS = 2**31 - 1  # Values are int32, and the modulus itself stands for empty.

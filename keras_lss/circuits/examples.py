@@ -1,26 +1,78 @@
-"""Training batches. Each is a function of the recipe and the step number alone,
-so a resumed run needs no record of where the data stood. No backend.
+"""Training batches of circuits. No backend.
+
+The order of the draws from `rng` is part of what a seed means, and must not change.
 """
 
-from typing import NamedTuple
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from keras_lss.circuits.baselines.working import circuits_to_fill, token_rows
-from keras_lss.circuits.circuit import ABSENT, Batch, Ints
+from keras_lss.circuits.baselines.working import token_rows
+from keras_lss.circuits.circuit import ABSENT, Batch, Ints, stack
+from keras_lss.circuits.exact import depths
 from keras_lss.circuits.generator import Sampler
-from keras_lss.circuits.given_circuits import GivenCircuits
 from keras_lss.circuits.inputs import renamed_inputs
+from keras_lss.circuits.models import ChainOfThoughtModel
 from keras_lss.circuits.names import SHORT_CAPACITY, random_names, similar_names
-from keras_lss.circuits.skew import skewed_values
-from keras_lss.core import faults
-from keras_lss.recipe.models import ChainOfThoughtModel
-from keras_lss.recipe.settings import Examples, Recipe, Stage, Unroll
+from keras_lss.circuits.settings import (
+    ITERATIONS_PAST_DEPTH,
+    CircuitExamples,
+    CircuitRecipe,
+    CircuitStage,
+    CircuitUnroll,
+)
+from keras_lss.core.faults import Occasion, schedule
+from keras_lss.core.spec import ModelSpec
+from keras_lss.errors import InputError
+from keras_lss.runtime import progress
+from keras_lss.runtime.machine import refuse_over_memory
 
-# Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
-ITERATIONS_PAST_DEPTH = 2
 
-_TRAINING_STREAM = 1  # Keeps these draws apart from those of `generate`, whatever the seeds.
+@dataclass(frozen=True)
+class GivenCircuits:
+    """A user's own circuits, to train on in place of drawn ones."""
+
+    circuits: Batch
+    depths: Ints  # [circuits, nodes]; ABSENT for padding.
+
+    @classmethod
+    def read(cls, path: Path, recipe: CircuitRecipe) -> Self:
+        spec, circuits = ModelSpec.of(recipe), []
+        with progress.shown("reading circuits", None):
+            for record in spec.read(path):
+                if spec.task.disputes(record):
+                    raise InputError(
+                        f"{record.place}: its values are not what the recipe's task gives"
+                    )
+                circuits.append(spec.as_read(record.circuit))
+                progress.advance(1)
+        nodes = max(2, *map(len, circuits))
+        refuse_over_memory(28 * nodes * len(circuits), f"{path}", "leave out its largest circuits")
+        all_depths = np.full((len(circuits), nodes), ABSENT, np.int32)
+        for row, circuit in zip(all_depths, circuits, strict=True):
+            row[: len(circuit)] = depths(circuit)
+        return cls(stack(circuits, nodes), all_depths)
+
+    @cached_property
+    def fewest_nodes(self) -> int:
+        return int((self.depths != ABSENT).sum(axis=1).min())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(a.tobytes() for a in self.circuits.values())).hexdigest()
+
+    @property
+    def task_keys(self) -> dict[str, int]:
+        deepest = max(int(self.depths.max()), 1)
+        return {"nodes": self.depths.shape[1], "max_depth": deepest, "leaves": 1}
+
+    def sample(self, rng: np.random.Generator, count: int) -> tuple[Batch, Ints]:
+        rows = rng.integers(len(self.depths), size=count)
+        return {field: array[rows] for field, array in self.circuits.items()}, self.depths[rows]
 
 
 class _Drawn(NamedTuple):
@@ -31,32 +83,18 @@ class _Drawn(NamedTuple):
     max_depth: int
 
 
-def stage_at(recipe: Recipe, step: int) -> tuple[str, Stage, int]:
-    """The stage that `step` (from 0) falls in: its name, its settings and its first step."""
-    start = 0
-    for name, stage in recipe.stages.items():
-        if step < start + stage.steps:
-            return name, stage, start
-        start += stage.steps
-    raise IndexError(f"the recipe has {start} steps")
-
-
 def training_batch(
-    recipe: Recipe, step: int, given: GivenCircuits | None = None
+    rng: np.random.Generator,
+    recipe: CircuitRecipe,
+    stage: CircuitStage,
+    done: float,
+    given: GivenCircuits | None,
 ) -> dict[str, Batch]:
-    """The `one_step` and `unroll` examples of this step, whichever its stage has.
-
-    The order of the draws from `rng` is part of what a seed means, and must not change.
-    """
-    _, stage, start = stage_at(recipe, step)
-    rng = np.random.default_rng(
-        np.random.SeedSequence(recipe.seed, spawn_key=(_TRAINING_STREAM, step))
-    )
-    done, batch = (step - start) / stage.steps, {}
+    batch = {}
     for kind, examples in stage.examples.items():
         drawn = _circuits(rng, recipe, examples, np.interp(done, [0, 1], stage.skew), given)
         batch[kind] = _examples(rng, recipe, stage, examples, drawn, done)
-        if recipe.model.has_dropout:
+        if getattr(recipe.model, "dropout", 0):
             batch[kind]["seed"] = rng.integers(2**30, size=len(drawn.depths), dtype=np.int32)
     for kind, examples in stage.examples.items():
         part = batch[kind]
@@ -69,20 +107,20 @@ def training_batch(
 
 def _circuits(
     rng: np.random.Generator,
-    recipe: Recipe,
-    examples: Examples,
+    recipe: CircuitRecipe,
+    examples: CircuitExamples,
     skew: float,
     given: GivenCircuits | None,
 ) -> _Drawn:
     task = recipe.task
     nodes, leaves = examples.nodes or task.nodes, examples.leaves or task.leaves
     if given:
-        count = circuits_to_fill(examples, given.fewest_nodes)
+        count = examples.circuits_to_draw(given.fewest_nodes)
         circuits, depths = given.sample(rng, count)
         exponents = rng.uniform(0, skew, count)
         return _Drawn(circuits, depths, depths == ABSENT, exponents, task.max_depth)
 
-    count = circuits_to_fill(examples, ((examples.min_nodes or nodes) + nodes) // 2)
+    count = examples.circuits_to_draw(((examples.min_nodes or nodes) + nodes) // 2)
     max_depth = examples.max_depth or task.max_depth
     circuits, depths = Sampler(
         nodes,
@@ -106,45 +144,41 @@ def _circuits(
 
 def _examples(
     rng: np.random.Generator,
-    recipe: Recipe,
-    stage: Stage,
-    examples: Examples,
+    recipe: CircuitRecipe,
+    stage: CircuitStage,
+    examples: CircuitExamples,
     drawn: _Drawn,
     done: float,
 ) -> Batch:
-    """`done` is the share of the stage that has passed."""
     circuits, depths, padding, exponents, max_depth = drawn
     task, (count, nodes) = recipe.task.task, padding.shape
     answers = empty = np.full(padding.shape, task.modulus, np.int32)
     for _ in range(max_depth + 1):
         answers = task.correct_step(circuits, answers)
 
-    # These are the same for every circuit, so that each device's share of a batch has them.
-    shared: dict[str, float] = {"own_states": 0, "iterations": 1}
-    start, bound, past = empty, 1, np.zeros((count, 1), int)  # `past` iterations led to `start`.
-    if isinstance(examples, Unroll):
+    deepest = np.where(padding, 0, depths).max(axis=1)
+    start, past, iterations, bound = (
+        empty,
+        np.zeros((count, 1), int),
+        1,
+        1,
+    )  # `past` led to `start`.
+    if isinstance(examples, CircuitUnroll):
         bound = examples.iterations or max_depth + ITERATIONS_PAST_DEPTH
-        shared["iterations"] = (
-            examples.iterations or int(depths[~padding].max()) + ITERATIONS_PAST_DEPTH
-        )
-        shared["own_states"] = int(examples.states == "own")  # MirroredStrategy refuses booleans.
-        if examples.state_gradient != 1:
-            shared["state_gradient"] = examples.state_gradient
-        if examples.state_noise:
-            shared["state_noise"] = examples.state_noise
+        iterations = examples.iterations or deepest.max() + ITERATIONS_PAST_DEPTH
     elif recipe.loss.sees_depths:  # A true state that has something left to compute.
-        past = rng.integers(1, np.maximum(np.where(padding, 0, depths).max(axis=1), 1) + 1)[:, None]
+        past = rng.integers(1, np.maximum(deepest, 1) + 1)[:, None]
         start = np.where(depths < past, answers, empty)
     else:  # The leaves show their literals.
-        start = task.correct_step(circuits, empty)
-    shared["alpha"] = float(np.interp(done, [0, 1], examples.alpha))
-    shared["recomputes"] = int(examples.faults == "anywhere")
+        start, past = task.correct_step(circuits, empty), past + 1
 
-    if examples.faults == "anywhere":
-        hits = faults.anywhere(rng, examples, exponents, task.modulus, (count, bound, nodes))
-    else:
-        latest = depths[:, None] == (past + np.arange(bound) - 1)[..., None]
-        hits = faults.on_the_latest(rng, examples, task.modulus, latest)
+    def random_symbols() -> Ints:
+        return skewed_values(rng, exponents, task.modulus, bound * nodes).reshape(latest.shape)
+
+    latest = depths[:, None] == (past + np.arange(bound) - 1)[..., None]
+    rates = examples.faulty, examples.fault_rate
+    occasion = Occasion(latest.shape, answers, task.modulus, *rates, random_symbols, latest)
+    scheduled = schedule(rng, examples, done, occasion, iterations)
 
     capacity = recipe.model.name_capacity
     names = np.where(
@@ -155,12 +189,22 @@ def _examples(
     return {
         **circuits,
         **renamed_inputs(circuits, names),
+        **scheduled,
+        "faults": np.where(padding[:, None], ABSENT, scheduled["faults"]),
         "answers": answers,
         "start": start,
-        "faults": np.where(padding[:, None], ABSENT, hits),
+        "past": past[:, 0].astype(np.int32),
+        "kinds": np.where(padding, ABSENT, (circuits["operands"] != ABSENT).sum(-1, np.int32)),
         "sharpness": np.asarray(rng.uniform(1, stage.max_sharpness, count), np.float32),
-        **{
-            key: np.full(count, value, np.int32 if isinstance(value, int) else np.float32)
-            for key, value in shared.items()
-        },
     }
+
+
+def skewed_values(rng: np.random.Generator, exponents: np.ndarray, modulus: int, size: int) -> Ints:
+    """`size` values for each circuit, with p(v) ∝ (v + 1)^−exponent.
+
+    Under uniform values, no two of a node's three operands say anything about its result, and
+    learning stalls. A skewed circuit is a small table that can be learned first.
+    """
+    cumulative = np.cumsum(np.arange(1.0, modulus + 1) ** -exponents[:, None], axis=1)
+    draws = rng.random((len(exponents), size)) * cumulative[:, -1:]
+    return (draws[..., None] > cumulative[:, None]).sum(axis=-1, dtype=np.int32)

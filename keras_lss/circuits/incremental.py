@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
 from keras_lss.circuits.network import Network, batches
-from keras_lss.core.solution import Ending
+from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
 
 _VALUES_AT_A_TIME = 2**22  # Nodes times runs.

@@ -158,7 +158,7 @@ class Network:
             layers |= {f"{_mlp_name(index)}/{n}": getattr(mlp, n) for n in ("gate", "up", "down")}
         weights = {f"{name}/vars/0": layer.kernel for name, layer in layers.items()}
         weights["anchor/vars/0"] = model.anchor.table
-        for index, table in enumerate(model.node_embedding.weights):
+        for index, table in enumerate(model.block.node_embedding.weights):
             weights[f"node_embedding/vars/{index}"] = table
         return cls(model.spec, lambda name, _: getattr(weights[name], "value", weights[name]))
 

@@ -16,7 +16,7 @@ from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Ints, blan
 from keras_lss.circuits.network import Lookup, Network, batches
 from keras_lss.circuits.printer import to_text
 from keras_lss.circuits.rounding import Bounded, relative_error
-from keras_lss.circuits.task import Task
+from keras_lss.circuits.task import CircuitTask
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.runtime import progress
 
@@ -143,7 +143,7 @@ def margin_bounds(lookup: Lookup) -> np.ndarray:
     return 2 * np.concatenate(bounds)
 
 
-def _confusions(task: Task, lookup: Lookup, margins: np.ndarray) -> Iterator[Circuit]:
+def _confusions(task: CircuitTask, lookup: Lookup, margins: np.ndarray) -> Iterator[Circuit]:
     """For names that lose: a circuit in which one node copies that name, whose value is unique."""
     losers = np.flatnonzero(margins <= 0)[:_TRIED]
     for loser, winner in zip(losers.tolist(), lookup.find(losers).tolist(), strict=True):
@@ -152,7 +152,7 @@ def _confusions(task: Task, lookup: Lookup, margins: np.ndarray) -> Iterator[Cir
             yield _one_reader(task, literals, max({0, 1, 2} - {loser, winner}), [loser], ABSENT)
 
 
-def _one_reader(task: Task, literals: Any, node: int, operands: Any, operators: Any) -> Circuit:
+def _one_reader(task: CircuitTask, literals: Any, node: int, operands: Any, operators: Any) -> Circuit:
     """A circuit of leaves, but for `node`."""
     arrays = {key: array[0] for key, array in blank_batch(1, len(literals)).items()}
     arrays["literals"][:], arrays["literals"][node] = literals, ABSENT
@@ -220,12 +220,12 @@ def _layer_logits(model: LatentSolver, symbols: Any) -> Any:
     """The step that traces and the export run. Its slots attend to a node for each symbol."""
     literals, operators, values = symbols[:, 0], symbols[:, 1:3], symbols[:, 3:]
     attention = ops.transpose(values[:, : model.spec.max_operands])[None, ..., None]
-    embedding = model.node_embedding(literals[None], operators[None])
+    embedding = model.block.node_embedding(literals[None], operators[None])
     state = model.anchor.embed(ops.arange(model.empty + 1, dtype="int32")[None])
     return model.step((embedding, attention), state)[0][0]
 
 
-def all_cases(task: Task) -> Iterator[tuple[Ints, Ints]]:
+def all_cases(task: CircuitTask) -> Iterator[tuple[Ints, Ints]]:
     """Rows for `Network.logits`, and the right value of each: empty, if an operand is."""
     empty, codes = task.modulus, np.unique(task.codes)
     for literals in batches(np.arange(empty, dtype=np.int32), _CASES_AT_A_TIME):
@@ -244,7 +244,7 @@ def all_cases(task: Task) -> Iterator[tuple[Ints, Ints]]:
             yield symbols, np.where((values == empty).any(axis=1), empty, right).astype(np.int32)
 
 
-def _choices(task: Task) -> list[tuple[int, ...]]:
+def _choices(task: CircuitTask) -> list[tuple[int, ...]]:
     """For one operand, two and so on: how many ways there are to pick each operator and value."""
     operators, symbols = len(set(task.codes)), task.modulus + 1
     return [(operators,) * n + (symbols,) * (n + 1) for n in range(task.signature.max_operands)]
@@ -255,7 +255,7 @@ def _margins(logits: np.ndarray, right: Ints) -> np.ndarray:
     return logits[chosen] - np.where(chosen, -np.inf, logits).max(axis=1)
 
 
-def _as_circuit(task: Task, case: Ints) -> Circuit:
+def _as_circuit(task: CircuitTask, case: Ints) -> Circuit:
     """A leaf for each operand, and then the node. A leaf's own case gets a node that copies it."""
     values = [value for value in (case[0], *case[MAX_OPERANDS:]) if value != ABSENT]
     return _one_reader(task, [*values, 0], len(values), range(len(values)), case[1:MAX_OPERANDS])

@@ -1,6 +1,7 @@
-"""What every task offers. A network is built from its `signature` alone."""
+"""Circuits as a task: drawing them, and their answers. A network sees the `signature` alone."""
 
-from abc import ABC, abstractmethod
+import json
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -8,16 +9,21 @@ from typing import Any
 import numpy as np
 
 from keras_lss.circuits import exact
-from keras_lss.circuits.circuit import ABSENT, ADD, OPERATORS, SUB, Circuit, Ints, Signature
+from keras_lss.circuits.circuit import ABSENT, ADD, OPERATORS, SUB, Batch, Circuit, Ints, Signature
+from keras_lss.circuits.examples import training_batch
 from keras_lss.circuits.generator import LEAVES, Sampler, Shape, draw
+from keras_lss.circuits.reader import Record, as_record
+from keras_lss.core.task import Attempt, BaseTask, Solution
 from keras_lss.errors import InputError
 
 
-class Task(ABC):
+class CircuitTask(BaseTask):
+    answer_kinds = ("leaves", "one_operand", "two_operands", "three_operands")
+
     def __init__(self, signature: Signature, operators: tuple[str, ...]) -> None:
         self.signature = signature
         self.operators = operators  # Those that circuits are drawn with.
-        self.modulus = signature.modulus
+        self.symbols = self.modulus = signature.modulus
         words = signature.words or OPERATORS
         self.codes = [words.index(name) for name in operators]
 
@@ -32,6 +38,33 @@ class Task(ABC):
     def answers(self, circuit: Circuit) -> dict[str, int]:
         """The value of each named node."""
         return dict(zip(circuit.names, self.evaluate(circuit).tolist(), strict=False))
+
+    def mark(self, example: Circuit | Record, solution: Solution) -> Attempt:
+        """Against the values that a file gives, and the exact ones for the rest."""
+        circuit, given = example[:2] if isinstance(example, Record) else (example, {})
+        answers = self.answers(circuit) | given
+        right = np.array([solution.values[name] == answers[name] for name in circuit.names])
+        return Attempt(circuit, solution, len(right), right, solution.converged and right.all())
+
+    def places(self, example: Circuit) -> tuple[Any, Ints]:
+        return example.names, exact.depths(example)[: len(example.names)]
+
+    def depth(self, circuit: Circuit) -> int:
+        return int(exact.depths(circuit).max())
+
+    def to_text(self, circuit: Circuit) -> str:
+        """A line of JSON, with its values."""
+        answers, depth = self.answers(circuit), self.depth(circuit)
+        return json.dumps(as_record(circuit, self.signature, answers, depth))
+
+    def disputes(self, example: Record) -> bool:
+        given = example.values
+        return bool(given) and not given.items() <= self.answers(example.circuit).items()
+
+    def training_batch(
+        self, rng: np.random.Generator, recipe: Any, stage: Any, done: float, given: Any
+    ) -> dict[str, Batch]:
+        return training_batch(rng, recipe, stage, done, given)
 
     def generate(
         self,
@@ -71,9 +104,12 @@ class Task(ABC):
             result = xp.where(codes == ABSENT, result, applied)
         return result
 
+    target = correct_step
 
-# The paper's task: +, − and × modulo a number.
-class Arithmetic(Task):
+
+class Arithmetic(CircuitTask):
+    """The paper's task: +, − and × modulo a number."""
+
     def apply(self, left: Any, codes: Any, right: Any, xp: ModuleType = np) -> Any:
         result = xp.where(codes == ADD, left + right, left * right)
         return xp.mod(xp.where(codes == SUB, left - right, result), self.modulus)
@@ -82,11 +118,12 @@ class Arithmetic(Task):
         return exact.evaluate(circuit)
 
 
-# A user's own operators, each a table whose row is the left operand and column the right.
 Rows = Sequence[Sequence[int]]
 
 
-class Tables(Task):
+class Tables(CircuitTask):
+    """A user's own operators, each a table whose row is the left operand and column the right."""
+
     def __init__(self, signature: Signature, tables: Sequence[Rows]) -> None:
         """`tables` stand in the order of the signature's words."""
         super().__init__(signature, signature.words or ())

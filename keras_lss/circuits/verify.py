@@ -12,7 +12,7 @@ import numpy as np
 from keras_lss.circuits.circuit import OPERATORS, blank_batch
 from keras_lss.circuits.inputs import renamed_inputs
 from keras_lss.circuits.names import random_names
-from keras_lss.circuits.task import Task
+from keras_lss.circuits.task import CircuitTask
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
@@ -32,16 +32,16 @@ class Case(NamedTuple):
     operators: tuple[int, ...]
 
 
-def _patterns(task: Task) -> list[tuple[int, ...]]:
+def _patterns(task: CircuitTask) -> list[tuple[int, ...]]:
     return [pattern for pattern in _PATTERNS if len(pattern) <= task.signature.max_operands]
 
 
-def _count_cases(task: Task) -> int:
+def _count_cases(task: CircuitTask) -> int:
     symbols, operators = task.modulus + 1, len(set(task.codes))
     return sum(symbols ** len(set(p)) * operators ** (len(p) - 1) for p in _patterns(task))
 
 
-def all_cases(task: Task) -> Iterator[Case]:
+def all_cases(task: CircuitTask) -> Iterator[Case]:
     codes = sorted(set(task.codes))
     for pattern in _patterns(task):
         distinct = len(set(pattern))
@@ -102,7 +102,7 @@ def _one_step(
     return zip(cases, *(column[0, sources:].tolist() for column in columns), strict=False)
 
 
-def _describe(case: Case, task: Task, **symbols: int) -> dict[str, Any]:
+def _describe(case: Case, task: CircuitTask, **symbols: int) -> dict[str, Any]:
     """For example `a ADD b MUL a, a = 3, b = empty`."""
     empty = task.modulus
     words = ["abc"[case.pattern[0]]] if case.pattern else ["leaf a"]

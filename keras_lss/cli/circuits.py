@@ -2,55 +2,75 @@
 
 import json
 import sys
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError
-from keras_lss.runtime.limits import MAX_MODULUS
-from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
-
-if TYPE_CHECKING:
-    from keras_lss.circuits.task import Task
-    from keras_lss.core.solution import Solution
+from keras_lss.runtime.files import check_output_file, replacing
+from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 
 def solve(
-    file: options.CircuitFile,
+    file: Annotated[
+        Path, typer.Argument(help="Examples of the model's task; - is standard input.")
+    ],
     model: options.Model = DEFAULT_MODEL,
     max_iterations: options.MaxIterations = None,
     sharpness: options.Sharpness = None,
+    start: options.Start = None,
+    goal: options.Goal = None,
+    scenarios: options.Scenarios = None,
+    image: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.png", help="Draw a grid here; a second goes to FILE-2.png."),
+    ] = None,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
-    """Solve each circuit in FILE.
+    """Solve each circuit, maze, puzzle or array in FILE.
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
     from keras_lss.api.opening import Opened
-    from keras_lss.circuits.reader import read_in_groups
     from keras_lss.runtime import progress
+    from keras_lss.runtime.pipes import in_groups
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
-    for group in read_in_groups(file, opened.spec.signature, opened.spec.reading_limit):
-        circuits = [opened.checked(record).circuit for record in group]
-        solutions = opened.solver.solve_many(circuits, max_iterations)
-        with progress.shown("solving", len(circuits)):
-            for solution in solutions:
+    spec = opened.spec
+    if image and (spec.noun == "circuit" or image.suffix.lower() != ".png"):
+        raise InputError(f"--image {image}: takes a .png file, for a task on sequences or grids")
+    if image:
+        check_output_file("--image", image, file)
+    for group in in_groups(opened.records(file, start=start, goal=goal, scenarios=scenarios), file):
+        solutions = opened.solver.solve_many(group, max_iterations)
+        with progress.shown("solving", len(group)):
+            for record, solution in zip(group, solutions, strict=True):
                 number, unconverged = number + 1, unconverged + (not solution.converged)
-                print(json.dumps(vars(solution)) if as_json else _as_text(number, solution))
-                sys.stdout.flush()
+                if as_json:
+                    print(json.dumps(solution.as_dict()), flush=True)
+                else:
+                    ending = _outcome(solution.converged, solution.iterations)
+                    shown = [] if image else [spec.show(record, solution)]
+                    print(f"# {spec.noun} {number}: {ending}", *shown, sep="\n", flush=True)
+                if problem := getattr(solution, "problem", None):
+                    progress.say(f"{record.place}: {problem}")
+                if image:
+                    path = image.with_stem(f"{image.stem}-{number}") if number > 1 else image
+                    _save_picture(spec.task.picture(record.x, solution.values), path)
     if unconverged:
-        print(f"{unconverged} of {number} circuits did not converge", file=sys.stderr)
+        print(f"{unconverged} of {number} {spec.noun}s did not converge", file=sys.stderr)
         raise typer.Exit(1)
 
 
-def _as_text(number: int, solution: "Solution") -> str:
-    values = (f"{name} = {'empty' if v is None else v}" for name, v in solution.values.items())
-    return "\n".join(
-        [f"# circuit {number}: {_outcome(solution.converged, solution.iterations)}", *values]
-    )
+def _save_picture(pixels: Any, path: Path) -> None:
+    from PIL import Image
+
+    with replacing(path) as scratch:
+        Image.fromarray(pixels).save(scratch)
 
 
 def _outcome(converged: bool, iterations: int) -> str:
@@ -58,8 +78,17 @@ def _outcome(converged: bool, iterations: int) -> str:
 
 
 def generate(
-    nodes: options.Nodes,
-    count: Annotated[int, typer.Option(min=1, help="How many circuits.")] = 1,
+    nodes: Annotated[
+        int | None,
+        typer.Option(
+            "--nodes",
+            "--size",
+            min=1,
+            max=MAX_NODES,
+            help="A circuit's nodes, a length or a grid's side.",
+        ),
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, help="How many examples.")] = 1,
     shape: options.Shape = options.ShapeName.random,
     depth: options.Depth = None,
     leaves: options.Leaves = None,
@@ -75,42 +104,46 @@ def generate(
         str | None,
         typer.Option(help="Draw from this recipe's task.", autocompletion=options.complete_recipe),
     ] = None,
+    allow_import: options.AllowImport = None,
 ) -> None:
-    """Print random circuits, with their values, as JSON Lines."""
-    from keras_lss.circuits import depths
-    from keras_lss.circuits.generator import LEAVES
-    from keras_lss.circuits.reader import as_record
+    """Print random examples as `solve` and `eval --data` read them: circuits as JSON Lines."""
     from keras_lss.runtime import progress
-
-    task = _task(model, recipe, modulus, operators)
-    drawn = task.generate(
-        nodes, count, shape=shape.value, depth=depth, seed=seed, leaves=leaves or LEAVES
-    )
-    with progress.shown("generating", count):
-        for circuit in drawn:
-            deepest = int(depths(circuit).max())
-            print(json.dumps(as_record(circuit, task.signature, task.answers(circuit), deepest)))
-            progress.advance(1)
-
-
-def _task(
-    model: str | None, recipe: str | None, modulus: int | None, operators: str | None
-) -> "Task":
-    from keras_lss.circuits.circuit import MODULUS, OPERATORS, Signature
-    from keras_lss.circuits.generator import arithmetic_operators
-    from keras_lss.circuits.task import Arithmetic
 
     if sum(map(bool, (model, recipe, modulus or operators))) > 1:
         raise InputError(
             "name the task once: by --model, by --recipe, or by --modulus and --operators"
         )
-    if model:
-        from keras_lss.core.spec import read_spec
+    table = _task_table(model, recipe, allow_import, modulus, operators)
+    given = {"shape": shape.value, "depth": depth, "leaves": leaves}
+    shaped = {key: value for key, value in given.items() if value not in (None, "random")}
+    if table.kind == "circuits" and not nodes:
+        raise InputError("say how large the circuits are, with --nodes")
+    if table.kind != "circuits" and shaped:
+        raise InputError(f"--{min(shaped)} has no effect on the task {table.kind}")
+    drawn = table.task.generate(nodes or table.size, count, seed=seed, **shaped)
+    with progress.shown("generating", count):
+        for example in drawn:
+            print(table.task.to_text(example))
+            progress.advance(1)
 
-        return read_spec(find_model(model)).operations.task
+
+def _task_table(
+    model: str | None,
+    recipe: str | None,
+    allow_import: list[str] | None,
+    modulus: int | None,
+    operators: str | None,
+) -> Any:
+    from keras_lss.circuits.circuit import MODULUS, OPERATORS
+    from keras_lss.circuits.generator import arithmetic_operators
+    from keras_lss.circuits.settings import Operations
+    from keras_lss.core.spec import read_allowed_spec, read_spec
+    from keras_lss.recipe.loading import load_recipe
+
+    if model:  # Only the task is imported.
+        allowed = [*(allow_import or ()), *read_spec(find_model(model)).architecture.imports]
+        return read_allowed_spec(find_model(model), allowed).task_table
     if recipe:
-        from keras_lss.recipe.loading import load_recipe
-
-        return load_recipe(recipe).task.task
+        return load_recipe(recipe).task
     words = OPERATORS if operators is None else [w.strip().upper() for w in operators.split(",")]
-    return Arithmetic(Signature(modulus or MODULUS), arithmetic_operators(words))
+    return Operations(modulus=modulus or MODULUS, operators=arithmetic_operators(words))

@@ -34,7 +34,7 @@ def export(
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
     from keras_lss.api.opening import Opened
-    from keras_lss.core.solution import default_cap
+    from keras_lss.circuits.spec import default_cap
     from keras_lss.runtime.files import refuse_occupied
 
     refuse_occupied(out)

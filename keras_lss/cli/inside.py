@@ -73,7 +73,7 @@ def trace(
         circuit,
         faults or [],
         max_iterations=max_iterations,
-        attention=whole and small and solver.recurrence.attention_layers > 0,
+        attention=whole and small and solver.block.attention_layers > 0,
         effects=whole,
     )
     data = views.as_json(result, netlist)
@@ -143,8 +143,8 @@ def interpret(
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
     from keras_lss.api.opening import Opened
+    from keras_lss.circuits.settings import TaskSettings
     from keras_lss.recipe.loading import load_recipe
-    from keras_lss.recipe.task import TaskSettings
 
     refuse_occupied(out)
     opened = {model: Opened(model, allow_import)}

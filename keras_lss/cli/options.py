@@ -47,6 +47,11 @@ NetlistInputs = Annotated[
         help="A netlist's input: decimal, 0x… or 0b…, or NAME=VALUE; repeatable.",
     ),
 ]
+Start = Annotated[str | None, typer.Option(metavar="X,Y", help="In a .map: where the path starts.")]
+Goal = Annotated[str | None, typer.Option(metavar="X,Y", help="In a .map: where it ends.")]
+Scenarios = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="For a .map: a .scen file, with a path a row.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
@@ -55,7 +60,8 @@ CircuitFile = Annotated[Path, typer.Argument(help="Text, JSON or JSON Lines; - i
 Nodes = Annotated[int, typer.Option(min=1, max=MAX_NODES, help="Nodes in each circuit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, a line for each result.")]
 MaxIterations = Annotated[
-    int | None, typer.Option(min=1, help="Give up after this many.  [default: nodes + 8]")
+    int | None,
+    typer.Option(min=1, help="Give up after this many.  [default: for a circuit, nodes + 8]"),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same circuits.")]
 Shape = Annotated[ShapeName, typer.Option(help="The authors' random circuits, or an extreme.")]

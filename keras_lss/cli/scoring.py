@@ -8,7 +8,7 @@ import typer
 
 from keras_lss.cli import options
 from keras_lss.cli.tables import ScoreTable
-from keras_lss.runtime.shipped import DEFAULT_MODEL
+from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
     from keras_lss.scoring.scores import Score
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def evaluate(
     model: options.Model = DEFAULT_MODEL,
     sizes: Annotated[
-        str | None, typer.Option(help="Node counts to generate.  [default: 32,128, without --data]")
+        str | None, typer.Option(help="Sizes to draw.  [default: 32,128 nodes, without --data]")
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="Circuits of each size.")] = 256,
     data: Annotated[
@@ -36,14 +36,20 @@ def evaluate(
     csv: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a row for each circuit.")
     ] = None,
+    start: options.Start = None,
+    goal: options.Goal = None,
+    scenarios: options.Scenarios = None,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
-    """Score a model on seeded or given circuits."""
+    """Score a model on seeded or given examples."""
     from keras_lss.api.scoring import score
+    from keras_lss.core.spec import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
-    table = ScoreTable(note if iterations else None)
+    circuits = read_spec(find_model(model)).noun == "circuit"
+    table = ScoreTable(note if iterations else None, circuits)
+    reading = {"start": start, "goal": goal, "scenarios": scenarios}
 
     def show(result: "Score") -> None:
         if as_json:
@@ -68,4 +74,5 @@ def evaluate(
         csv=csv,
         allow_import=allow_import,
         on_score=show,
+        **{flag: value for flag, value in reading.items() if value is not None},
     )

@@ -10,8 +10,13 @@ _ROW = "{:>6}  {:>8}  {:>6}  {:>8}  {:>15}  {:>11}  {:>10}"
 class ScoreTable:
     """Prints each row as it comes, and the headings before the first."""
 
-    def __init__(self, note: str | None = None) -> None:
-        self._unprinted = [*([note] if note else []), _ROW.format(*_HEADINGS)]
+    def __init__(self, note: str | None = None, circuits: bool = True) -> None:
+        headings = (
+            _HEADINGS
+            if circuits
+            else ("size", "examples", *_HEADINGS[2:5], "cells right", "iterations")
+        )
+        self._unprinted = [*([note] if note else []), _ROW.format(*headings)]
 
     def add(self, score: Mapping[str, Any]) -> None:
         print(*self._unprinted, _ROW.format(*_cells(score)), sep="\n", flush=True)

@@ -29,7 +29,8 @@ def train(
     overrides: options.Overrides = None,
     init: Annotated[str | None, options.model_option("Start from this model's weights.")] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Train on these circuits, not drawn ones.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Train on these circuits, or on x and y in a .npz."),
     ] = None,
     workers: Annotated[
         int | None,
@@ -51,7 +52,7 @@ def train(
     from keras_lss.api import training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    plan = training.plan_run(recipe, overrides, seed, init, data, cluster, workers)
+    plan = training.plan_run(recipe, overrides, seed, init, data, cluster, workers, out=out)
     try:
         if rank:
             training.follow(plan)
@@ -62,7 +63,9 @@ def train(
         if jax and jax.distributed.is_initialized():  # On its way out, it waits for the others.
             atexit.register(os._exit, exit_status(error))
         raise
-    print(f"the model is in {run.path}; on validation circuits:", file=sys.stderr)
-    table = ScoreTable()
+    kind = run.recipe.task.kind
+    scored = {"circuits": "validation circuits", "arrays": "the training data"}
+    print(f"the model is in {run.path}; on {scored.get(kind, 'new examples')}:", file=sys.stderr)
+    table = ScoreTable(circuits=kind == "circuits")
     for score in run.metrics.get("validation", []):
         table.add(score)

@@ -19,8 +19,7 @@ from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_text
 from keras_lss.runtime.machine import Cluster
 from keras_lss.scoring.rows import Row, read_rows
-from keras_lss.training.cost import training_flops
-from keras_lss.training.plan import Plan
+from keras_lss.training.plan import Plan, training_flops
 from keras_lss.training.run_folder import RunFolder
 
 Calls = list[Callable[[], object]]

@@ -15,7 +15,6 @@ from keras_lss.recipe.loading import RecipeSource, load_recipe
 from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.shipped import recipe_name
-from keras_lss.training.plan import with_given_circuits
 
 # A list of recipes, or a mapping from a name for the report to a recipe.
 Recipes = Sequence[RecipeSource] | Mapping[str, RecipeSource]
@@ -45,7 +44,7 @@ def plan(recipes: Recipes, seeds: Sequence[int], grid: Grid, overrides: Override
         method = " ".join([name, *(label for label, _ in point)])
         for seed in own_seeds or seeds:
             changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
-            entries.append(Entry(method, with_given_circuits(load_recipe(source, changes))[0]))
+            entries.append(Entry(method, _with_data(load_recipe(source, changes))))
     if not entries:
         raise InputError(
             "a comparison needs a recipe, a seed, and a value for each key of the grid"
@@ -84,3 +83,7 @@ def _axes(grid: Grid) -> Iterator[list[tuple[str, tuple[str, Any]]]]:
         if key == "seed":
             raise InputError(f"--grid {axis}: use --seeds")
         yield points
+
+
+def _with_data(recipe: Recipe) -> Recipe:
+    return recipe.with_data(recipe.read_data().task_keys) if recipe.run.data else recipe

@@ -1,4 +1,4 @@
-"""What every anchor offers."""
+"""Mechanism 3, anchoring: from an iteration's hidden vectors and logits to the next state."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from keras_lss.runtime.importing import construct
 
 
 class Anchor(keras.layers.Layer):
-    """Subclass it, and write `next_state`. `table` is [modulus + 1, hidden_dim]."""
+    """Subclass it, and write `next_state`. `table` is [symbols + 1, hidden_dim]."""
 
     def __init__(self, hidden_dim: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,7 +30,7 @@ class Anchor(keras.layers.Layer):
         raise NotImplementedError("an anchor defines next_state(hidden, logits, seed)")
 
     def embed(self, values: Tensor) -> Tensor:
-        """The state that holds these values; `modulus` stands for empty."""
+        """The state that holds these values, of which the last stands for empty."""
         bad = nan_outside(values, 0, self.table.shape[0] - 1, "a value", self.table.dtype)
         return embed(self.table, values) + bad[..., None]
 
@@ -41,13 +41,13 @@ class Anchor(keras.layers.Layer):
         return super().get_config() | {"hidden_dim": self.hidden_dim}
 
 
-# Mechanism 3, discrete anchoring:  state = Embed(argmax(logits)).
-#
-# Whatever an iteration got nearly right becomes exactly right, so the thousandth iteration
-# starts from the same kind of state as the first. No gradient passes the argmax.
 @keras.saving.register_keras_serializable(package="keras_lss")
 class DiscreteAnchor(Anchor):
-    """logits [batch, nodes, modulus + 1] -> state [batch, nodes, hidden_dim]."""
+    """state = Embed(argmax(logits)).  No gradient passes.
+
+    Whatever an iteration got nearly right becomes exactly right, so the thousandth iteration
+    starts from the same kind of state as the first.
+    """
 
     def call(self, logits: Tensor) -> Tensor:
         return embed(self.table, ops.argmax(logits, axis=-1))
@@ -56,25 +56,28 @@ class DiscreteAnchor(Anchor):
         return self(logits)
 
 
-# A soft anchor:  state = Embed(softmax(logits)).  Gradients pass; the paper has no such state.
 class SoftmaxAnchor(Anchor):
+    """state = Embed(softmax(logits)).  Gradients pass. The paper has no such state."""
+
     def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
         return ops.matmul(ops.softmax(logits), self.table)
 
 
-# No anchoring, as in the paper's continuous models:  state = norm(hidden).
 class HiddenAnchor(Anchor):
+    """state = norm(hidden).  No anchoring, as in the paper's continuous models."""
+
     def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
         return rms_norm(hidden)
 
 
-# Anchors: from an iteration's hidden vectors and logits to the next state.
 _BUILT_IN = {"argmax": DiscreteAnchor, "softmax": SoftmaxAnchor, "hidden": HiddenAnchor}
 
 
-def make_anchor(settings: LatentModel) -> Anchor:
-    name, options = settings.anchor_name, settings.anchor_options
+def make_anchor(settings: LatentModel, classes: int, name: str = "anchor") -> Anchor:
+    kind, options = settings.anchor, settings.anchor_options
     # In float32 under mixed precision too, and so are the state, the loss and the argmax.
-    given = {"hidden_dim": settings.hidden_dim, "name": "anchor", "dtype": "float32"}
-    with located(f"model.anchor {name}"):
-        return construct(_BUILT_IN.get(name, name), options, Anchor, **given)
+    given = {"hidden_dim": settings.hidden_dim, "name": name, "dtype": "float32"}
+    with located(f"model.anchor {kind}"):
+        anchor = construct(_BUILT_IN.get(kind, kind), options, Anchor, **given)
+    anchor.build((None, None, classes))
+    return anchor

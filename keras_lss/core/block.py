@@ -1,80 +1,103 @@
-"""What every block offers."""
+"""Mechanism 1, recurrence: one block, which every iteration applies."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import keras
-import numpy as np
 
-from keras_lss.circuits.circuit import Signature
-from keras_lss.core.layers import Hooks
+from keras_lss.core.task import Ending
+from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor
 
 Inputs = Mapping[str, Tensor]
+
+
+class Hooks:
+    """Named points inside an iteration, at which an activation can be read or replaced.
+
+    `x = hooks("name", x)` hands `x` to the function of that name, if there is one.
+    """
+
+    def __init__(
+        self, functions: Mapping[str, Callable[[Tensor], Tensor]], suffix: str = ""
+    ) -> None:
+        self._functions = functions
+        self._suffix = suffix
+
+    def __call__(self, name: str, x: Tensor) -> Tensor:
+        return self._functions[name + self._suffix](x) if name in self else x
+
+    def __contains__(self, name: str) -> bool:
+        return name + self._suffix in self._functions
+
+    def of_layer(self, index: int) -> "Hooks":
+        """Here `attention` means `attention_0`, say."""
+        return Hooks(self._functions, f"_{index}")
+
+
+NO_HOOKS = Hooks({})
+
+
+def recording(names: Iterable[str], seen: dict[str, Tensor]) -> Hooks:
+    """Hooks that put the activations of these names into `seen`."""
+    return Hooks({name: partial(seen.setdefault, name) for name in names})
 
 
 class Training(NamedTuple):
     """What a block is told in training. When solving, it is told nothing."""
 
     sharpness: Tensor  # [batch]: a factor on attention logits.
-    seed: Tensor  # An integer, for dropout.
+    seed: Tensor  # An integer, for `parts.uniform`.
 
 
-class Block(ABC):
-    """Puts its layers on `model`, under the attribute names by which files store their weights."""
+class Block(keras.layers.Layer):
+    """Subclass it, make its layers in `__init__`, and write `prepare` and `iterate`."""
 
-    has_sink: ClassVar[bool] = False
-    attention_layers = 1
+    has_sink: ClassVar[bool] = False  # Whether attention may rest on no node at all.
+    attention_layers = 0
 
-    def __init__(self, model: keras.Model, settings: Any, signature: Signature) -> None:
-        self.model = model
-        self.settings = settings
-        self.signature = signature
-        self.build()
+    def __init__(self, spec: Any, name: str = "block", **kwargs: Any) -> None:
+        """`spec` has the model's settings, such as `hidden_dim` and `symbols`."""
+        super().__init__(name=name, **kwargs)
+        self.spec = spec
+        self.built = True
 
-    @abstractmethod
-    def build(self) -> None: ...
-
-    @abstractmethod
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
-        """Whatever is the same at every iteration of a circuit."""
+        """Whatever is the same at every iteration of an example: any nest of tensors."""
+        raise NotImplementedError("a block defines prepare(inputs, training)")
 
-    @abstractmethod
+    def at_iteration(self, prepared: Any, number: Tensor) -> Any:
+        """`prepared` as iteration `number` [batch] takes it, for a block that needs a clock."""
+        return prepared
+
     def iterate(
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
-        """The hidden vectors, of the state's shape, [batch, nodes, hidden_dim]."""
+        """The hidden vectors, of the state's shape, [batch, *positions, hidden_dim]."""
+        raise NotImplementedError("a block defines iterate(prepared, state, training, hooks)")
 
-    @property
-    def stream_names(self) -> list[str]:
-        """The residual stream after the first attention, and after each MLP."""
-        mlps = range(len(self.model.block.mlps))
-        return ["after_attention_0", *(f"after_mlp_{index}" for index in mlps)]
+    def with_input(self, prepared: Any, state: Tensor) -> Tensor:
+        """Without recall, a state that holds given symbols must hold the input too."""
+        raise NotImplementedError("recall = false needs a block with with_input(prepared, state)")
 
     @property
     def activation_names(self) -> list[str]:
-        stems, layers = ("attention", "heads", "after_attention"), range(self.attention_layers)
-        inside = [f"{stem}_{index}" for index in layers for stem in stems]
-        return ["input", *inside, *self.stream_names[1:]]
+        """The names that `iterate` hands to `hooks`, in order."""
+        return []
 
-    def refuse_if_closed(self) -> None:  # noqa: B027
-        """Raise `InputError` if its heads and MLPs cannot be inspected."""
+    def make_head(self) -> keras.layers.Layer | None:
+        """A built layer from hidden vectors to logits, in place of the linear head."""
+        return None
 
-    def by_node(self, inputs: Mapping[str, np.ndarray], activation: np.ndarray) -> np.ndarray:
-        """A residual stream, or attention weights, with one position for each node."""
-        return activation
+    def make_factors(self) -> keras.layers.Layer | None:
+        """`Factors`, if the state holds more than one symbol a position."""
+        return None
 
-    @abstractmethod
-    def head_maps(self) -> list[np.ndarray]:
-        """Each head's map from what it attends to, to what it writes: [hidden_dim, hidden_dim]."""
+    def solve_finite(self, model: Any, examples: list[Any], caps: list[int]) -> list[Ending] | None:
+        """What the plain loop would give for a discrete state, with less work; or `None`."""
+        return None
 
-    @abstractmethod
-    def factor_tables(self) -> list[list[np.ndarray]]:
-        """The embeddings that a head can read: of literals, of operators and of names."""
-
-
-def value_output_maps(attention: keras.layers.Layer) -> list[np.ndarray]:
-    values = np.split(attention.value.kernel.numpy(), attention.num_heads, axis=1)
-    outputs = np.split(attention.mix.kernel.numpy(), attention.num_heads)
-    return [value @ output for value, output in zip(values, outputs, strict=True)]
+    def refuse_if_closed(self) -> None:
+        """Raise `InputError` unless the analyses know its heads and MLPs."""
+        raise InputError(f"the heads and MLPs inside {self.spec.block} cannot be inspected")

@@ -1,50 +1,49 @@
-"""The recurrent Transformer, put together from its parts. One iteration:
+"""The recurrent model, put together from its parts. One iteration:
 
-    hidden = Block(state, equations)
+    hidden = Block(state, input)
     logits = Head(hidden)
     state  = Anchor(hidden, logits)
 
 and the stopping rule says whether to go on.
 """
 
-from collections.abc import Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_lss.blocks import LookupBlock, make_block
-from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.incremental import solve_incrementally
 from keras_lss.core.anchors import DiscreteAnchor, make_anchor
 from keras_lss.core.batching import solve_in_rows
-from keras_lss.core.block import Training
-from keras_lss.core.layers import NO_HOOKS, Hooks, ValueHead
+from keras_lss.core.block import NO_HOOKS, Block, Hooks, Inputs, Training
+from keras_lss.core.layers import ValueHead
 from keras_lss.core.model import Solver
-from keras_lss.core.solution import Ending, default_cap
+from keras_lss.core.spec import Shape
 from keras_lss.core.stopping import FixedPoint, Iteration, make_stopping_rule
+from keras_lss.core.task import Ending
 from keras_lss.errors import InputError, users_code
 from keras_lss.recipe.table import is_import_path
 from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.importing import construct, imported
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
 class LatentSolver(Solver):
-    """Calling it runs one iteration, from a dict of `model_inputs` and `values`, to logits."""
+    """Calling it runs one iteration, from a dict of its inputs and `values`, to logits."""
 
     kind = "latent"
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        settings: Any = self.spec.architecture
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        spec = self.spec
         # Checkpoints hold the weights in the order in which they are made here.
-        self.recurrence = make_block(self, settings, self.spec.signature)
-        self.head = ValueHead(self.empty, name="value_head", dtype="float32")
-        self.anchor = make_anchor(settings)
-        self.stopping = make_stopping_rule(settings)
-        self.head.build((None, None, settings.hidden_dim))
-        self.anchor.build((None, None, self.empty + 1))
-        self._try_users_parts()
+        self.block = _make_block(spec)
+        self.head = self.block.make_head() or _linear_head(spec)
+        self.anchor = make_anchor(spec.architecture, self.empty + 1)
+        self.factors = self.block.make_factors()
+        self.stopping = make_stopping_rule(spec.architecture)
+        if spec.architecture.imports:
+            self._try_users_parts()
         self.built = True
 
     def step(
@@ -55,58 +54,103 @@ class LatentSolver(Solver):
         *,
         hooks: Hooks = NO_HOOKS,
     ) -> tuple[Tensor, Tensor]:
-        """One iteration, after `recurrence.prepare`. Returns the logits and the next state."""
-        hidden = self.recurrence.iterate(prepared, hooks("state", state), training, hooks)
-        hidden = ops.cast(hidden, "float32")
+        """One iteration, after `block.prepare`. Returns the answers' logits and the next state."""
+        hidden = self.block.iterate(prepared, hooks("state", state), training, hooks)
+        hidden, seed = ops.cast(hidden, "float32"), training.seed if training else None
+        if self.factors:
+            return self.factors.step(self, prepared, hidden, seed, hooks)
         logits = hooks("logits", self.head(hidden))
-        return logits, self.anchor.next_state(hidden, logits, training.seed if training else None)
+        return logits, self.anchor.next_state(hidden, logits, seed)
 
-    def call(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        state = ops.cast(self.anchor.embed(inputs["values"]), "float32")
-        return self.step(self.recurrence.prepare(inputs, None), state)[0]
+    def hold(self, prepared: Any, values: Tensor) -> Tensor:
+        """The state in which the answers are `values`."""
+        if self.factors:
+            return self.factors.hold(self, prepared, values)
+        state = self.anchor.embed(values)
+        return state if self.spec.recall else self.block.with_input(prepared, state)
+
+    def overwrite(self, prepared: Any, state: Tensor, values: Tensor, where: Tensor) -> Tensor:
+        """`state`, with `values` put in at the answers that `where` marks."""
+        where = where[..., None]
+        if self.factors:
+            where = self.factors.at_positions(prepared, ops.cast(where, "float32")) > 0
+        return ops.where(where, self.hold(prepared, values), state)
+
+    def state_shape(self, values_shape: Shape) -> Shape:
+        *others, last = values_shape
+        positions = last * self.factors.positions_a_node if self.factors else last
+        return (*others, positions, self.spec.hidden_dim)
+
+    def call(self, inputs: Inputs) -> Tensor:
+        prepared = self.block.prepare(inputs, None)
+        return self.step(prepared, ops.cast(self.hold(prepared, inputs["values"]), "float32"))[0]
 
     @property
     def activation_names(self) -> list[str]:
-        """What `interpret.run` can record and patch, in the order of an iteration."""
-        return ["state", *self.recurrence.activation_names, "logits"]
+        """What `interpret` can record and patch, in the order of an iteration."""
+        factors = self.factors.logit_names if self.factors else []
+        return ["state", *self.block.activation_names, *factors, "logits"]
 
     @property
     def is_finite(self) -> bool:
         """As the settings' `is_finite`, of the parts that the model holds now."""
-        parts = type(self.recurrence), type(self.anchor), type(self.stopping)
-        return parts == (LookupBlock, DiscreteAnchor, FixedPoint)
+        parts = type(self.block), type(self.anchor), type(self.stopping)
+        own_block = self.spec.is_finite and resolve_name(self.spec.block_class)
+        return parts == (own_block, DiscreteAnchor, FixedPoint)
 
-    def solve_together(self, circuits: list[Circuit], max_iterations: int | None) -> list[Ending]:
-        if self.is_finite:
-            return solve_incrementally(self, circuits, _caps(circuits, max_iterations))
-        return super().solve_together(circuits, max_iterations)
+    def solve_together(self, examples: list[Any], max_iterations: int | None) -> list[Ending]:
+        caps = self._caps(examples, max_iterations)
+        endings = self.block.solve_finite(self, examples, caps) if self.is_finite else None
+        return endings or super().solve_together(examples, max_iterations)
 
-    def solve_at_size(
-        self, circuits: list[Circuit], size: int, max_iterations: int | None
+    def solve_in_shape(
+        self, examples: list[Any], shape: Shape, max_iterations: int | None
     ) -> list[Ending]:
-        return solve_in_rows(self, circuits, size, _caps(circuits, max_iterations))
+        return solve_in_rows(self, examples, shape, self._caps(examples, max_iterations))
+
+    def _caps(self, examples: list[Any], cap: int | None) -> list[int]:
+        return [min(cap or self.spec.default_cap(example), 2**31 - 1) for example in examples]
 
     def _try_users_parts(self) -> None:
-        """A mistake shows now, under the part's name, and not inside a compiled loop."""
+        """A mistake shows now, under the part's name, and not inside a compiled loop.
+
+        This also builds any layer of theirs that waits for its first call.
+        """
         spec = self.spec
-        if not (is_import_path(spec.anchor) or is_import_path(spec.stopping)):
-            return
-        hidden, logits = (ops.ones((1, 2, size)) for size in (spec.hidden_dim, self.empty + 1))
+        inputs = keras.tree.map_structure(ops.convert_to_tensor, spec.blank_inputs(1))
+        present = spec.present(inputs)
+        values = ops.zeros_like(present, "int32")
+        hidden = ops.ones((*values.shape, spec.hidden_dim))
+        logits = ops.ones((*values.shape, self.empty + 1))
+        if is_import_path(block := getattr(spec, "block", None)):
+            with users_code(f"model.block {block}"):
+                prepared = self.block.prepare(inputs, None)
+                state = self.hold(prepared, values)
+                _require_shape(self.block.iterate(prepared, state, None, NO_HOOKS), state.shape)
         with users_code(f"model.anchor {spec.anchor}"):
             for seed in (None, 0):
                 _require_shape(self.anchor.next_state(hidden, logits, seed), hidden.shape)
-        values = ops.argmax(logits, axis=-1)
-        iteration = Iteration(
-            values, values, logits, ops.ones((1,), "int32"), values == 0, self.empty
-        )
+        iteration = Iteration(values, values, logits, ops.ones((1,), "int32"), present, self.empty)
         with users_code(f"model.stopping {spec.stopping}"):
             _require_shape(ops.logical_not(self.stopping(iteration)), (1,))
 
 
-def _require_shape(result: Tensor, shape: tuple[int, ...]) -> None:
+def _make_block(spec: Any) -> Block:
+    if not is_import_path(name := getattr(spec, "block", None)):
+        return resolve_name(spec.block_class)(spec)
+    with users_code(f"model.block {name}"):
+        found = imported(name)
+        if spec.block_class and not (isinstance(found, type) and issubclass(found, Block)):
+            return resolve_name(spec.block_class)(spec)  # It wraps a plain Keras layer.
+        return construct(found, spec.block_options, Block, spec=spec)
+
+
+def _linear_head(spec: Any) -> ValueHead:
+    head = ValueHead(spec.symbols, name="value_head", dtype="float32")
+    head.build((None, None, spec.hidden_dim))
+    return head
+
+
+def _require_shape(result: Tensor, shape: Shape) -> None:
     if tuple(result.shape) != tuple(shape):
         raise InputError(f"should return the shape {tuple(shape)} here, not {tuple(result.shape)}")
-
-
-def _caps(circuits: list[Circuit], max_iterations: int | None) -> list[int]:
-    return [min(max_iterations or default_cap(len(circuit)), 2**31 - 1) for circuit in circuits]

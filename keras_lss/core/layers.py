@@ -1,6 +1,6 @@
-"""The small pieces that the layers share."""
+"""The small pieces that blocks are made of, and the head that reads their output."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_lss.core.block import NO_HOOKS, Hooks
 from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor, known_values, uniform
 
@@ -41,12 +42,24 @@ def normal(stddev: float) -> keras.initializers.Initializer:
     )
 
 
+def times_matrix(x: Tensor, matrix: Tensor) -> Tensor:
+    """x @ matrix, in two dimensions: with more, XLA's gradient on a CPU copies a transpose."""
+    rows, columns = matrix.shape
+    product = ops.matmul(ops.reshape(x, (-1, rows)), matrix)
+    return ops.reshape(product, (*ops.shape(x)[:-1], columns))
+
+
+class Dense(keras.layers.Dense):
+    def call(self, inputs: Tensor) -> Tensor:
+        return times_matrix(inputs, self.kernel)
+
+
 def linear(
     input_dim: int, output_dim: int, name: str, gain: float = 1.0, dtype: Any = None
 ) -> keras.layers.Dense:
     """A built, bias-free `Dense`: Muon would take a bias, and miss a 3-D kernel."""
     initializer = normal(gain / input_dim**0.5)
-    layer = keras.layers.Dense(
+    layer = Dense(
         output_dim, use_bias=False, kernel_initializer=initializer, name=name, dtype=dtype
     )
     layer.build((None, input_dim))
@@ -99,6 +112,30 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None, site: int) -> Tensor:
     return ops.where(uniform(ops.shape(x), seed, site) < rate, 0, x / (1 - rate))
 
 
+def attention_dropout(rate: float, seed: Tensor | None, layer: int) -> Hooks:
+    site = ATTENTION_SITES + layer
+    return Hooks({"attention": partial(dropout, rate=rate, seed=seed, site=site)})
+
+
+def where_rows(flags: Tensor, chosen: Any, other: Any) -> Any:
+    """`chosen` for the examples where `flags` [batch] holds. Both may be nests of tensors."""
+
+    def pick(first: Tensor, second: Tensor) -> Tensor:
+        return ops.where(for_each_position(flags, first), first, second)
+
+    return keras.tree.map_structure(pick, chosen, other)
+
+
+def for_each_position(x: Tensor, like: Tensor) -> Tensor:
+    """[batch] -> [batch, 1, …], with as many axes as `like`."""
+    return ops.reshape(x, (-1, *[1] * (len(like.shape) - 1)))
+
+
+def everywhere(flags: Tensor) -> Tensor:
+    """[batch, …] -> [batch]."""
+    return ops.all(flags, axis=tuple(range(1, len(flags.shape))))
+
+
 def rms_norm(x: Tensor) -> Tensor:
     """No learned scale: a projection always follows, and can absorb it."""
     return x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + NORM_EPSILON)
@@ -114,10 +151,9 @@ def embed(table: keras.Variable, rows: Tensor) -> Tensor:
 
     A row outside the table gives zeros, so public layers check their rows with `nan_outside`.
     """
-    return ops.matmul(ops.one_hot(rows, table.shape[0], dtype=table.dtype), table)
+    return times_matrix(ops.one_hot(rows, table.shape[0], dtype=table.dtype), table)
 
 
-# An index outside its table must never pass as zeros.
 def nan_outside(indices: Tensor, low: int, high: int, what: str, dtype: str) -> Tensor:
     """0 where low ≤ index ≤ high, to be added to a result.
 
@@ -130,81 +166,10 @@ def nan_outside(indices: Tensor, low: int, high: int, what: str, dtype: str) -> 
     return ops.cast(ops.where((indices < low) | (indices > high), float("nan"), 0.0), dtype)
 
 
-# Named points inside an iteration, at which an activation can be read or replaced.
-class Hooks:
-    """`x = hooks("name", x)` hands `x` to the function of that name, if there is one."""
-
-    def __init__(
-        self, functions: Mapping[str, Callable[[Tensor], Tensor]], suffix: str = ""
-    ) -> None:
-        self._functions = functions
-        self._suffix = suffix
-
-    def __call__(self, name: str, x: Tensor) -> Tensor:
-        return self._functions[name + self._suffix](x) if name in self else x
-
-    def __contains__(self, name: str) -> bool:
-        return name + self._suffix in self._functions
-
-    def of_layer(self, index: int) -> "Hooks":
-        """Here `attention` means `attention_0`, say."""
-        return Hooks(self._functions, f"_{index}")
-
-
-NO_HOOKS = Hooks({})
-
-
-def recording(names: Iterable[str], seen: dict[str, Tensor]) -> Hooks:
-    """Hooks that put the activations of these names into `seen`."""
-    return Hooks({name: partial(seen.setdefault, name) for name in names})
-
-
-def attention_dropout(rate: float, seed: Tensor | None, layer: int) -> Hooks:
-    site = ATTENTION_SITES + layer
-    return Hooks({"attention": partial(dropout, rate=rate, seed=seed, site=site)})
-
-
-# The few operations that a provable step is written in.
-#
-# The model runs them on tensors. The proof runs the very same step on numbers that carry a bound
-# on their rounding error, so what is proved cannot drift from what solves.
-class Operations:
-    """Sums and elementwise products are written `+` and `*`."""
-
-    def embed(self, table: keras.Variable, rows: Any) -> Any:
-        """Row −1 is zeros."""
-        return embed(table, rows)
-
-    def linear(self, layer: keras.layers.Dense, x: Any) -> Any:
-        return layer(x)
-
-    def concatenate(self, parts: Sequence[Any]) -> Any:
-        return ops.concatenate(list(parts), axis=-1)
-
-    def shape(self, x: Any) -> tuple[Any, ...]:
-        return ops.shape(x)
-
-    def reshape(self, x: Any, shape: tuple[Any, ...]) -> Any:
-        """The last axis must stay as it is."""
-        return ops.reshape(x, shape)
-
-    def rms_norm(self, x: Any) -> Any:
-        return rms_norm(x)
-
-    def silu(self, x: Any) -> Any:
-        return ops.silu(x)
-
-    def run(self, layer: keras.layers.Layer, *inputs: Any) -> Any:
-        """Call a layer whose `call` is its `formula`."""
-        return layer(*inputs)
-
-
-TENSORS = Operations()
-
-
-# The gated MLP:  down(silu(gate(x)) · up(x)).  Its products suit modular arithmetic.
 @keras.saving.register_keras_serializable(package="keras_lss")
 class SwiGLU(keras.layers.Layer):
+    """The gated MLP:  down(silu(gate(x)) · up(x)).  Its products suit modular arithmetic."""
+
     def __init__(self, mlp_dim: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.mlp_dim = mlp_dim
@@ -215,29 +180,26 @@ class SwiGLU(keras.layers.Layer):
         self.down = linear(self.mlp_dim, x_shape[-1], "down", gain=0.5)
 
     def call(self, x: Tensor) -> Tensor:
-        return self.formula(TENSORS, x)
+        return self.down(self.neurons(x))
 
-    def formula(self, op: Operations, x: Any) -> Any:
-        return op.linear(self.down, op.silu(op.linear(self.gate, x)) * op.linear(self.up, x))
+    def neurons(self, x: Tensor) -> Tensor:
+        return ops.silu(self.gate(x)) * self.up(x)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"mlp_dim": self.mlp_dim}
 
 
-def through_mlps(
-    mlps: Sequence[SwiGLU], hidden: Any, hooks: Hooks = NO_HOOKS, op: Operations = TENSORS
-) -> Any:
+def through_mlps(mlps: Sequence[SwiGLU], hidden: Tensor, hooks: Hooks = NO_HOOKS) -> Tensor:
     """h = h + MLP(norm(h)), for each in turn."""
-    shape = op.shape(hidden)
-    hidden = op.reshape(hidden, (-1, shape[-1]))  # XLA's CPU kernels favour plain matrices.
     for index, mlp in enumerate(mlps):
-        hidden = hidden + op.run(mlp, op.rms_norm(hidden))
-        if (name := f"after_mlp_{index}") in hooks:
-            hidden = op.reshape(hooks(name, op.reshape(hidden, shape)), (-1, shape[-1]))
-    return op.reshape(hidden, shape)
+        if (name := f"neurons_{index}") in hooks:
+            update = mlp.down(hooks(name, mlp.neurons(rms_norm(hidden))))
+        else:
+            update = mlp(rms_norm(hidden))
+        hidden = hooks(f"after_mlp_{index}", hidden + update)
+    return hidden
 
 
-# Mechanism 2's read-out: one linear head, shared by every node and iteration.
 @keras.saving.register_keras_serializable(package="keras_lss")
 class ValueHead(keras.layers.Layer):
     """hidden [batch, nodes, hidden_dim] -> logits [batch, nodes, modulus + 1].
@@ -255,10 +217,7 @@ class ValueHead(keras.layers.Layer):
         )
 
     def call(self, hidden: Tensor) -> Tensor:
-        return self.formula(TENSORS, hidden)
-
-    def formula(self, op: Operations, hidden: Any) -> Any:
-        return op.linear(self.read_out, op.rms_norm(hidden))
+        return self.read_out(rms_norm(hidden))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"modulus": self.modulus}

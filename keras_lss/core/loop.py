@@ -1,67 +1,60 @@
 """The one loop that steps a latent model. Solving, every analysis and the export run it."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_lss.blocks import Block
-from keras_lss.circuits.circuit import ABSENT
-from keras_lss.core.anchors import Anchor
-from keras_lss.core.layers import NO_HOOKS, Hooks
-from keras_lss.core.stopping import Iteration, StoppingRule
-from keras_lss.runtime.backend import CompiledFunctions, Tensor, while_loop
-
-Inputs = Mapping[str, Tensor]
-
-
-class Recurrent(Protocol):
-    """What the loop needs of a model."""
-
-    empty: int
-    recurrence: Block
-    anchor: Anchor
-    stopping: StoppingRule
-    compiled_functions: CompiledFunctions
-
-    def step(self, prepared: Any, state: Tensor, *, hooks: Hooks) -> tuple[Tensor, Tensor]: ...
+from keras_lss.core.block import NO_HOOKS, Hooks, Inputs
+from keras_lss.core.layers import where_rows
+from keras_lss.core.stopping import Iteration
+from keras_lss.runtime.backend import Tensor, while_loop
 
 
 class Standing(NamedTuple):
-    """Where a batch of circuits stands. A circuit that has ended keeps its values and count."""
+    """Where a batch stands. An example that has ended keeps its values and its count."""
 
-    state: Tensor  # [batch, nodes, hidden_dim]
-    values: Tensor  # [batch, nodes]
+    state: Tensor  # Only the model knows what is in it.
+    values: Tensor  # [batch, *positions]
     iterations: Tensor  # [batch]
     stopped: Tensor  # [batch]: by the model's rule.
 
 
-def starting(model: Recurrent, inputs: Inputs) -> Standing:
-    """Every node empty."""
-    values = ops.zeros_like(inputs["names"]) + model.empty
-    zeros = ops.zeros_like(ops.sum(values, axis=1))
-    return Standing(model.anchor.embed(values), values, zeros, zeros != 0)
+class Prepared(NamedTuple):
+    """What is the same at every iteration."""
+
+    for_block: Any
+    present: Tensor  # [batch, *positions]: false for padding.
+
+
+def prepare(model: Any, inputs: Inputs) -> Prepared:
+    return Prepared(model.block.prepare(inputs, None), model.spec.present(inputs))
+
+
+def starting(model: Any, prepared: Prepared) -> Standing:
+    """Every position empty."""
+    values = ops.zeros_like(prepared.present, "int32") + model.empty
+    zeros = ops.zeros(ops.shape(values)[:1], "int32")
+    return Standing(model.hold(prepared.for_block, values), values, zeros, zeros != 0)
 
 
 def iterate_once(
-    model: Recurrent, inputs: Inputs, prepared: Any, old: Standing, hooks: Hooks = NO_HOOKS
+    model: Any, prepared: Prepared, old: Standing, hooks: Hooks = NO_HOOKS
 ) -> Standing:
-    logits, state = model.step(prepared, old.state, hooks=hooks)
-    values, number = ops.argmax(logits, axis=-1), old.iterations + 1
-    present = inputs["names"] != ABSENT
-    iteration = Iteration(old.values, values, logits, number, present, model.empty)
-    stopped = ops.cast(model.stopping(iteration), "bool")
-    return Standing(state, values, number, stopped)
+    number = old.iterations + 1
+    now = model.block.at_iteration(prepared.for_block, number)
+    logits, state = model.step(now, old.state, hooks=hooks)
+    values = ops.argmax(logits, axis=-1)
+    iteration = Iteration(old.values, values, logits, number, prepared.present, model.empty)
+    return Standing(state, values, number, ops.cast(model.stopping(iteration), "bool"))
 
 
 def iterate(
-    model: Recurrent, inputs: Inputs, start: Standing, caps: Tensor, busy: Tensor, budget: Tensor
+    model: Any, prepared: Prepared, start: Standing, caps: Tensor, busy: Tensor, budget: Tensor
 ) -> Standing:
-    """Iterate on the device, each circuit until it stops or reaches its entry of `caps`.
+    """Iterate on the device, each example until it stops or reaches its entry of `caps`.
 
-    It hands back once fewer than `busy` circuits are running, or after `budget` iterations.
+    It hands back once fewer than `busy` examples are running, or after `budget` iterations.
     """
-    prepared = model.recurrence.prepare(inputs, None)
 
     def running(standing: Standing) -> Tensor:
         return ~standing.stopped & (standing.iterations < caps)
@@ -71,12 +64,13 @@ def iterate(
 
     def body(carry: tuple[Tensor, Standing]) -> tuple[Tensor, Standing]:
         left, old = carry
-        new, live = iterate_once(model, inputs, prepared, old), running(old)
-        return left - 1, Standing(
-            new.state,
-            ops.where(live[:, None], new.values, old.values),
-            ops.where(live, new.iterations, old.iterations),
-            ops.where(live, new.stopped, old.stopped),
-        )
+        new = iterate_once(model, prepared, old)
+        return left - 1, Standing(new.state, *where_rows(running(old), new[1:], old[1:]))
 
     return while_loop(goes_on, body, (budget, start))[1]
+
+
+def solve(model: Any, inputs: Inputs, cap: Tensor) -> Standing:
+    """From the inputs to the end, in one graph."""
+    prepared = prepare(model, inputs)
+    return iterate(model, prepared, starting(model, prepared), cap, busy=1, budget=cap)

@@ -1,127 +1,150 @@
 """What every model shares: its settings, `solve`, and its manners as a Keras model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
+from itertools import groupby, islice
+from math import prod
+from typing import Any, ClassVar, NoReturn, Self
 
 import keras
 import numpy as np
 
-from keras_lss.circuits.circuit import ABSENT, Circuit
-from keras_lss.circuits.inputs import unstack
-from keras_lss.core.batching import equal_batches, nodes_read_ahead, padded_size
+from keras_lss import compat
+from keras_lss.core.batching import batch_rows, nodes_read_ahead
 from keras_lss.core.layers import blank_weights
-from keras_lss.core.solution import Ending, Solution, solution_of
-from keras_lss.core.spec import KEYS, ModelSpec
+from keras_lss.core.spec import KERAS_KEYS, ModelSpec, Shape
+from keras_lss.core.task import Ending, Solution
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.backend import CompiledFunctions
 
-if TYPE_CHECKING:
-    from keras_lss.circuits.task import Task
+_FEW = 8  # So many examples are read ahead even if they are large, since they may share work.
+_ANALYSIS_ROWS = 64
+_ADVICE = {
+    "predict": "predict takes the arrays of circuits.stack(circuits); for text, use solve",
+    "fit": "Keras's fit would train one pass and no loop; use keras_lss.train(recipe, init=…)",
+    "evaluate": "Keras's evaluate would score one pass and no loop; use keras_lss.score(model)",
+}
 
-_FEW = 8  # So many circuits are read ahead even if they are large, since they may share work.
+Pair = tuple[Any, Any]  # An example as it was given, and as the model reads it.
 
 
 class Solver(keras.Model):
-    """Takes as keywords `modulus`, `operators`, `max_operands`, `tables` and a recipe's [model].
+    """Takes as keywords a recipe's [model], and its task.
 
-    No weight depends on the size of a circuit, so every model is built at once.
+    For circuits that is `modulus`, `operators`, `max_operands` and `tables`. Any other task is
+    one table, as in `task={"kind": "maze"}`. No weight depends on the size of an example, so
+    every model is built at once.
     """
 
     kind: ClassVar[str]
 
-    def __init__(self, **kwargs: Any) -> None:
-        settings = {key: kwargs.pop(key) for key in KEYS if key in kwargs}
-        super().__init__(**kwargs)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**{key: settings.pop(key) for key in KERAS_KEYS if key in settings})
         self.spec = ModelSpec.from_config({"kind": self.kind} | settings)
         if self.spec.kind != self.kind:
             raise InputError(f"a {type(self).__name__} cannot be of kind {self.spec.kind!r}")
-        self.empty = self.spec.modulus
+        self.empty = self.spec.symbols
 
     @property
-    def task(self) -> "Task":
-        """For drawing circuits and scoring answers. Solving never touches it."""
-        return self.spec.operations.task
+    def task(self) -> Any:
+        """For drawing examples and scoring answers."""
+        return self.spec.task
 
     @cached_property
     def compiled_functions(self) -> CompiledFunctions:
         return CompiledFunctions(self)
 
-    def solve(self, circuit: str | Circuit, max_iterations: int | None = None) -> Solution:
-        """Solve one circuit, given as text in either spelling or as a `Circuit`."""
+    def solve(self, circuit: Any, max_iterations: int | None = None) -> Solution:
+        """Solve one example: a circuit's text or a `Circuit`; for other tasks, text or an array."""
         return next(self._solutions([self._read(circuit)], max_iterations))
 
     def solve_many(
-        self, circuits: Iterable[str | Circuit], max_iterations: int | None = None
+        self, circuits: Iterable[Any], max_iterations: int | None = None
     ) -> Iterator[Solution]:
-        """Solve circuits of any sizes together, and yield their solutions in order."""
+        """Solve examples of any sizes together, and yield their solutions in order."""
         if isinstance(circuits, str | bytes) or not isinstance(circuits, Iterable):
-            raise InputError("solve_many takes several circuits; for one, use solve")
+            raise InputError(f"solve_many takes several {self.spec.noun}s; for one, use solve")
 
-        def numbered() -> Iterator[tuple[Circuit, Circuit]]:
-            for number, circuit in enumerate(circuits, 1):
-                with located(f"circuit {number}"):
-                    both = self._read(circuit)
-                yield both
+        def numbered() -> Iterator[Pair]:
+            for number, given in enumerate(circuits, 1):
+                with located(f"{self.spec.noun} {number}"):
+                    pair = self._read(given)
+                yield pair
 
         return self._solutions(numbered(), max_iterations)
 
-    def solve_together(self, circuits: list[Circuit], max_iterations: int | None) -> list[Ending]:
-        """Circuits of one padded size run together."""
-        by_size: dict[int, list[int]] = defaultdict(list)
-        for index, circuit in enumerate(circuits):
-            by_size[self.padded_size(len(circuit))].append(index)
+    def solve_together(self, examples: list[Any], max_iterations: int | None) -> list[Ending]:
+        """Examples of one padded shape run together."""
+        by_shape: dict[Shape, list[int]] = defaultdict(list)
+        for index, example in enumerate(examples):
+            by_shape[self.padded_shape(example)].append(index)
         endings: dict[int, Ending] = {}
-        for size, indices in by_size.items():
-            found = self.solve_at_size([circuits[i] for i in indices], size, max_iterations)
+        for shape, indices in by_shape.items():
+            found = self.solve_in_shape([examples[i] for i in indices], shape, max_iterations)
             endings.update(zip(indices, found, strict=True))
-        return [endings[index] for index in range(len(circuits))]
+        return [endings[index] for index in range(len(examples))]
 
-    def padded_size(self, nodes: int) -> int:
-        return padded_size(nodes)
+    def padded_shape(self, example: Any) -> Shape:
+        return self.spec.shape(example, padded=True)
 
-    def solve_at_size(
-        self, circuits: list[Circuit], size: int, max_iterations: int | None
+    def solve_in_shape(
+        self, examples: list[Any], shape: Shape, max_iterations: int | None
     ) -> list[Ending]:
         raise NotImplementedError
 
-    def equal_batches(self, circuits: Iterable[str | Circuit]) -> Iterator[list[Circuit]]:
-        """The circuits as this model reads them, in batches for a `Rollout`."""
-        return equal_batches(self.spec.architecture, (self._read(c)[1] for c in circuits))
+    def equal_batches(self, examples: Iterable[Any]) -> Iterator[list[Any]]:
+        """Neighbours of one shape, as this model reads them, in batches for a `Rollout`."""
+        for shape, run in groupby((self._read(given)[1] for given in examples), self.spec.shape):
+            while batch := list(islice(run, batch_rows(self.spec, shape, _ANALYSIS_ROWS))):
+                yield batch
 
-    def _read(self, given: object) -> tuple[Circuit, Circuit]:
-        circuit = self.spec.circuit_from(given)
-        return circuit, self.spec.as_read(circuit)
+    def _read(self, given: object) -> Pair:
+        example = self.spec.example(given)
+        return example, self.spec.as_read(example)
 
-    def _solutions(
-        self, circuits: Iterable[tuple[Circuit, Circuit]], cap: int | None
-    ) -> Iterator[Solution]:
+    def _solutions(self, pairs: Iterable[Pair], cap: int | None) -> Iterator[Solution]:
         if cap is not None and not (isinstance(cap, int | np.integer) and cap >= 1):
             raise InputError(f"max_iterations must be at least 1, not {cap!r}")
-        for window in _windows(circuits):
+        for window in self._windows(pairs):
             endings = self.solve_together([as_read for _, as_read in window], cap)
-            for (circuit, as_read), ending in zip(window, endings, strict=True):
-                yield solution_of(circuit, as_read, ending)
+            for pair, ending in zip(window, endings, strict=True):
+                yield self.spec.solution(*pair, ending)
+
+    def _windows(self, pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
+        window, nodes, enough = [], 0, nodes_read_ahead()
+        for pair in pairs:
+            window.append(pair)
+            nodes += prod(self.padded_shape(pair[0]))
+            if nodes >= enough * (1 if len(window) >= _FEW else _FEW):
+                yield window
+                window, nodes = [], 0
+        if window:
+            yield window
 
     def predict(self, x: Any, *arguments: Any, **options: Any) -> Any:
-        """Solve the arrays of `circuits.stack`. Gives [batch, nodes]; −1 is padding, or empty."""
-        if not (isinstance(x, Mapping) and "operands" in x):
-            return super().predict(self._checked_for_call(x), *arguments, **options)
-        circuits = unstack(x, self.spec.signature)
-        values = np.full(np.shape(x["literals"]), ABSENT, np.int32)
-        for row, solution in zip(values, self.solve_many(circuits), strict=True):
-            row[: len(solution.values)] = [-1 if v is None else v for v in solution.values.values()]
-        return values
+        """Solve an array of examples, or those of `circuits.stack`. −1 is padding, or empty."""
+        if (examples := self.spec.unstack(x)) is None:
+            return super().predict(self._checked(x, "predict"), *arguments, **options)
+        return self.spec.stacked(x, self.solve_many(examples))
 
-    def _checked_for_call(self, x: Any) -> Any:
-        """Under JAX, an error inside Keras's `predict` would leave the model without weights."""
+    def predict_on_batch(self, x: Any) -> Any:
+        return self.predict(x, verbose=0)
+
+    def fit(self, x: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().fit(self._checked(x, "fit"), *arguments, **options)
+
+    def evaluate(self, x: Any = None, *arguments: Any, **options: Any) -> Any:
+        return super().evaluate(self._checked(x, "evaluate"), *arguments, **options)
+
+    def _checked(self, x: Any, method: str) -> Any:
+        """Keras's methods run one pass. Under JAX, an error in one leaves the model weightless."""
         try:
+            if method != "predict" and not self.compiled:
+                raise ValueError("it is not compiled")
             self(keras.tree.map_structure(lambda array: array[:1], x))
         except Exception:
-            raise InputError(
-                "predict takes the arrays of circuits.stack(circuits); for text, use solve"
-            ) from None
+            raise InputError(_ADVICE[method]) from None
         return x
 
     def export(self, *arguments: Any, **options: Any) -> NoReturn:
@@ -148,22 +171,12 @@ class Solver(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        spec = ModelSpec.from_config({key: config[key] for key in KEYS if key in config})
-        if imports := spec.architecture.imports:  # Keras's loader has no way to ask for consent.
+        spec = ModelSpec.from_config({k: v for k, v in config.items() if k not in KERAS_KEYS})
+        if imports := spec.imports:  # Keras's loader has no way to ask for consent.
             raise InputError(
                 f"this model imports {' and '.join(imports)}; if you trust that code, "
                 f"use keras_lss.load(path, allow_import={imports!r})"
             )
-        return cls(**config)
-
-
-def _windows(circuits: Iterable[tuple[Circuit, Circuit]]) -> Iterator[list[Any]]:
-    window, nodes, enough = [], 0, nodes_read_ahead()
-    for both in circuits:
-        window.append(both)
-        nodes += padded_size(len(both[0]))
-        if nodes >= enough * (1 if len(window) >= _FEW else _FEW):
-            yield window
-            window, nodes = [], 0
-    if window:
-        yield window
+        model = cls(**config)
+        compat.expect_old_weights(model, config.get("format"))
+        return model

@@ -1,4 +1,4 @@
-"""A batch of circuits in mid-solve, held from Python so that it can be watched and upset."""
+"""A batch in mid-solve, held from Python so that it can be watched and upset."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -6,13 +6,14 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, Self
 
+import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.circuits.circuit import ABSENT, Batch, Circuit, Ints, stack
-from keras_lss.circuits.inputs import model_inputs
 from keras_lss.core import loop
-from keras_lss.core.layers import Hooks
+from keras_lss.core.block import Hooks
+from keras_lss.core.layers import where_rows
+from keras_lss.core.task import ABSENT, Batch, Ints
 from keras_lss.runtime.backend import Tensor
 
 Patches = Mapping[str, Callable[[Tensor], Tensor]]
@@ -27,23 +28,28 @@ class Step(NamedTuple):
 
 
 class Rollout:
-    """Starts with every node empty. `values` is [batch, nodes], with the modulus for empty."""
+    """Starts with every position empty. `values` is [batch, *positions], as is `present`."""
 
-    def __init__(self, model: loop.Recurrent, inputs: Batch) -> None:
+    def __init__(self, model: Any, inputs: Batch) -> None:
         self.model = model
         self.inputs = inputs
-        rows, nodes = inputs["names"].shape
-        self.state: Tensor = np.zeros((rows, nodes, model.anchor.hidden_dim), np.float32)
-        self.values: Ints = np.full((rows, nodes), model.empty, np.int32)
-        self.iterations: Ints = np.zeros(rows, np.int32)
-        self.stopped = np.zeros(rows, bool)
-        self._overwritten = np.ones((rows, nodes), bool)  # There the state is the value's.
+        shape = self.present.shape
+        self.state: Tensor = np.zeros(model.state_shape(shape), np.float32)
+        self.values: Ints = np.full(shape, model.empty, np.int32)
+        self.iterations: Ints = np.zeros(shape[0], np.int32)
+        self.stopped = np.zeros(shape[0], bool)
+        # The state catches up with both when it next runs.
+        self._restarted, self._overwritten = np.ones(shape[0], bool), np.zeros(shape, bool)
         self._functions: dict[Any, Callable[..., Any]] = {}
 
     @classmethod
-    def of(cls, model: loop.Recurrent, circuits: Sequence[Circuit]) -> Self:
-        """`circuits` have been through `spec.as_read`."""
-        return cls(model, model_inputs(stack(circuits)))
+    def of(cls, model: Any, examples: Sequence[Any]) -> Self:
+        """`examples` have been through `spec.as_read`."""
+        return cls(model, model.spec.inputs(examples, max(map(model.spec.shape, examples))))
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.model.spec.present(self.inputs)
 
     def run(self, caps: Any, busy: int = 1, budget: int = _MOST) -> None:
         """Go on without leaving the device; see `loop.iterate`."""
@@ -52,7 +58,7 @@ class Rollout:
         self._take(self._compiled("run", _run)(*self._arguments(), *limits))
 
     def step(self, record: Iterable[str] = (), patches: Patches | None = None) -> Step:
-        """One iteration of every circuit, stopped or not.
+        """One iteration of every example, stopped or not.
 
         It returns the activations named in `record`. With `patches` nothing is compiled, so
         they are plain Python, and always the ones given.
@@ -79,13 +85,13 @@ class Rollout:
     ) -> Iterator[Step]:
         """Up to `limit` more iterations. The rollout may be changed between them.
 
-        With `until_still`, a circuit counts as stopped only if no value moved either. That is for
+        With `until_still`, an example counts as stopped only if no value moved either. That is for
         after a fault: a continuous model's rule would stop at once, as a wrong node is not empty.
         """
         for number in count(1) if limit is None else range(1, limit + 1):
             before = self.values
             step = self.step(record, patches_at(number))
-            still = (self.values == before).all(axis=1) if until_still else True
+            still = (self.values == before).reshape(len(before), -1).all(1) if until_still else True
             yield Step(number, step.stopped & still, step.activations)
 
     def overwrite(self, values: Ints) -> None:
@@ -94,16 +100,18 @@ class Rollout:
         self.values = np.where(hit, values, self.values).astype(np.int32)
         self._overwritten = self._overwritten | hit
 
-    def restart(self, row: int, circuit: Circuit) -> None:
-        for field, array in model_inputs(stack([circuit], self.values.shape[1])).items():
+    def restart(self, row: int, example: Any) -> None:
+        for field, array in self.model.spec.inputs([example], self.values.shape[1:]).items():
             self.inputs[field][row] = array[0]
-        self.values[row], self._overwritten[row] = self.model.empty, True
-        self.iterations[row], self.stopped[row] = 0, False
+        self.values[row], self.iterations[row], self.stopped[row] = self.model.empty, 0, False
+        self._restarted[row], self._overwritten[row] = True, False
 
-    def fork(self) -> Self:
+    def fork(self, rows: Any = slice(None)) -> Self:
+        """A copy that goes on by itself, with all the rows or only these."""
         twin = copy.copy(self)
-        for name in ("inputs", "values", "iterations", "stopped", "_overwritten"):
-            setattr(twin, name, copy.deepcopy(getattr(self, name)))
+        twin.inputs = {field: array[rows].copy() for field, array in self.inputs.items()}
+        for name in ("state", "values", "iterations", "stopped", "_restarted", "_overwritten"):
+            setattr(twin, name, np.asarray(getattr(self, name))[rows].copy())
         return twin
 
     def _compiled(self, key: Any, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,30 +123,31 @@ class Rollout:
 
     def _arguments(self) -> tuple[Any, ...]:
         standing = loop.Standing(self.state, self.values, self.iterations, self.stopped)
-        return self.inputs, standing, self._overwritten
+        return self.inputs, standing, self._restarted, self._overwritten
 
     def _take(self, standing: loop.Standing) -> None:
         self.state = standing.state
         self.values, self.iterations, self.stopped = map(np.array, standing[1:])
+        self._restarted = np.zeros_like(self._restarted)
         self._overwritten = np.zeros_like(self._overwritten)
 
 
-def _current(model: loop.Recurrent, standing: loop.Standing, overwritten: Tensor) -> loop.Standing:
-    embedded = model.anchor.embed(standing.values)
-    return standing._replace(state=ops.where(overwritten[..., None], embedded, standing.state))
+def _current(
+    model: Any, inputs: Batch, standing: loop.Standing, restarted: Tensor, overwritten: Tensor
+) -> tuple[loop.Prepared, loop.Standing]:
+    prepared = loop.prepare(model, inputs)
+    state = where_rows(restarted, model.hold(prepared.for_block, standing.values), standing.state)
+    state = model.overwrite(prepared.for_block, state, standing.values, overwritten)
+    return prepared, standing._replace(state=state)
 
 
-def _run(
-    model: loop.Recurrent, inputs: Batch, standing: loop.Standing, overwritten: Tensor, *limits: Any
-) -> loop.Standing:
-    return loop.iterate(model, inputs, _current(model, standing, overwritten), *limits)
+def _run(model: Any, *arguments: Any) -> loop.Standing:
+    return loop.iterate(model, *_current(model, *arguments[:-3]), *arguments[-3:])
 
 
 def _once(
-    record: Sequence[str], patches: Patches, model: loop.Recurrent, *arguments: Any
+    record: Sequence[str], patches: Patches, model: Any, *arguments: Any
 ) -> tuple[loop.Standing, dict[str, Tensor]]:
-    inputs = {field: ops.convert_to_tensor(array) for field, array in arguments[0].items()}
-    standing = loop.Standing(*map(ops.convert_to_tensor, arguments[1]))
     seen: dict[str, Tensor] = {}
 
     def hook(name: str, activation: Tensor) -> Tensor:
@@ -146,5 +155,5 @@ def _once(
         return seen[name]
 
     hooks = Hooks({name: partial(hook, name) for name in (*record, *patches)})
-    prepared, old = model.recurrence.prepare(inputs, None), _current(model, standing, arguments[2])
-    return loop.iterate_once(model, inputs, prepared, old, hooks), seen
+    current = _current(model, *keras.tree.map_structure(ops.convert_to_tensor, arguments))
+    return loop.iterate_once(model, *current, hooks), seen

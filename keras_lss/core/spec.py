@@ -1,85 +1,73 @@
-"""What a model is, and which circuits it takes. No backend."""
+"""What a model is, which examples it takes, and how its file says so. No backend."""
 
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
-import numpy as np
-
-from keras_lss.circuits.circuit import ABSENT, Circuit, Signature
-from keras_lss.circuits.parser import parse_for
-from keras_lss.circuits.printer import as_written
-from keras_lss.circuits.tables import with_plain_tables
+from keras_lss.core.task import Batch, Ending, Ints, Solution
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.recipe.checking import validate
-from keras_lss.recipe.models import DEFAULTS, Architecture, LatentModel, ModelTable
+from keras_lss.recipe.models import LatentModel
 from keras_lss.recipe.settings import Recipe
-from keras_lss.recipe.table import Table
-from keras_lss.recipe.task import Operations
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES
-from keras_lss.runtime.machine import refuse_over_memory, visible_gpus
 
-FORMAT = 2  # Version 2 only adds keys.
-KEYS = frozenset({"format", *Operations.model_fields, *DEFAULTS})
+FORMAT = 3
+KERAS_KEYS = ("name", "trainable", "dtype", "autocast")
 
+Consent = str | Iterable[str] | None  # An import path, or several.
+Shape = tuple[int, ...]
 
-class _Checked(Table):
-    task: Operations
-    model: Architecture
+_CIRCUIT_SPEC = "keras_lss.circuits.spec.CircuitSpec"
+_ARRAY_SPEC = "keras_lss.tasks.spec.ArraySpec"
+_MAX_UNPACKED_BYTES = 2**31
 
 
 @dataclass(frozen=True)
-class ModelSpec:
-    """Every key of either table is an attribute too, as in `spec.modulus` or `spec.num_heads`."""
+class ModelSpec(ABC):
+    """Every key of either table is an attribute too, as in `spec.modulus` or `spec.num_heads`.
 
-    operations: Operations
-    architecture: ModelTable
+    A family of tasks says in a subclass how its examples become arrays, and arrays solutions.
+    """
 
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Self:
+    task_table: Any
+    architecture: Any
+
+    format: ClassVar[int] = FORMAT
+    noun: ClassVar[str]  # What an example is called.
+    input_fields: ClassVar[tuple[str, ...]]  # All that a network is ever given of one.
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> Any:
         refuse_newer(config.get("format"), FORMAT)
-        task = {key: value for key, value in config.items() if key in Operations.model_fields}
-        model = {key: value for key, value in config.items() if key not in (*task, "format")}
-        checked = validate(_Checked, {"task": with_plain_tables(task), "model": model})
-        return cls(checked.task, checked.model)
+        family = resolve_name(_ARRAY_SPEC if "task" in config else _CIRCUIT_SPEC)
+        return family.checked({key: value for key, value in config.items() if key != "format"})
 
-    @classmethod
-    def of(cls, recipe: Recipe) -> Self:
-        task = {key: getattr(recipe.task, key) for key in Operations.model_fields}
-        return cls(Operations(**task), recipe.model)
+    @staticmethod
+    def of(recipe: Recipe) -> Any:
+        return ModelSpec.from_config(recipe.task.config() | recipe.model.config())
 
     def config(self) -> dict[str, Any]:
-        tables = (self.operations, self.architecture)
-        task, model = (table.model_dump(mode="json", exclude_none=True) for table in tables)
-        return {"format": FORMAT, **task, **model}
+        return {"format": FORMAT, **self.task_table.config(), **self.architecture.config()}
 
     def __getattr__(self, key: str) -> Any:
-        if key == "format":
-            return FORMAT
-        if key in Operations.model_fields:
-            return getattr(self.operations, key)
-        if key in DEFAULTS:
-            return getattr(self.architecture, key, DEFAULTS[key])
-        raise AttributeError(f"a model has no setting {key!r}")
-
-    @property
-    def signature(self) -> Signature:
-        return self.operations.signature
+        for table in ("architecture", "task_table"):
+            if not key.startswith("_") and hasattr(vars(self).get(table), key):
+                return getattr(vars(self)[table], key)
+        raise AttributeError(f"this model has no setting {key!r}")
 
     @property
     def is_latent(self) -> bool:
         return isinstance(self.architecture, LatentModel)
 
     @property
-    def reading_limit(self) -> int:
-        """The most nodes that a parser takes. Under it, `check_size` gives the better message."""
-        return max(self.name_capacity, DEFAULT_MAX_NODES)
+    def imports(self) -> list[str]:
+        return [*self.task_table.imports, *self.architecture.imports]
 
-    def with_sharpness(self, sharpness: float | None) -> Self:
+    def with_sharpness(self, sharpness: float | None) -> Any:
         if sharpness is None:
             return self
         if not hasattr(self.architecture, "sharpness"):
@@ -90,65 +78,72 @@ class ModelSpec:
         if not self.is_latent:
             raise InputError(f"{action} needs a latent model, and this is a {self.kind} baseline")
 
-    def check_size(self, nodes: int) -> None:
-        if nodes > self.name_capacity:
-            raise InputError(
-                f"a circuit of {nodes:,} nodes is over the model's {self.name_capacity:,} names"
-            )
-        if (needed := self.architecture.solving_bytes(nodes)) > 2**28 and not visible_gpus():
-            refuse_over_memory(needed, f"a circuit of {nodes:,} nodes", "use a smaller one")
+    def require_circuits(self, action: str) -> None:
+        if (kind := self.task_table.kind) != "circuits":
+            raise InputError(f"{action} needs a model of circuits, and this one's task is {kind}")
 
-    def circuit_from(self, given: object) -> Circuit:
-        if isinstance(given, str):
-            return parse_for(given, self.signature, self.reading_limit)
-        if not isinstance(given, Circuit):
-            raise InputError(
-                f"expected a circuit's text or a Circuit, not {type(given).__name__}; "
-                "for a file, pass path.read_text()"
-            )
-        return given
+    @property
+    @abstractmethod
+    def symbols(self) -> int:
+        """How many an answer may be. This number stands for empty."""
 
-    def as_read(self, circuit: Circuit) -> Circuit:
-        """The circuit as this model reads it. Refuses one that it would answer wrongly."""
-        self._check_task(circuit)
-        self.check_size(len(circuit))
-        if not self.architecture.causal:
-            return circuit
-        circuit = as_written(circuit)
-        for node, slot in np.argwhere(circuit.operands > np.arange(len(circuit))[:, None]):
-            raise InputError(
-                f"{circuit.names[circuit.operands[node, slot]]} is used before it is defined, "
-                "and this model is causal; put each equation after those of its operands"
-            )
-        return circuit
+    @abstractmethod
+    def example(self, given: object) -> Any:
+        """From text, or whatever else `solve` takes."""
 
-    def _check_task(self, circuit: Circuit) -> None:
-        if circuit.modulus != self.modulus:
-            raise InputError(f"the circuit is mod {circuit.modulus}, the model mod {self.modulus}")
-        if circuit.words != self.signature.words:
-            theirs, ours = (
-                f"tables for {', '.join(words)}" if words else "arithmetic"
-                for words in (circuit.words, self.signature.words)
-            )
-            raise InputError(f"the circuit is of another task: it has {theirs}, the model {ours}")
-        if (circuit.operands[:, self.max_operands :] != ABSENT).any():
-            raise InputError(f"the model takes at most {self.max_operands} operands a node")
-        for code, word in enumerate(circuit.operator_words):
-            if word not in self.operators and (circuit.operators == code).any():
-                raise InputError(
-                    f"the circuit needs {word}, "
-                    f"and the model was trained on {', '.join(self.operators)} only"
-                )
+    @abstractmethod
+    def as_read(self, example: Any) -> Any:
+        """The example as this model reads it. Refuses one that it would answer wrongly."""
+
+    @abstractmethod
+    def read(self, path: Path, **flags: Any) -> Iterator[Any]:
+        """The examples in a file, checked, each with its `place` and any answers that it gives."""
+
+    @abstractmethod
+    def check_size(self, size: int) -> None:
+        """Refuse a size that the model, or this machine, cannot take."""
+
+    @abstractmethod
+    def shape(self, example: Any, padded: bool = False) -> Shape:
+        """Of its answers. Examples of one padded shape are solved together."""
+
+    @abstractmethod
+    def inputs(self, examples: Sequence[Any], shape: Shape) -> Batch: ...
+
+    @abstractmethod
+    def blank_inputs(self, rows: int, shape: Shape | None = None) -> Batch:
+        """Padding alone; by default of some small shape."""
+
+    @abstractmethod
+    def present(self, inputs: Mapping[str, Any]) -> Any:
+        """[batch, *shape]: false for padding."""
+
+    @abstractmethod
+    def rows_on_cpu(self, shape: Shape, count: int) -> int:
+        """How many of `count` examples to run together."""
+
+    @abstractmethod
+    def default_cap(self, example: Any) -> int:
+        """The iterations after which solving gives up."""
+
+    @abstractmethod
+    def solution(self, example: Any, as_read: Any, ending: Ending) -> Solution: ...
+
+    @abstractmethod
+    def show(self, example: Any, solution: Solution) -> str:
+        """For the terminal."""
+
+    @abstractmethod
+    def unstack(self, batch: Any) -> list[Any] | None:
+        """The examples in what `predict` is given; `None` if that is the input of one call."""
+
+    @abstractmethod
+    def stacked(self, batch: Any, solutions: Iterable[Solution]) -> Ints:
+        """What `predict` gives for `batch`."""
 
 
-# Read a model's settings from its .keras file. Nothing is imported, and no backend starts.
-# An import path, or several.
-Consent = str | Iterable[str] | None
-
-_MAX_UNPACKED_BYTES = 2**31
-
-
-def read_spec(path: Path) -> ModelSpec:
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a .keras file. Nothing is imported."""
     with located(path):
         try:
             with zipfile.ZipFile(path) as archive:
@@ -169,20 +164,26 @@ def read_spec(path: Path) -> ModelSpec:
         )
         if not ours or not isinstance(config := stored.get("config"), dict):
             raise InputError("is a Keras file, but not a keras-lss model")
-        for key in ("name", "trainable", "dtype"):  # Keras's own.
+        for key in KERAS_KEYS:
             config.pop(key, None)
         tables = config.get("tables")  # A string here would be taken for a file to open.
         if isinstance(tables, dict) and any(isinstance(rows, str) for rows in tables.values()):
             raise InputError("is corrupt: its tables are not numbers")
+        return config
+
+
+def read_spec(path: Path) -> Any:
+    config = read_config(path)
+    with located(path):
         return ModelSpec.from_config(config)
 
 
-def read_allowed_spec(path: Path, allow_import: Consent) -> ModelSpec:
+def read_allowed_spec(path: Path, allow_import: Consent) -> Any:
     """As `read_spec`, for a model about to be built: each of a user's parts needs consent."""
     spec = read_spec(path)
     allowed = [allow_import] if isinstance(allow_import, str) else list(allow_import or ())
-    if refused := [name for name in spec.architecture.imports if name not in allowed]:
-        needed = spec.architecture.imports
+    if refused := [name for name in spec.imports if name not in allowed]:
+        needed = spec.imports
         raise InputError(
             f"{path}: this model would import and run {' and '.join(refused)}; if you trust that "
             f"code, pass {' '.join(f'--allow-import {name}' for name in needed)} "

@@ -1,9 +1,8 @@
-"""What every stopping rule offers."""
+"""Stopping rules: from what an iteration did, to whether each example stops."""
 
 from typing import NamedTuple
 
-from keras import ops
-
+from keras_lss.core.layers import everywhere
 from keras_lss.errors import located
 from keras_lss.recipe.models import LatentModel
 from keras_lss.runtime.backend import Tensor
@@ -11,42 +10,45 @@ from keras_lss.runtime.importing import construct
 
 
 class Iteration(NamedTuple):
-    """What one iteration did to a batch of circuits."""
+    """What one iteration did to a batch. On a grid, `nodes` stands for two axes."""
 
     before: Tensor  # [batch, nodes]: the values that it started from,
     values: Tensor  # and those that it gave.
-    logits: Tensor  # [batch, nodes, modulus + 1]
-    number: Tensor  # [batch]: 1 for a circuit's first iteration.
+    logits: Tensor  # [batch, nodes, symbols + 1]
+    number: Tensor  # [batch]: 1 for an example's first iteration.
     present: Tensor  # [batch, nodes]: false for padding.
     empty: int  # The value that stands for empty.
 
     def every_node(self, flags: Tensor) -> Tensor:
-        """[batch]: whether `flags` [batch, nodes] holds for all of a circuit's nodes."""
-        return ops.all(flags | ~self.present, axis=1)
+        """[batch]: whether `flags` [batch, nodes] holds for all of an example's nodes."""
+        return everywhere(flags | ~self.present)
 
 
 class StoppingRule:
     """Subclass it, and write `__call__` with `keras.ops`: it runs inside the compiled loop."""
 
     def __call__(self, iteration: Iteration) -> Tensor:
-        """[batch]: true for the circuits that stop."""
+        """[batch]: true for the examples that stop."""
         raise NotImplementedError("a stopping rule defines __call__(iteration)")
 
 
-# Stop when an iteration changes no value. It is the rule of a discrete state.
 class FixedPoint(StoppingRule):
+    """Stop when an iteration changes no value. It is the rule of a discrete state."""
+
     def __call__(self, iteration: Iteration) -> Tensor:
         return iteration.every_node(iteration.values == iteration.before)
 
 
-# Stop as soon as no node is empty. It is the rule of a continuous state.
 class NoneEmpty(StoppingRule):
+    """Stop as soon as no node is empty. It is the rule of a continuous state."""
+
     def __call__(self, iteration: Iteration) -> Tensor:
         return iteration.every_node(iteration.values != iteration.empty)
 
 
-# Stop after a set number of iterations, whatever the values.
 class Count(StoppingRule):
+    """Stop after a set number of iterations, whatever the values."""
+
     def __init__(self, iterations: int) -> None:
         if type(iterations) is not int or not 0 < iterations < 2**31:
             raise ValueError(f"iterations must be a whole number from 1, not {iterations!r}")
@@ -56,7 +58,6 @@ class Count(StoppingRule):
         return iteration.number >= self.iterations
 
 
-# Stopping rules: from what an iteration did, to whether each circuit stops.
 _BUILT_IN = {"fixed_point": FixedPoint, "none_empty": NoneEmpty, "count": Count}
 
 

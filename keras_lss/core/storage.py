@@ -7,24 +7,17 @@ from pkgutil import resolve_name
 
 import numpy as np
 
+from keras_lss import compat
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.model import Solver
-from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec
+from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec, read_config
 from keras_lss.errors import InputError
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
 
-# Imported on demand: two baselines need keras-nlp, which starts TensorFlow even under JAX.
-_CLASSES = {
-    "latent": "keras_lss.core.latent_solver:LatentSolver",
-    "end_to_end": "keras_lss.circuits.baselines.end_to_end:EndToEndSolver",
-    "fixed_depth": "keras_lss.circuits.baselines.fixed_depth:FixedDepthSolver",
-    "cot": "keras_lss.circuits.baselines.chain_of_thought:ChainOfThoughtSolver",
-}
-
 
 def build_model(spec: ModelSpec) -> Solver:
-    return resolve_name(_CLASSES[spec.kind])(**spec.config())
+    return resolve_name(spec.solver_class)(**spec.config())
 
 
 def with_settings(model: Solver, spec: ModelSpec) -> Solver:
@@ -55,6 +48,7 @@ def load(
     path = find_model(model)
     with blank_weights():
         solver = build_model(read_allowed_spec(path, allow_import).with_sharpness(sharpness))
+    compat.expect_old_weights(solver, read_config(path).get("format"))
     with tempfile.TemporaryDirectory() as folder:
         # Keras picks a reader by the suffix, so hand it the file under a name we trust.
         trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))
@@ -62,6 +56,7 @@ def load(
             solver.load_weights(trusted)
         except (OSError, KeyError, RuntimeError, TypeError, ValueError):
             raise InputError(f"{path}: is corrupt: its weights do not fit its settings") from None
+    compat.forget_old_weights(solver)
     if not all(np.isfinite(weight).all() for weight in solver.get_weights()):
         raise InputError(f"{path}: is corrupt: some weights are not finite")
     return solver

@@ -1,4 +1,4 @@
-"""What every kind of supervision offers."""
+"""Mechanism 2, latent supervision: a loss on every node, after every iteration t."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,8 +8,8 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_lss.circuits.circuit import ABSENT, MODULUS, Ints
 from keras_lss.core.layers import nan_outside
+from keras_lss.core.task import ABSENT, Ints
 from keras_lss.errors import InputError, located
 from keras_lss.recipe.settings import Loss
 from keras_lss.runtime.backend import Tensor
@@ -17,11 +17,12 @@ from keras_lss.runtime.importing import construct
 
 
 class Lesson(NamedTuple):
-    """What the trainer knows at one iteration. The modulus stands for empty."""
+    """What the trainer knows at one iteration. On a grid, `nodes` stands for two axes."""
 
     answers: Tensor  # [batch, nodes]: the final values.
     correct_step: Callable[[], Tensor]  # [batch, nodes]: what this iteration should give.
     alpha: Tensor  # [batch, 1]: the recipe's `alpha` at this step.
+    number: Tensor = 1  # [batch, 1]: the iteration, from 1.
 
 
 class Supervision:
@@ -39,15 +40,40 @@ class Supervision:
         raise NotImplementedError("a supervision defines losses(targets, logits, lesson)")
 
 
-# Mechanism 2a, supervision by depth. With p = softmax(Head(hidden_t[node])):
-#
-# loss = −log p[value(node) if depth(node) < t, else empty]
 class ByDepth(Supervision):
+    """2a, by depth:  loss = −log p[value(node) if depth(node) < t, else empty]."""
+
     def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
         return cross_entropy(targets, logits, self.label_smoothing)
 
 
-def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = MODULUS) -> Ints:
+class SelfScheduled(Supervision):
+    """2b, which sees no depths:  loss = −log(p[value(node)] + α · p[empty]).
+
+    A node that abstains learns little about its value. So `guess_weight` adds that much
+    cross-entropy among the symbols alone, and `normalised` divides the loss by 1 − α.
+    """
+
+    def __init__(
+        self, label_smoothing: float = 0.0, normalised: bool = False, guess_weight: float = 0.0
+    ) -> None:
+        super().__init__(label_smoothing)
+        self.normalised, self.guess_weight = normalised, float(guess_weight)
+
+    def targets(self, lesson: Lesson) -> Tensor:
+        return lesson.answers
+
+    def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
+        losses = self_scheduled(targets, logits, lesson.alpha, self.label_smoothing)
+        if self.normalised:
+            losses /= 1 - lesson.alpha
+        if self.guess_weight:
+            guessed = ops.where(targets == logits.shape[-1] - 1, ABSENT, targets)
+            losses += self.guess_weight * cross_entropy(guessed, logits[..., :-1])
+        return losses
+
+
+def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = 23) -> Ints:
     """The true state after `iteration` steps, with `modulus` for empty."""
     if (largest := np.max(values, initial=0)) > modulus:
         raise InputError(f"the value {largest} is past the modulus, {modulus}; pass `modulus`")
@@ -81,17 +107,6 @@ class LatentSupervision(keras.losses.Loss):
         return super().get_config() | {"label_smoothing": self.label_smoothing}
 
 
-# Mechanism 2b, self-scheduled supervision, which sees no depths:
-#
-# loss = −log(p[value(node)] + α · p[empty])
-class SelfScheduled(Supervision):
-    def targets(self, lesson: Lesson) -> Tensor:
-        return lesson.answers
-
-    def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
-        return self_scheduled(targets, logits, lesson.alpha, self.label_smoothing)
-
-
 def self_scheduled(
     values: Tensor, logits: Tensor, alpha: Tensor, label_smoothing: float = 0.0
 ) -> Tensor:
@@ -109,8 +124,6 @@ def self_scheduled(
     bad = nan_outside(values, ABSENT, classes - 1, "a value", smoothed.dtype)
     return ops.where(values == ABSENT, 0.0, -smoothed) + bad
 
-
-# Mechanism 2, latent supervision: a loss on every node, after every iteration.
 
 _BUILT_IN = {"supervised": ByDepth, "self_scheduled": SelfScheduled}
 

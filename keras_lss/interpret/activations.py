@@ -19,9 +19,10 @@ import numpy as np
 from keras import ops
 
 from keras_lss.circuits.circuit import Circuit
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Patches, Rollout
-from keras_lss.core.solution import Ending, Solution, default_cap, solution_of
+from keras_lss.core.task import Ending, Solution
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
@@ -46,7 +47,7 @@ def run_with_cache(
     Each array has a first axis for the iterations, so row 0 is iteration 1.
     """
     model.spec.refuse_baseline("reading activations")
-    given = model.spec.circuit_from(circuit)
+    given = model.spec.example(circuit)
     as_read = model.spec.as_read(given)
     wanted = (
         model.activation_names if names is None else [names] if isinstance(names, str) else [*names]
@@ -69,7 +70,7 @@ def run_with_cache(
                 break
     ending = Ending(rollout.values[0], len(steps), bool(steps[-1].stopped[0]))
     cache = {name: np.stack([step.activations[name][0] for step in steps]) for name in wanted}
-    return solution_of(given, as_read, ending), cache
+    return model.spec.solution(given, as_read, ending), cache
 
 
 def run_with_hooks(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_lss.circuits import Circuit
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Rollout
-from keras_lss.core.solution import default_cap
 from keras_lss.runtime import progress
 
 

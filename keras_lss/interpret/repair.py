@@ -8,9 +8,9 @@ import numpy as np
 
 from keras_lss.circuits import Circuit
 from keras_lss.circuits.circuit import ABSENT, Ints
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Rollout
-from keras_lss.core.solution import default_cap
 from keras_lss.runtime import progress
 
 _WRONG_SHARES = {"one_node": 0.0, "10_percent": 0.1, "50_percent": 0.5}

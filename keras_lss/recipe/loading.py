@@ -4,16 +4,16 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import tomli_w
 
-from keras_lss.circuits.tables import with_plain_tables
+from keras_lss import compat
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.recipe.checking import validate
-from keras_lss.recipe.models import respelled
 from keras_lss.recipe.overrides import Overrides, as_pairs, merged, put
 from keras_lss.recipe.settings import FORMAT, Recipe
+from keras_lss.recipe.table import validate
 from keras_lss.runtime.files import open_text
 from keras_lss.runtime.shipped import find_recipe, shipped_models
 
@@ -21,6 +21,8 @@ MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 
 RecipeSource = str | Path | Mapping[str, Any] | Recipe
 
+_CIRCUIT_RECIPE = "keras_lss.circuits.settings.CircuitRecipe"
+_ARRAY_RECIPE = "keras_lss.tasks.settings.ArrayRecipe"
 _LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 
 
@@ -38,15 +40,16 @@ def load_recipe(source: RecipeSource, overrides: Overrides = ()) -> Recipe:
         raise InputError(f"a recipe is a name, a path or a dict, not {type(source).__name__}")
 
     with located(label):
-        for key, value in as_pairs(overrides):
+        pairs = list(as_pairs(overrides))
+        compat.respelled({key[6:]: value for key, value in pairs if key.startswith("model.")})
+        for key, value in pairs:
             with located(f"--set {key}"):
                 put(settings, key, value)
         _anchor_paths(settings, Path())
-        if "task" in settings:
-            settings["task"] = with_plain_tables(settings["task"])
-        if settings.get("format") == 1:  # Version 2 only adds keys.
-            del settings["format"]
-        return validate(Recipe, settings)
+        task = settings.get("task")
+        circuits = not isinstance(task, dict) or task.get("kind", "circuits") == "circuits"
+        family = resolve_name(_CIRCUIT_RECIPE if circuits else _ARRAY_RECIPE)
+        return validate(family, family.prepared(compat.recipe_settings(settings)))
 
 
 def to_toml(recipe: Recipe) -> str:
@@ -90,7 +93,7 @@ def _resolved(
     refuse_newer(settings.get("format"), FORMAT)
     _anchor_paths(settings, folder)
     if isinstance(settings.get("model"), dict):
-        settings["model"] = respelled(settings["model"])
+        settings["model"] = compat.respelled(settings["model"])
     if (name := settings.pop("extends", None)) is None:
         return settings
     if not isinstance(name, str | Path):

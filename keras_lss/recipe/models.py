@@ -1,20 +1,16 @@
-"""A recipe's [model] table: a typed table for each kind of network."""
+"""What every [model] table has. Each family of tasks adds a table for each of its networks."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import Field
 
-from keras_lss.recipe.table import Fraction, Options, Table, is_import_path, named_part
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
-
-MAX_LEARNED_NAMES = 4_096
+from keras_lss import compat
+from keras_lss.recipe.table import Options, Table, is_import_path, named_part
 
 Heads = Annotated[int, Field(gt=0, le=64)]
 HeadWidth = Annotated[int, Field(gt=0, le=512)]
 Layers = Annotated[int, Field(gt=0, le=64)]
 MlpWidth = Annotated[int, Field(gt=0, le=16_384)]
-Sharpness = Annotated[float, Field(gt=0)]
 
 
 class Workload(NamedTuple):
@@ -29,16 +25,15 @@ class Workload(NamedTuple):
 
 class ModelTable(Table):
     title: ClassVar[str]
-    causal: ClassVar[bool] = False  # It reads tokens in order, and learns an embedding a name.
+    solver_class: ClassVar[str]  # Classes are imported on demand, so a table needs no backend.
+    trainer_class: ClassVar[str]
     needs_keras_nlp: ClassVar[bool] = False
-    whole_attention: ClassVar[bool] = False  # Solving holds every pair of positions at once.
 
     hidden_dim: Annotated[int, Field(gt=0, le=4_096)] = 96
-    name_capacity: Annotated[int, Field(gt=0, le=MAX_NODES)] = DEFAULT_MAX_NODES
 
     @property
     def positions_a_node(self) -> int:
-        return 8 if self.causal else 1
+        return 1
 
     @property
     def workload(self) -> Workload:
@@ -53,16 +48,9 @@ class ModelTable(Table):
     def summary(self) -> str:
         return self.title
 
-    @property
-    def has_dropout(self) -> bool:
-        return bool(getattr(self, "dropout", 0))
-
     def solving_bytes(self, nodes: int) -> int:
-        """Roughly, for one circuit: a layer's attention weights, and its widest activations."""
-        positions = nodes * self.positions_a_node
-        queries = positions if self.whole_attention else min(positions, 128)
-        widths = self.hidden_dim + getattr(self, "mlp_dim", 0)
-        return 12 * positions * (getattr(self, "num_heads", 3) * queries + widths)
+        """Roughly, for one example."""
+        return 12 * nodes * (self.hidden_dim + getattr(self, "mlp_dim", 0))
 
     @property
     def imports(self) -> list[str]:
@@ -70,260 +58,40 @@ class ModelTable(Table):
         named = (getattr(self, key, None) for key in ("block", "anchor", "stopping"))
         return [name for name in named if name and is_import_path(name)]
 
-    @model_validator(mode="after")
-    def _names_fit(self) -> Self:
-        if self.causal and self.name_capacity > MAX_LEARNED_NAMES:
-            raise ValueError(
-                "the token layout learns an embedding for each name; "
-                f"set name_capacity to at most {MAX_LEARNED_NAMES:,}"
-            )
-        return self
-
-
-class _NameAttentionSizes(ModelTable):
-    num_heads: Heads = 4
-    key_dim: HeadWidth = 32
-    value_dim: HeadWidth = 24
-    num_mlps: Layers = 4
-    mlp_dim: MlpWidth = 192
-
-    @property
-    def workload(self) -> Workload:
-        attended = self.num_heads * (self.key_dim + self.value_dim)
-        weights = self.hidden_dim * (2 * attended + 3 * self.num_mlps * self.mlp_dim)
-        kept = 2 * attended + self.num_mlps * (2 * self.hidden_dim + 4 * self.mlp_dim)
-        return Workload(weights, kept, self.num_heads, attended)
-
-
-class _TransformerSizes(ModelTable):
-    whole_attention = True
-
-    num_layers: Layers = 4
-    num_heads: Heads = 4
-    mlp_dim: MlpWidth = 192
-    dropout: Fraction = 0.0
-    embedding_dropout: Fraction = 0.0
-
-    @property
-    def workload(self) -> Workload:
-        layers, width = self.num_layers, self.hidden_dim
-        weights, kept = width * (4 * width + 2 * self.mlp_dim), 8 * width + 2 * self.mlp_dim
-        return Workload(
-            layers * weights, layers * kept, layers * self.num_heads, layers * 2 * width
-        )
-
-    @model_validator(mode="after")
-    def _heads_divide_the_width(self) -> Self:
-        turned = getattr(self, "rotary", False) or getattr(self, "mixing", 0)
-        if self.hidden_dim % (multiple := self.num_heads * (2 if turned else 1)):
-            raise ValueError(f"hidden_dim must be a multiple of {multiple} for these heads")
-        return self
+    def config(self) -> dict[str, Any]:
+        """As a model stores it. The default anchor is left out, so that a keyword can set it."""
+        keys = self.model_dump(mode="json", exclude_none=True)
+        return {key: value for key, value in keys.items() if (key, value) != ("anchor", "argmax")}
 
 
 class LatentModel(ModelTable):
-    """What the latent models share. `state` and `carry` choose among the built-in anchors."""
+    solver_class = "keras_lss.core.latent_solver.LatentSolver"
+    trainer_class = "keras_lss.training.unroll.LatentTrainer"
+    block_class: ClassVar[str] = ""
 
     kind: Literal["latent"] = "latent"
-    state: Literal["discrete", "continuous"] = "discrete"
-    carry: Literal["hidden", "softmax"] = "hidden"
-    anchor: Annotated[str, named_part("argmax", "softmax", "hidden")] | None = None
+    anchor: Annotated[str, named_part("argmax", "softmax", "hidden")] = "argmax"
     anchor_options: Options = None
     stopping: Annotated[str, named_part("fixed_point", "none_empty", "count")] | None = None
     stopping_options: Options = None
+    recall: bool = True
 
-    @property
-    def anchor_name(self) -> str:
-        return self.anchor or ("argmax" if self.state == "discrete" else self.carry)
+    state = property(compat.state_of)
+    carry = property(compat.carry_of)
 
     @property
     def stopping_name(self) -> str:
-        return self.stopping or ("fixed_point" if self.state == "discrete" else "none_empty")
+        continuous = self.anchor in ("softmax", "hidden")
+        return self.stopping or ("none_empty" if continuous else "fixed_point")
 
     @property
     def summary(self) -> str:
-        return f"{self.title}, the {self.anchor_name} anchor and the {self.stopping_name} rule"
+        return f"{self.title}, the {self.anchor} anchor and the {self.stopping_name} rule"
 
-    @model_validator(mode="after")
-    def _carry_matters(self) -> Self:
-        if self.carry != "hidden" and (self.anchor or self.state == "discrete"):
-            other = "an anchor of your own" if self.anchor else "a discrete state"
-            raise ValueError(f"carry has no effect with {other}")
-        return self
-
-
-class NodeModel(_NameAttentionSizes, LatentModel):
-    title = "the node layout"
-
-    sharpness: Sharpness = 4.0
-
-
-class TokenModel(_TransformerSizes, LatentModel):
-    title = "the token layout"
-    causal = True
-
-    layout: Literal["tokens"] = "tokens"
-    sharpness: Sharpness = 4.0
-    window: Annotated[int, Field(gt=0, le=4_096)] = 64
-    attention_dropout: Fraction = 0.0
-
-
-class LookupModel(LatentModel):
-    title = "the lookup block"
-
-    block: Literal["lookup"] = "lookup"
-    value_dim: HeadWidth = 24
-    num_mlps: Layers = 4
-    mlp_dim: MlpWidth = 192
-
-    @property
-    def is_finite(self) -> bool:
-        return (self.anchor_name, self.stopping_name) == ("argmax", "fixed_point")
-
-    def solving_bytes(self, nodes: int) -> int:
-        """A finite model keeps a few integers for each node, besides its name."""
-        return 1_000 * nodes if self.is_finite else super().solving_bytes(nodes)
-
-    @property
-    def workload(self) -> Workload:
-        weights = self.hidden_dim * (4 * self.value_dim + 3 * self.num_mlps * self.mlp_dim)
-        kept = self.num_mlps * (2 * self.hidden_dim + 4 * self.mlp_dim)
-        return Workload(weights, kept, heads=3, attended=3 * (32 + self.value_dim))
-
-
-class UserBlockModel(LatentModel):
-    title = "a block of your own"
-
-    block: Annotated[str, named_part("nodes", "tokens", "lookup")]
-    block_options: Options = None
-    sharpness: Sharpness = 4.0
-
-
-class EndToEndModel(_NameAttentionSizes):
-    title = "end_to_end"
-
-    kind: Literal["end_to_end"] = "end_to_end"
-    num_layers: Layers = 4
-    num_repeats: Layers = 1
-
-    @property
-    def workload(self) -> Workload:
-        return _repeated(Workload(*(self.num_layers * n for n in super().workload[:4])), self)
-
-
-class FixedDepthModel(_TransformerSizes):
-    title = "fixed_depth"
-    needs_keras_nlp = True
-
-    kind: Literal["fixed_depth"] = "fixed_depth"
-    num_repeats: Layers = 1
-    rotary: bool = False
-    attention_dropout: Fraction = 0.0
-
-    @property
-    def workload(self) -> Workload:
-        return _repeated(super().workload, self)
-
-    @model_validator(mode="after")
-    def _attention_dropout_matters(self) -> Self:
-        if self.attention_dropout and not (self.rotary or getattr(self, "relative", False)):
-            raise ValueError("attention_dropout needs rotary or relative positions")
-        return self
-
-
-class FixedDepthTokenModel(FixedDepthModel):
-    causal = True
-
-    layout: Literal["tokens"] = "tokens"
-    relative: bool = False
-    window: Annotated[int, Field(gt=0, le=4_096)] = 64
-
-    @model_validator(mode="after")
-    def _one_kind_of_position(self) -> Self:
-        if self.rotary and self.relative:
-            raise ValueError("rotary and relative exclude each other")
-        if self.window != 64 and not self.relative:
-            raise ValueError("window has no effect without relative positions")
-        return self
-
-
-class ChainOfThoughtModel(_TransformerSizes):
-    title = "cot"
-    needs_keras_nlp = True
-    causal = True
-
-    kind: Literal["cot"] = "cot"
-    layout: Literal["tokens"]
-    working: Literal["restated", "authors", "values"] = "restated"
-    mixing: Annotated[int, Field(ge=0, le=32)] = 0
-
-    @property
-    def positions_a_node(self) -> int:
-        return 8 + (14 if self.working == "values" else 10)
-
-
-def _repeated(once: Workload, model: EndToEndModel | FixedDepthModel) -> Workload:
-    times = model.num_repeats
-    return once._replace(
-        activations=times * once.activations, heads=times * once.heads, passes=times
-    )
-
-
-# From the keys of a [model] table to the typed table that they describe.
-# By kind, and by block or else layout.
-_TABLES: dict[tuple[str, str], type[ModelTable]] = {
-    ("latent", "nodes"): NodeModel,
-    ("latent", "tokens"): TokenModel,
-    ("latent", "lookup"): LookupModel,
-    ("latent", "user"): UserBlockModel,
-    ("end_to_end", "nodes"): EndToEndModel,
-    ("fixed_depth", "nodes"): FixedDepthModel,
-    ("fixed_depth", "tokens"): FixedDepthTokenModel,
-    ("cot", "tokens"): ChainOfThoughtModel,
-}
-_ANCHORS = {
-    "argmax": {"state": "discrete", "carry": "hidden"},
-    "softmax": {"state": "continuous", "carry": "softmax"},
-    "hidden": {"state": "continuous", "carry": "hidden"},
-}
-
-# Every key of any table. Version 1 stored them all, with these values where they had no effect.
-DEFAULTS: dict[str, Any] = {
-    key: field.default for table in _TABLES.values() for key, field in table.model_fields.items()
-} | {"kind": "latent", "layout": "nodes", "block": None}
-
-
-def respelled(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Put a built-in anchor's or layout's name as the keys under which it is stored."""
-    keys = dict(keys)
-    if isinstance(anchor := keys.get("anchor"), str) and anchor in _ANCHORS:
-        keys |= _ANCHORS[anchor] | {"anchor": None}
-    if keys.get("block") in ("nodes", "tokens"):
-        keys |= {"layout": keys["block"], "block": None}
-    return keys
-
-
-def model_table(keys: Any) -> Any:
-    if not isinstance(keys, Mapping):
-        return keys
-    keys = respelled(keys)
-    kind, layout, block = (keys.get(key, DEFAULTS[key]) for key in ("kind", "layout", "block"))
-    kinds = list(dict.fromkeys(kind for kind, _ in _TABLES))
-    if kind not in kinds:
-        raise ValueError(f"kind is one of {', '.join(kinds)}, not {kind!r}")
-    if layout not in ("nodes", "tokens"):
-        raise ValueError(f"layout is nodes or tokens, not {layout!r}")
-    variant = layout
-    if block is not None and (kind, layout) == ("latent", "nodes"):
-        variant = "lookup" if block == "lookup" else "user"
-    if (kind, variant) not in _TABLES:
-        raise ValueError(f'{kind} needs layout = "{"tokens" if layout == "nodes" else "nodes"}"')
-
-    table = _TABLES[kind, variant]
-    for key in [key for key in keys if key in DEFAULTS and key not in table.model_fields]:
-        # Otherwise a comparison over such a key would train one model several times.
-        if keys.pop(key) != DEFAULTS[key]:
-            raise ValueError(f"{key} has no effect with {table.title}")
-    return table.model_validate(keys)
-
-
-Architecture = Annotated[SerializeAsAny[ModelTable], BeforeValidator(model_table)]
+    def refuse_to_forget(self) -> None:
+        """For a block whose symbols hold the answers alone."""
+        if not self.recall and self.anchor in ("argmax", "softmax"):
+            raise ValueError(
+                f'recall = false needs anchor = "hidden" with {self.title}: '
+                f"the {self.anchor} anchor would lose the input after one iteration"
+            )

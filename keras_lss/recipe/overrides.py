@@ -4,8 +4,8 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from keras_lss.compat import respelled
 from keras_lss.errors import InputError, located
-from keras_lss.recipe.models import respelled
 
 # `section.key=value` strings, or pairs or a mapping of `section.key` and a value.
 Overrides = Sequence[str | tuple[str, Any]] | Mapping[str, Any]

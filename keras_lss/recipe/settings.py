@@ -1,11 +1,11 @@
-"""Every setting of a recipe. Each class is one TOML table."""
+"""The settings of every recipe. Each class is one TOML table, which a task's family extends."""
 
-from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from keras_lss.recipe.models import Architecture, ChainOfThoughtModel, LatentModel, NodeModel
+from keras_lss.recipe.models import LatentModel, ModelTable
 from keras_lss.recipe.table import (
     Count,
     Fraction,
@@ -15,18 +15,37 @@ from keras_lss.recipe.table import (
     Size,
     Table,
     Weight,
+    is_import_path,
     named_part,
 )
-from keras_lss.recipe.task import TaskSettings
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
-FORMAT = 2
+if TYPE_CHECKING:
+    from keras_lss.core.task import BaseTask
+
+FORMAT = 3
+
+
+class TaskTable(Table):
+    kind: str
+
+    @property
+    def task(self) -> "BaseTask":
+        raise NotImplementedError
+
+    def config(self) -> dict[str, Any]:
+        """What a model stores of it."""
+        raise NotImplementedError
+
+    @property
+    def imports(self) -> list[str]:
+        return [self.kind] if is_import_path(self.kind) else []
 
 
 class Loss(Table):
     kind: Annotated[str, named_part("supervised", "self_scheduled")] = "supervised"
     label_smoothing: Fraction = 0.0
     options: Options = None
+    factor_weight: Weight = 1.0
     number_weight: Annotated[float, Field(gt=0)] = 1.0
 
     @property
@@ -49,57 +68,55 @@ class Optimizer(Table):
 class Examples(Table):
     """One kind of example in a stage's batches."""
 
-    circuits: Positive
-    nodes: Annotated[int, Field(ge=2, le=MAX_NODES)] | None = None
-    leaves: Positive | None = None
-    min_nodes: Positive | None = None
-    max_depth: Positive | None = None
-    operand_weights: Annotated[list[Weight], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
-    repeats: Share = 0.05
     faulty: Share = 0.0
     fault_rate: Share = 0.1
-    faults: Literal["anywhere", "latest"] = "anywhere"
-    row_length: Annotated[int, Field(ge=32)] | None = None
+    faults: Annotated[str, named_part("anywhere", "latest")] = "anywhere"
+    faults_options: Options = None
     alpha: Annotated[list[Fraction], Field(min_length=2, max_length=2)] = [0.0, 0.0]
 
-    @model_validator(mode="after")
-    def _some_operands(self) -> Self:
-        if not any(self.operand_weights):
-            raise ValueError("operand_weights cannot all be zero")
-        return self
+    @property
+    def count(self) -> int:
+        """How many stand in a batch."""
+        raise NotImplementedError
 
 
 class Unroll(Examples):
     states: Literal["own", "true"] = "own"
     iterations: Positive | None = None
+    min_iterations: Positive | None = None
+    gradient_iterations: Positive | None = None
     state_gradient: Share = 1.0
     state_noise: Weight = 0.0
-
-
-class Stage(Table):
-    """A run of steps whose batches hold one-step examples, unrolled ones, or both."""
-
-    steps: Positive
-    skew: Annotated[list[Weight], Field(min_length=2, max_length=2)] = [0.0, 0.0]
-    max_sharpness: Annotated[float, Field(ge=1)] = 1.0
-    similar_names: Share = 0.0
-    one_step: Examples | None = None
-    unroll: Unroll | None = None
-
-    @property
-    def examples(self) -> dict[str, Examples]:
-        both = {"one_step": self.one_step, "unroll": self.unroll}
-        return {kind: examples for kind, examples in both.items() if examples}
+    pool: Positive | None = None
+    pool_iterations: Positive | None = None
+    pool_until: Literal["converged", "solved"] | None = None
 
     @model_validator(mode="after")
-    def _some_examples(self) -> Self:
-        if not self.examples:
-            raise ValueError("a stage needs a one_step table, an unroll table, or both")
+    def _counts_agree(self) -> Self:
+        if (self.min_iterations or self.pool) and not self.iterations:
+            raise ValueError("min_iterations and pool each need iterations")
+        if (self.min_iterations or 0) > (self.iterations or 0):
+            raise ValueError("min_iterations exceeds iterations")
+        if bool(self.pool) != bool(self.pool_iterations) or (self.pool_until and not self.pool):
+            raise ValueError("a pool needs both pool and pool_iterations")
+        if self.pool and self.pool % self.count:
+            raise ValueError(f"pool must be a multiple of the {self.count} examples in a batch")
         return self
 
 
+class Stage(Table):
+    """A run of steps whose batches hold the same kinds of examples."""
+
+    steps: Positive
+
+    @property
+    def examples(self) -> dict[str, Any]:
+        """Its `one_step` and `unroll` tables, whichever it has."""
+        return {kind: table for kind, table in self if isinstance(table, Examples)}
+
+
 class Validation(Table):
-    """The circuits behind the scores. They choose nothing: the last step is the model."""
+    """The examples behind the scores. They choose nothing: the last step is the model."""
 
     sizes: list[Size] = [32, 128, 256]
     count: Positive = 128
@@ -118,75 +135,66 @@ class Run(Table):
 class Recipe(Table):
     """Everything that decides a training run. Stages run in the order they are written."""
 
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    task: TaskSettings = TaskSettings()
-    model: Architecture = NodeModel()
+    task: TaskTable
+    model: ModelTable
     loss: Loss = Loss()
     optimizer: Optimizer = Optimizer()
-    stages: Annotated[dict[str, Stage], Field(min_length=1)]
+    stages: Mapping[str, Stage]
     validation: Validation = Validation()
     run: Run = Run()
+
+    @classmethod
+    def prepared(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Unchecked settings, with whatever they name and leave implied filled in."""
+        return settings
 
     @property
     def steps(self) -> int:
         return sum(stage.steps for stage in self.stages.values())
 
-    def all_examples(self) -> Iterator[tuple[str, Examples]]:
+    @property
+    def imports(self) -> list[str]:
+        """The user's classes that its model needs. Whoever trains it has agreed to them."""
+        return [*self.task.imports, *self.model.imports]
+
+    def stage_at(self, step: int) -> tuple[str, Any, int]:
+        """The stage that `step` (from 0) falls in: its name, its table and its first step."""
+        start = 0
+        for name, stage in self.stages.items():
+            if step < start + stage.steps:
+                return name, stage, start
+            start += stage.steps
+        raise IndexError(f"the recipe has {start} steps")
+
+    def all_examples(self) -> Iterator[tuple[str, Any]]:
         """Every `one_step` and `unroll` table, with its dotted key."""
         for name, stage in self.stages.items():
             for kind, examples in stage.examples.items():
                 yield f"stages.{name}.{kind}", examples
 
-    @model_validator(mode="after")
-    def _within_the_task(self) -> Self:
-        if self.task.leaves >= self.task.nodes:
-            raise ValueError("task.leaves must be less than task.nodes")
-        for key, examples in self.all_examples():
-            nodes = examples.nodes or self.task.nodes
-            if nodes > self.task.nodes:
-                raise ValueError(f"{key}.nodes exceeds task.nodes")
-            if (examples.min_nodes or 0) > nodes:
-                raise ValueError(
-                    f"{key}.min_nodes exceeds {key if examples.nodes else 'task'}.nodes"
-                )
-            if (examples.leaves or self.task.leaves) >= nodes:
-                raise ValueError(f"{key} needs more nodes than leaves")
-            if not any(examples.operand_weights[: self.task.max_operands]):
-                raise ValueError(f"{key}.operand_weights are all zero up to task.max_operands")
-            if (examples.max_depth or 0) > self.task.max_depth:
-                raise ValueError(f"{key}.max_depth exceeds task.max_depth")
-        return self
+    def read_data(self) -> Any:
+        """The examples in `run.data`. They have a `digest`, and `task_keys` for `with_data`."""
+        raise NotImplementedError
 
-    @model_validator(mode="after")
-    def _enough_names(self) -> Self:
-        capacity = self.model.name_capacity
-        if (largest := max([self.task.nodes, *self.validation.sizes])) > capacity:
-            raise ValueError(f"model.name_capacity is too small for circuits of {largest} nodes")
-        whole_code = capacity >= DEFAULT_MAX_NODES and capacity.bit_count() == 1
-        if not whole_code and any(stage.similar_names for stage in self.stages.values()):
-            raise ValueError(
-                f"similar_names needs model.name_capacity = {DEFAULT_MAX_NODES}, "
-                "or a higher power of two"
-            )
-        return self
+    def with_data(self, task_keys: Mapping[str, Any]) -> Self:
+        """This recipe, with a task that has the sizes of given examples."""
+        raise NotImplementedError
+
+    def batch_bytes(self, examples: Any, with_activations: bool) -> float:
+        """Roughly what a batch of `examples` takes. It errs low."""
+        raise NotImplementedError
 
     @model_validator(mode="after")
     def _examples_suit_the_loss(self) -> Self:
-        self_scheduled, latent = not self.loss.sees_depths, isinstance(self.model, LatentModel)
-        if self.loss.kind != "supervised" and not latent:
+        if self.loss.kind != "supervised" and not isinstance(self.model, LatentModel):
             raise ValueError(f"the {self.loss.kind} loss needs a latent model")
-        if self.loss.number_weight != 1 and not isinstance(self.model, ChainOfThoughtModel):
-            raise ValueError('loss.number_weight needs model.kind = "cot"')
         for key, examples in self.all_examples():
-            if examples.row_length and not getattr(self.model, "mixing", 0):
-                raise ValueError(f'{key}.row_length needs model.kind = "cot" with model.mixing')
-            if any(examples.alpha) and not self_scheduled:
-                raise ValueError(f'{key}.alpha needs loss.kind = "self_scheduled"')
-            if examples.faulty and (self_scheduled or not latent):
-                raise ValueError(f"{key}.faulty needs a latent model and the supervised loss")
+            if any(examples.alpha) and self.loss.kind == "supervised":
+                raise ValueError(f'{key}.alpha needs loss.kind = "self_scheduled", or your own')
             if (
-                self_scheduled
+                not self.loss.sees_depths
                 and isinstance(examples, Unroll)
                 and (examples.states == "true" or not examples.iterations)
             ):

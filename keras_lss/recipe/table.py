@@ -1,13 +1,14 @@
-"""What the tables of a recipe share: strict checking, and the types of their values."""
+"""What the tables of a recipe share: the types of their values, and one line on what is wrong."""
 
+import difflib
 import re
-from typing import Annotated, Any
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
+from keras_lss.errors import InputError
 from keras_lss.runtime.limits import MAX_NODES
-
-IMPORT_PATH = r"\w+(\.\w+)+"
 
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
@@ -24,13 +25,12 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
-# A part is named by a built-in word, or by the import path of a user's class.
 def is_import_path(name: str | None) -> bool:
-    return bool(name and re.fullmatch(IMPORT_PATH, name))
+    return bool(name and re.fullmatch(r"\w+(\.\w+)+", name))
 
 
 def named_part(*built_in: str) -> Any:
-    """A check, for `Annotated[str, …]`."""
+    """For `Annotated[str, …]`: a built-in word, or the import path of a user's class."""
 
     def check(name: str) -> str:
         if name not in built_in and not is_import_path(name):
@@ -39,3 +39,50 @@ def named_part(*built_in: str) -> Any:
         return name
 
     return AfterValidator(check)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def validate(table: type[T], settings: object) -> T:
+    """Check `settings` against `table`, and put what is wrong on one line."""
+    try:
+        return table.model_validate(settings)
+    except ValidationError as error:
+        # A misspelt key also shows as a missing one; the misspelling is the cause.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError("; ".join(_describe(table, problem) for problem in problems[:3])) from None
+
+
+def _describe(table: type[Table], problem: Mapping[str, Any]) -> str:
+    path = [str(part) for part in problem["loc"]]
+    key = ".".join(path)
+    if problem["type"] == "missing":
+        return f"{key} is missing"
+    if problem["type"] == "extra_forbidden":
+        known = dict(_known_keys(table, path[1] if path[0] == "stages" else "NAME"))
+        siblings = {
+            name: last for name, last in known.items() if name == ".".join([*path[:-1], last])
+        }
+        if key in siblings:  # Of another kind of task or model.
+            return f"{key} has no effect with this recipe's task and model"
+        for candidates in (siblings, known):
+            for close in difflib.get_close_matches(path[-1].lower(), candidates.values(), 1):
+                meant = next(name for name, last in candidates.items() if last == close)
+                return f"unknown key {key!r}; did you mean {meant!r}?"
+        return f"unknown key {key!r}; the keys here are {', '.join(siblings.values())}"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
+    return f"{key}: {problem['msg']}, not {problem['input']!r:.60}".removeprefix(": ")
+
+
+def _known_keys(table: type[Table], stage: str, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Every key under `table` or a kind of it, as its dotted path and its last part."""
+    for variant in table.__subclasses__() if prefix else ():
+        yield from _known_keys(variant, stage, prefix)
+    for name, field in table.model_fields.items():
+        yield prefix + name, name
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, Table):
+                inner = f"stages.{stage}." if name == "stages" else f"{prefix}{name}."
+                yield from _known_keys(kind, stage, inner)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.circuits.exact import depths
+from keras_lss.core.task import Attempt, BaseTask
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.runtime.escaping import spreadsheet_text
 from keras_lss.runtime.files import open_text, replacing
-from keras_lss.scoring.scores import Attempt
 
 FORMAT = 1
 
@@ -23,19 +22,18 @@ COLUMNS = (*_INTEGERS[:-1], "first_wrong_node", "first_wrong_depth", *_BY_DEPTH,
 Row = dict[str, Any]
 
 
-def row_of(number: int, attempt: Attempt) -> Row:
+def row_of(number: int, attempt: Attempt, task: BaseTask) -> Row:
     """The first wrong node is the shallowest, so none of its named operands is wrong."""
-    names, right = attempt.circuit.names, np.array(attempt.right)
-    depth = depths(attempt.circuit)[: len(names)]
+    (names, depth), right = task.places(attempt.example), attempt.right
     first = min(np.flatnonzero(~right), key=depth.__getitem__, default=None)
     return {
-        "nodes": len(names),
+        "nodes": attempt.size,
         "circuit": number,
         "depth": depth.max(),
         "solved": int(attempt.solved),
         "converged": int(attempt.solution.converged),
         "iterations": attempt.solution.iterations,
-        "first_wrong_node": "" if first is None else spreadsheet_text(names[first]),
+        "first_wrong_node": "" if first is None else spreadsheet_text(str(names[first])),
         "first_wrong_depth": "" if first is None else depth[first],
         "nodes_by_depth": np.bincount(depth).tolist(),
         "right_by_depth": np.bincount(depth, right).astype(int).tolist(),

@@ -1,34 +1,24 @@
-"""How many circuits a model solves."""
+"""How many examples a model solves."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import tee
 from statistics import NormalDist
-from typing import Any, NamedTuple
+from typing import Any
 
-from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.task import Task
-from keras_lss.core.solution import Solution
+from keras_lss.core.task import Attempt, BaseTask, Solution
 from keras_lss.errors import InputError
 
-Answered = tuple[Circuit, Mapping[str, int]]
-Solve = Callable[[Iterable[Circuit]], Iterator[Solution]]
-
-
-class Attempt(NamedTuple):
-    circuit: Circuit
-    solution: Solution
-    right: list[bool]  # For each named node.
-
-    @property
-    def solved(self) -> bool:
-        """The model stopped by itself, with every named node right."""
-        return self.solution.converged and all(self.right)
+Solve = Callable[[Iterable[Any]], Iterator[Solution]]
 
 
 @dataclass(frozen=True)
 class Score:
-    """The keys of `eval --json`. Those from `shape` on say which circuits were scored, and how."""
+    """The keys of `eval --json`. Those from `shape` on say which circuits were scored, and how.
+
+    For a task on arrays, `nodes` is the size (a length, or a grid's longer side), and `circuits`
+    counts examples.
+    """
 
     nodes: int
     circuits: int
@@ -62,31 +52,23 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     return round(abs(low), 6), round(high, 6)
 
 
-def attempts(solve: Solve, circuits: Iterable[Circuit | Answered], task: Task) -> Iterator[Attempt]:
-    """Mark a stream of circuits, each against the answers it comes with or the exact ones."""
-    unmarked: deque[Answered] = deque()
-
-    def questions() -> Iterator[Circuit]:
-        for item in circuits:
-            unmarked.append((item, task.answers(item)) if isinstance(item, Circuit) else item)
-            yield unmarked[-1][0]
-
-    for solution in solve(questions()):
-        circuit, answers = unmarked.popleft()
-        yield Attempt(circuit, solution, [solution.values[n] == answers[n] for n in circuit.names])
+def attempts(solve: Solve, examples: Iterable[Any], task: BaseTask) -> Iterator[Attempt]:
+    """Solve a stream of examples, and mark each."""
+    asked, marked = tee(examples)
+    return (task.mark(next(marked), solution) for solution in solve(asked))
 
 
 def summarise(marked: Iterable[Attempt], **labels: Any) -> Score:
     count = solved = converged = nodes = right_nodes = iterations = most_iterations = largest = 0
     for attempt in marked:
         count += 1
-        solved += attempt.solved
+        solved += bool(attempt.solved)
         converged += attempt.solution.converged
         nodes += len(attempt.right)
-        right_nodes += sum(attempt.right)
+        right_nodes += int(attempt.right.sum())
         iterations += attempt.solution.iterations
         most_iterations = max(most_iterations, attempt.solution.iterations)
-        largest = max(largest, len(attempt.right))
+        largest = max(largest, attempt.size)
     if not count:
         raise InputError("there is no circuit to score")
     return Score(

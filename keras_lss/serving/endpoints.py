@@ -9,9 +9,9 @@ from keras import ops
 
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
 from keras_lss.circuits.inputs import model_inputs
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core import loop
 from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.solution import default_cap
 from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.checks import check_circuit, check_shapes
 from keras_lss.serving.limits import Limits
@@ -83,9 +83,7 @@ class Endpoints:
         present = inputs["names"] != ABSENT
         nodes = tf.math.count_nonzero(present, dtype=tf.int32)
         cap = tf.minimum(default_cap(nodes), self.limits.max_iterations)
-        _, values, iterations, stopped = loop.iterate(
-            model, inputs, loop.starting(model, inputs), caps=cap, busy=1, budget=cap
-        )
+        _, values, iterations, stopped = loop.solve(model, inputs, cap)
         filled = present & (values != model.empty)
         return {
             "values": tf.where(filled, values, ABSENT)[0],

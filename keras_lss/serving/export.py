@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from keras_lss.circuits import Circuit, stack, to_text
 from keras_lss.circuits.circuit import ABSENT
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.layers import QUERY_CHUNK
-from keras_lss.core.solution import default_cap
 from keras_lss.errors import InputError, RunError
 from keras_lss.runtime.files import new_folder, write_json
 from keras_lss.serving.endpoints import TENSOR_SIGNATURE, TEXT_SIGNATURE, Endpoints

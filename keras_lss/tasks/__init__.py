@@ -1,1 +1,1 @@
-"""Tasks: which circuits are drawn, and what is right. No backend, and no part of a network."""
+"""Tasks whose examples are sequences or grids of symbols. Circuits have a package of their own."""

@@ -53,7 +53,6 @@ class Relay(keras.callbacks.Callback):
         trainer.stop_training = self.solver.stop_training
 
 
-# What a run shows as it goes: a progress bar, and scalars for TensorBoard.
 class Progress(keras.callbacks.Callback):
     """Counts steps across every `fit` of a run, and stops it when the loss is not finite."""
 

@@ -1,4 +1,4 @@
-"""The whole state of a run: weights, optimiser, step. Batches follow from the step."""
+"""Where a run starts from: a checkpoint with its whole state, or another model's weights."""
 
 import zipfile
 from pathlib import Path
@@ -64,11 +64,10 @@ def _read(path: Path, shapes: list[tuple[int, ...]]) -> tuple[Position, list[np.
         return position, arrays
 
 
-# Start a run from the weights of a model that fits.
 def take_weights(solver: Solver, source: str) -> None:
     """Anchors, stopping rules and operators may differ. The weights' names and shapes may not."""
     with located(f"--init {source}"):
-        other = load(source, allow_import=solver.spec.architecture.imports)
+        other = load(source, allow_import=solver.spec.imports)
         ours, theirs = ([(w.name, tuple(w.shape)) for w in m.weights] for m in (solver, other))
         if ours != theirs or type(other) is not type(solver) or _split_otherwise(solver, other):
             before, after = other.spec.config(), solver.spec.config()
@@ -83,4 +82,4 @@ def take_weights(solver: Solver, source: str) -> None:
 
 def _split_otherwise(solver: Solver, other: Solver) -> bool:
     """Matrices of one shape may still be cut into different heads."""
-    return solver.spec.num_heads != other.spec.num_heads
+    return getattr(solver.spec, "num_heads", 0) != getattr(other.spec, "num_heads", 0)

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
+from pkgutil import resolve_name
+from typing import Any
 
 import keras
 
-from keras_lss.circuits.baselines.trainers import FinalOutputTrainer, NextTokenTrainer
-from keras_lss.circuits.examples import stage_at, training_batch
-from keras_lss.circuits.given_circuits import GivenCircuits
 from keras_lss.core.spec import ModelSpec
 from keras_lss.core.storage import build_model
 from keras_lss.recipe.settings import Recipe
@@ -17,25 +16,19 @@ from keras_lss.runtime.backend import accelerator_bytes
 from keras_lss.runtime.machine import cores
 from keras_lss.runtime.parallel import as_dataset, whole_step_compiles
 from keras_lss.training.drawing import Drawer
-from keras_lss.training.latent_trainer import LatentTrainer
 from keras_lss.training.optimizer import make_optimizer
+from keras_lss.training.plan import training_batch
 from keras_lss.training.trainer import Trainer
 
-_TRAINERS = {
-    "latent": LatentTrainer,
-    "end_to_end": FinalOutputTrainer,
-    "fixed_depth": FinalOutputTrainer,
-    "cot": NextTokenTrainer,
-}
 _MOST_WORKERS = 12
 
 
-def make_trainer(recipe: Recipe) -> Trainer:
+def make_trainer(recipe: Recipe, given: Any = None) -> Trainer:
     keras.utils.set_random_seed(recipe.seed)
     spec = ModelSpec.of(recipe)
     with _precision(recipe.run.precision):
         solver = build_model(spec)
-    trainer = _TRAINERS[spec.kind](solver, recipe.loss)
+    trainer = resolve_name(spec.trainer_class)(solver, recipe, given)
     optimizer = make_optimizer(recipe.optimizer, recipe.steps)
     trainer.compile(optimizer=optimizer, jit_compile=whole_step_compiles())
     trainer.optimizer.build(trainer.trainable_variables)
@@ -53,9 +46,7 @@ def _precision(policy: str) -> Iterator[None]:
         keras.config.set_dtype_policy(before)
 
 
-def make_drawer(
-    recipe: Recipe, given: GivenCircuits | None = None, workers: int | None = None
-) -> Drawer:
+def make_drawer(recipe: Recipe, given: Any = None, workers: int | None = None) -> Drawer:
     """By default, an accelerator gets a worker on each spare core, and a CPU none."""
     if workers is None:
         spare = min(max(len(cores()) - 2, 0), _MOST_WORKERS)
@@ -75,10 +66,9 @@ def fit_steps(
         with Drawer(partial(training_batch, recipe), steps.stop) as drawer:
             return fit_steps(trainer, recipe, steps, *callbacks, drawer=drawer)
 
-    shapes = repr(stage_at(recipe, steps[0])[1].examples)
-    if trainer.compiled_for != shapes:  # TensorFlow would relax shapes that change to unknown.
+    if (stage := recipe.stage_at(steps[0])[1]).examples != trainer.stage.examples:
+        trainer.stage = stage
         trainer.make_train_function(force=True)
-        trainer.compiled_for = shapes
     history = trainer.fit(
         as_dataset(partial(drawer.batches, steps)),
         steps_per_epoch=len(steps),

@@ -1,22 +1,30 @@
-"""Everything about a run that can be checked before a backend starts or a folder is made."""
+"""What a run will do and what it will take, known before a backend starts or a folder is made."""
 
+import hashlib
 from dataclasses import dataclass
-from pathlib import Path
+from math import prod
+from typing import Any
 
-from keras_lss.circuits.given_circuits import GivenCircuits
+import numpy as np
+
 from keras_lss.core.spec import ModelSpec, read_allowed_spec
+from keras_lss.core.task import Batch
 from keras_lss.errors import InputError, located
-from keras_lss.recipe.checking import validate
+from keras_lss.recipe.models import LatentModel
 from keras_lss.recipe.settings import Recipe
-from keras_lss.runtime.machine import Cluster
+from keras_lss.runtime.machine import Cluster, refuse_over_memory, visible_gpus
 from keras_lss.runtime.shipped import find_model
-from keras_lss.training.cost import refuse_what_cannot_fit
+
+_TRAINING_STREAM = 1  # Keeps these draws apart from those of `generate`, whatever the seeds.
+_SAMPLED_STEPS = 16
+_BACKEND_BYTES = 5e8
+_COPIES_OF_A_WEIGHT = 5  # With its gradient, the optimiser's state, and a checkpoint's copy.
 
 
 @dataclass(frozen=True)
 class Plan:
     recipe: Recipe
-    given: GivenCircuits | None
+    given: Any  # Examples to train on in place of drawn ones, or `None`.
     cluster: Cluster
     workers: int | None = None  # Processes that draw batches; by default, as the device needs.
 
@@ -24,29 +32,73 @@ class Plan:
         """`fresh` says that the run has no checkpoint yet."""
         recipe = self.recipe
         for key, examples in recipe.all_examples():
-            if examples.circuits % self.cluster.replicas:
+            if examples.count % self.cluster.replicas:
+                count = "circuits" if hasattr(examples, "circuits") else "batch"
                 raise InputError(
-                    f"{key}.circuits is {examples.circuits}, which does not split evenly over "
+                    f"{key}.{count} is {examples.count}, which does not split evenly over "
                     f"{self.cluster.replicas} devices; change it with --set"
                 )
-        refuse_what_cannot_fit(recipe)
+        spec = ModelSpec.of(recipe)
+        spec.task  # noqa: B018  # It may be a user's, and fail to import.
         with located("validation.sizes"):
-            ModelSpec.of(recipe).check_size(max(recipe.validation.sizes, default=1))
+            for size in recipe.validation.sizes:
+                spec.check_size(size)
+        refuse_what_cannot_fit(recipe)
+        training_batch(recipe, 0, self.given)  # A user's task or faults may fail.
         if fresh and recipe.run.init:
             with located("--init"):
-                read_allowed_spec(find_model(recipe.run.init), recipe.model.imports)
+                read_allowed_spec(find_model(recipe.run.init), recipe.imports)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Of the data and the first weights, by which a run knows them after they have moved."""
+        digests = {"data": self.given.digest} if self.given else {}
+        try:
+            first = find_model(self.recipe.run.init).read_bytes() if self.recipe.run.init else None
+        except (InputError, OSError):  # A run that has begun needs it no more.
+            first = None
+        return digests | ({"init": hashlib.sha256(first).hexdigest()} if first else {})
 
 
-def with_given_circuits(recipe: Recipe) -> tuple[Recipe, GivenCircuits | None]:
-    """Read `run.data`. The recipe's task takes the size and depth of those circuits."""
-    if not recipe.run.data:
-        return recipe, None
-    given = GivenCircuits.read(Path(recipe.run.data), ModelSpec.of(recipe))
-    settings = recipe.model_dump(exclude_none=True)
-    nodes, depth = given.depths.shape[1], max(int(given.depths.max()), 1)
-    settings["task"] |= {"nodes": nodes, "max_depth": depth, "leaves": 1}
-    for stage in settings["stages"].values():
-        for examples in (stage[kind] for kind in ("one_step", "unroll") if kind in stage):
-            for key in ("nodes", "leaves", "min_nodes", "max_depth"):  # They shape drawn circuits.
-                examples.pop(key, None)
-    return validate(Recipe, settings), given
+def training_batch(recipe: Recipe, step: int, given: Any = None) -> dict[str, Batch]:
+    """A function of the step's number alone, so a resumed run needs no record of its data."""
+    _, stage, start = recipe.stage_at(step)
+    seed = np.random.SeedSequence(recipe.seed, spawn_key=(_TRAINING_STREAM, step))
+    done = (step - start) / stage.steps
+    return recipe.task.task.training_batch(np.random.default_rng(seed), recipe, stage, done, given)
+
+
+def refuse_what_cannot_fit(recipe: Recipe) -> None:
+    """The estimate errs low, so that nothing which fits is refused."""
+    on_host = not visible_gpus()
+    weights = 4 * _COPIES_OF_A_WEIGHT * recipe.model.workload.weights
+    for name, stage in recipe.stages.items():
+        batch = sum(recipe.batch_bytes(e, on_host) for e in stage.examples.values())
+        advice = f"lower the circuits or the nodes of stages.{name}, or the model's sizes"
+        refuse_over_memory(_BACKEND_BYTES + weights + batch, "training", advice)
+
+
+def step_flops(recipe: Recipe, parameters: int, step: int, given: Any = None) -> int:
+    """Every weight once for each position, and attention's two products; not the optimiser.
+
+    A multiply-add is two operations, and a backward pass costs two forward ones.
+    """
+    model, work, total = recipe.model, recipe.model.workload, 0
+    for kind, part in training_batch(recipe, step, given).items():
+        rows, *shape = part["tokens" if "tokens" in part else "answers"].shape
+        positions = shape[0] - 1 if "tokens" in part else prod(shape) * model.positions_a_node
+        forward = int(part["iterations"][0]) if isinstance(model, LatentModel) else 1
+        last = getattr(recipe.stage_at(step)[1].examples[kind], "gradient_iterations", None)
+        passes = rows * (forward + 2 * min(forward, last or forward)) * work.passes
+        total += 2 * passes * positions * (parameters + positions * work.attended)
+    return total
+
+
+def training_flops(recipe: Recipe, parameters: int, given: Any = None) -> float:
+    """An unroll's length varies, so this samples each stage's steps."""
+    total, start = 0.0, 0
+    for stage in recipe.stages.values():
+        steps = range(start, start + min(stage.steps, _SAMPLED_STEPS))
+        total += stage.steps * np.mean([step_flops(recipe, parameters, s, given) for s in steps])
+        start += stage.steps
+    return float(total)

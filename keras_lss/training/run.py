@@ -10,7 +10,6 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_lss.circuits.examples import stage_at
 from keras_lss.core.storage import save
 from keras_lss.errors import InputError, RunError
 from keras_lss.recipe.loading import to_toml
@@ -64,7 +63,7 @@ def follow(plan: Plan) -> None:
     """Take the same steps as rank 0, and touch no file."""
     recipe = plan.recipe
     with data_parallel(plan.cluster), _drawer(plan) as drawer:
-        trainer = make_trainer(recipe)
+        trainer = make_trainer(recipe, plan.given)
         for steps in _remaining(recipe, restore_checkpoint(None, trainer).step).values():
             fit_steps(trainer, recipe, steps, drawer=drawer)
 
@@ -75,19 +74,17 @@ class _Lead:
     def __init__(self, folder: RunFolder, plan: Plan, callbacks: list[Any], verbose: bool) -> None:
         self.folder, self.plan, self.recipe = folder, plan, plan.recipe
         self.callbacks, self.verbose = callbacks, verbose
-        self.validator = Validator(plan.recipe)
+        self.validator = Validator(plan.recipe, plan.given)
 
     def run(self) -> None:
         folder, plan = self.folder, self.plan
         with data_parallel(plan.cluster), _drawer(plan) as drawer:
-            trainer = make_trainer(self.recipe)
+            trainer = make_trainer(self.recipe, plan.given)
             if self.recipe.run.init and not folder.checkpoint.exists():
                 take_weights(trainer.solver, self.recipe.run.init)
             position = restore_checkpoint(folder.checkpoint, trainer)
             environment = describe_environment() | {"replicas": plan.cluster.replicas}
-            folder.record_start(
-                position.step, environment, plan.given.digest if plan.given else None
-            )
+            folder.record_start(position.step, environment)
             if self.verbose:
                 verb, device = "resuming" if position.step else "training", _device(environment)
                 print(f"{verb} in {folder.path}, on {device}", file=sys.stderr)
@@ -105,7 +102,7 @@ class _Lead:
         with progress.bar:
             relay.users.on_train_begin()
             for epoch, steps in remaining.items():
-                progress.bar.set_description_str(stage_at(recipe, steps[0])[0], refresh=False)
+                progress.bar.set_description_str(recipe.stage_at(steps[0])[0], refresh=False)
                 relay.users.on_epoch_begin(epoch)
                 began = time.monotonic()
                 fit_steps(trainer, recipe, steps, *listeners, drawer=drawer)

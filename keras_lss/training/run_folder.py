@@ -5,8 +5,9 @@ Every file is replaced whole, so a kill at any moment leaves a folder that resum
 """
 
 import json
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,12 @@ FORMAT = 1
 
 
 class RunFolder:
-    def __init__(self, path: Path, recipe: Recipe) -> None:
+    def __init__(
+        self, path: Path, recipe: Recipe, digests: Mapping[str, str] | None = None
+    ) -> None:
         self.path = path
         self.recipe = recipe
+        self.digests = digests or {}  # Of `run.data` and `run.init`.
         self.model = path / MODEL_FILE
         self.checkpoint = path / "checkpoint.npz"
         self.logs = path / "logs"
@@ -62,29 +66,52 @@ class RunFolder:
 
     def refuse_other_content(self) -> None:
         if self._recipe.exists():
-            read_stamped_json(self._record)
+            record = read_stamped_json(self._record)
             # A run that was killed before its first checkpoint has nothing to lose.
-            abandoned = self._record.exists() and not self._has_results()
-            if not abandoned and (changes := differences(load_recipe(self._recipe), self.recipe)):
+            if (self._has_results() or not record) and (changes := self._changes(record)):
+                further = ", and to train its model further, pass it to --init"
                 raise InputError(
                     f"{self.path}: holds a run of a different recipe ({'; '.join(changes[:5])}); "
-                    "choose another --out, and to train its model further, pass it to --init"
+                    f"choose another --out{further * self.model.exists()}. To go on with the run "
+                    f"that is there: keras-lss train {self._recipe} --out {self.path}"
                 )
         elif self.path.is_file():
             raise InputError(f"{self.path}: is a file, not a run folder; choose another --out")
         elif any(not entry.name.startswith(".") for entry in self.path.glob("*")):
             raise InputError(f"{self.path}: is not empty and holds no run; choose another --out")
 
-    def record_start(self, step: int, environment: dict[str, Any], data: str | None) -> None:
-        """Note where this stretch of the run began, and on what. `data` digests `run.data`."""
+    def _changes(self, record: Mapping[str, Any]) -> list[str]:
+        """A file that has moved is known by its digest, or else by its name."""
+        stored = load_recipe(self._recipe)
+        for key in ("data", "init"):
+            old, new = getattr(stored.run, key), getattr(self.recipe.run, key)
+            same = Path(old or "").name == Path(new or "").name
+            if key in record and key in self.digests:
+                same = record[key] == self.digests[key] or (key == "init" and _one_file(old, new))
+                if key == "data" and not same:
+                    raise InputError(
+                        f"{new or 'the arrays'}: has changed since the run in {self.path} began; "
+                        "choose another --out"
+                    )
+            if same:
+                stored = _with_paths(stored, {key: new})
+        return differences(stored, self.recipe)
+
+    def record_start(self, step: int, environment: dict[str, Any]) -> None:
+        """Note where this stretch of the run began, and on what."""
         record = read_stamped_json(self._record) if step else {}
-        if step and record.get("data", data) != data:
-            raise InputError(f"{self.recipe.run.data}: has changed since this run began")
-        if not self._recipe.exists() or differences(load_recipe(self._recipe), self.recipe):
-            write_text(self._recipe, to_toml(self.recipe))
-        starts = [*record.get("starts", []), {"step": step, **environment}]
-        about = {"seed": self.recipe.seed} | ({"data": data} if data else {})
-        write_json(self._record, {"format": FORMAT, **about, "starts": starts})
+        if not step:
+            paths = {key: self._portable(getattr(self.recipe.run, key)) for key in ("data", "init")}
+            write_text(self._recipe, to_toml(_with_paths(self.recipe, paths)))
+        starts = [*record.pop("starts", []), {"step": step, **environment}]
+        about = {"format": FORMAT, "seed": self.recipe.seed, **self.digests}
+        write_json(self._record, about | record | {"starts": starts})
+
+    def _portable(self, file: str | None) -> str | None:
+        """Within one project folder a path is stored as relative, so that the folder can move."""
+        here, folder = Path.cwd(), self.path.resolve()
+        inside = file and Path(file).is_relative_to(here) and folder.is_relative_to(here)
+        return os.path.relpath(file, folder) if file and inside else file
 
     def what_is_kept(self) -> str:
         return "the last good checkpoint is kept" if self.checkpoint.exists() else "nothing is kept"
@@ -106,6 +133,14 @@ class RunFolder:
     def metrics(self) -> dict[str, Any]:
         """Empty until the run has finished."""
         return read_stamped_json(self._metrics)
+
+
+def _with_paths(recipe: Recipe, paths: Mapping[str, str | None]) -> Recipe:
+    return recipe.model_copy(update={"run": recipe.run.model_copy(update=paths)})
+
+
+def _one_file(first: str | None, second: str | None) -> bool:
+    return os.path.realpath(first or "") == os.path.realpath(second or "")
 
 
 def read_stamped_json(path: Path) -> dict[str, Any]:

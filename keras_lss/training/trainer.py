@@ -1,39 +1,59 @@
-"""What every trainer shares: from the losses of a batch's answers to one mean, and its logs."""
+"""A training step, written once for both backends: from a batch's losses to new weights."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import keras
 from keras import ops
 
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
-from keras_lss.circuits.inputs import INPUT_FIELDS
-from keras_lss.recipe.settings import Loss
-from keras_lss.runtime.backend import Tensor
-from keras_lss.training.step import Objective, ObjectiveModel
+from keras_lss.recipe.settings import Recipe
+from keras_lss.runtime.backend import JAX, Tensor, compile_function
+
+if JAX:
+    import jax
+else:
+    import tensorflow as tf
 
 Examples = Mapping[str, Tensor]
+Logs = dict[str, Tensor]
 
-NODE_KINDS = ("leaves", "one_operand", "two_operands", "three_operands")
+
+class Objective(NamedTuple):
+    loss: Tensor  # A mean,
+    terms: Tensor  # over this many terms.
+    logs: Logs
 
 
-class Trainer(ObjectiveModel):
-    """Trains `solver` on the batches of `training_batch`."""
+class Trainer(keras.Model):
+    """Trains `solver` on the batches of `training_batch`. A subclass writes `totals`."""
 
-    answer_kinds: tuple[str, ...] = NODE_KINDS
-    compiled_for: str | None = None  # The examples whose shapes the compiled step has.
-
-    def __init__(self, solver: Any, loss: Loss, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, solver: Any, recipe: Recipe, given: Any = None) -> None:
+        super().__init__()
         self.solver = solver
-        self.settings = loss
+        self.recipe = recipe
+        self.stage = recipe.stage_at(0)[1]  # The one that the step is compiled for.
         self.built = True
 
-    def totals(self, examples: Examples) -> Tensor:
-        """The sum of `tally` over every answer that these examples ask for."""
+    def totals(self, examples: Examples, settings: Any) -> Tensor:
+        """The sum of `tally` over every answer that these examples, of that table, ask for."""
         raise NotImplementedError
 
+    @property
+    def answer_kinds(self) -> tuple[str, ...]:
+        return self.solver.task.answer_kinds
+
+    def inputs_of(self, examples: Examples) -> dict[str, Tensor]:
+        """What the network is given. The answers stay with the trainer."""
+        return {field: examples[field] for field in self.solver.spec.input_fields}
+
+    def kinds_of(self, examples: Examples) -> Tensor:
+        """[batch, *positions, kinds]: one-hot, and zeros for padding."""
+        return ops.one_hot(examples["kinds"], len(self.answer_kinds))
+
     def objective(self, batch: Mapping[str, Examples]) -> Objective:
-        losses, wrong, answers = ops.unstack(sum(self.totals(batch[key]) for key in sorted(batch)))
+        totals = sum(self.totals(batch[key], self.stage.examples[key]) for key in sorted(batch))
+        losses, wrong, answers = ops.unstack(totals)
         terms = ops.sum(answers)
         loss = ops.sum(losses) / terms
         # A head that serves two operands shows as one kind of node that will not learn.
@@ -41,20 +61,56 @@ class Trainer(ObjectiveModel):
         logs = {f"loss_{kind}": x for kind, x in zip(self.answer_kinds, by_kind, strict=True)}
         return Objective(loss, terms, {"loss": loss, "error_rate": ops.sum(wrong) / terms, **logs})
 
+    def train_step(self, *arguments: Any) -> Any:
+        return self._jax_step(*arguments) if JAX else self._tensorflow_step(*arguments)
 
-def inputs_of(examples: Examples) -> dict[str, Tensor]:
-    """What the network is given. The answers stay with the trainer."""
-    return {field: examples[field] for field in INPUT_FIELDS}
+    def _tensorflow_step(self, data: Any) -> Logs:
+        batch, _, _ = keras.utils.unpack_x_y_sample_weight(data)
+        replica = tf.distribute.get_replica_context()
+        if replica.num_replicas_in_sync == 1:
+            gradients, objective = self._tensorflow_gradients(batch)
+            logs = objective.logs
+        else:  # Keras sums the replicas' gradients, and their shards may differ in padding.
+            gradients, objective = self._compiled_gradients(batch)
+            share = objective.terms / replica.all_reduce("SUM", objective.terms)
+            gradients = [share * gradient for gradient in gradients]
+            logs = replica.all_reduce("SUM", {k: share * v for k, v in objective.logs.items()})
+        self.optimizer.apply(gradients, self.trainable_variables)
+        return logs
 
+    def _tensorflow_gradients(self, batch: Any) -> tuple[list[Tensor], Objective]:
+        with tf.GradientTape() as tape:
+            objective = self.objective(batch)
+        variables = self.trainable_variables
+        gradients = tape.gradient(objective.loss, variables)
+        return [
+            ops.zeros(variable.shape) if gradient is None else tf.convert_to_tensor(gradient)
+            for gradient, variable in zip(gradients, variables, strict=True)
+        ], objective
 
-def node_kinds(examples: Examples) -> Tensor:
-    """[batch, nodes, 4]: one-hot in NODE_KINDS, and zeros for padding."""
-    operand_count = ops.count_nonzero(examples["operands"] != ABSENT, axis=-1)
-    kinds = ops.one_hot(operand_count, MAX_OPERANDS + 1)
-    return kinds * ops.cast(examples["names"] != ABSENT, kinds.dtype)[..., None]
+    @cached_property
+    def _compiled_gradients(self) -> Callable[..., Any]:
+        """XLA cannot compile a step that spans replicas, but it can each one's own part."""
+        return compile_function(self._tensorflow_gradients, self)
+
+    def _jax_step(self, state: Any, data: Any) -> tuple[Logs, Any]:
+        batch, _, _ = keras.utils.unpack_x_y_sample_weight(data)
+        trainable, fixed, optimizer, metrics = state
+
+        def loss_and_rest(trainable: list[Tensor]) -> tuple[Tensor, Any]:
+            variables = [*self.trainable_variables, *self.non_trainable_variables]
+            values = list(zip(variables, [*trainable, *fixed], strict=True))
+            with keras.StatelessScope(values) as scope:
+                objective = self.objective(batch)
+            pools = [scope.get_current_value(v) for v in self.non_trainable_variables]
+            return objective.loss, (objective.logs, pools)
+
+        gradients, (logs, fixed) = jax.grad(loss_and_rest, has_aux=True)(trainable)
+        trainable, optimizer = self.optimizer.stateless_apply(optimizer, gradients, trainable)
+        return logs, (trainable, fixed, optimizer, metrics)
 
 
 def tally(losses: Tensor, wrong: Tensor, kinds: Tensor) -> Tensor:
     """[3, kinds]: the sums of loss, wrong answers and answers."""
     scores = ops.stack([losses, ops.cast(wrong, losses.dtype), ops.ones_like(losses)])
-    return ops.einsum("sbn,bnk->sk", scores, kinds)
+    return ops.matmul(ops.reshape(scores, (3, -1)), ops.reshape(kinds, (-1, kinds.shape[-1])))

@@ -1,5 +1,8 @@
 """Score a model in training as it will be loaded: on one device, in float32."""
 
+from itertools import islice
+from typing import Any
+
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.model import Solver
 from keras_lss.core.spec import ModelSpec
@@ -13,8 +16,8 @@ _LEARNED = 0.5
 
 
 class Validator:
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, recipe: Recipe, given: Any = None) -> None:
+        self._recipe, self._given = recipe, given
         self._latest: tuple[int, list[Score]] = (-1, [])
         with blank_weights():  # Before `data_parallel`, which would spread it.
             self._twin = build_model(ModelSpec.of(recipe))
@@ -36,17 +39,21 @@ class Validator:
         settings, scores = self._recipe.validation, []
         for nodes in settings.sizes:
             circuits = twin.task.generate(nodes, settings.count, seed=settings.seed)
-            with progress.shown(f"validating on {nodes:,} nodes", settings.count):
+            with progress.shown(f"validating at size {nodes:,}", settings.count):
                 scores.append(summarise(attempts(twin.solve_many, circuits, twin.task)))
+        if self._recipe.task.kind == "arrays":  # It has no others.
+            marked = attempts(twin.solve_many, islice(self._given, settings.count), twin.task)
+            with progress.shown("scoring the training data", settings.count):
+                scores.append(summarise(marked, file="the training data"))
         return scores
 
     def warn_if_undertrained(self, scores: list[Score]) -> None:
         smallest = min(scores, key=lambda score: score.nodes, default=None)
-        if smallest and smallest.nodes <= self._recipe.task.nodes and smallest.accuracy < _LEARNED:
+        if smallest and smallest.nodes <= self._recipe.task.size and smallest.accuracy < _LEARNED:
             progress.warn(
-                f"the model solves {smallest.accuracy:.0%} of circuits of {smallest.nodes} nodes, "
-                "a size that it trained on, so it is undertrained for this task; raise the "
-                "stages' steps, and for many symbols model.hidden_dim, mlp_dim and num_mlps"
+                f"the model solves {smallest.accuracy:.0%} of {self._twin.spec.noun}s of size "
+                f"{smallest.nodes}, which it trained on, so it is undertrained for this task; "
+                "raise the stages' steps, and for many symbols model.hidden_dim and mlp_dim"
             )
 
 

@@ -20,7 +20,8 @@ from keras_lss.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabula
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.layers import EMBEDDING_SITE, dropout, linear, rms_norm
 from keras_lss.core.model import Solver
-from keras_lss.core.solution import Ending
+from keras_lss.core.spec import Shape
+from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 
@@ -110,18 +111,18 @@ class ChainOfThoughtSolver(Solver):
         sampler = keras_nlp.samplers.GreedySampler()
         return sampler(next_token, prompt, caches, first, given, stop_token_ids=[END], model=self)
 
-    def padded_size(self, nodes: int) -> int:
+    def padded_shape(self, example: Circuit) -> Shape:
         """A token's cost grows with the room for all of them, so small circuits get less."""
-        return 16 if nodes <= 16 and self.spec.mixing else super().padded_size(nodes)
+        return (16,) if len(example) <= 16 and self.spec.mixing else super().padded_shape(example)
 
-    def solve_at_size(
-        self, circuits: list[Circuit], size: int, max_iterations: int | None
+    def solve_in_shape(
+        self, circuits: list[Circuit], shape: Shape, max_iterations: int | None
     ) -> list[Ending]:
         """An iteration is a token."""
-        model = self.spec.architecture
+        model, (size,) = self.spec.architecture, shape
         decode, endings = self.compiled_functions.get("decode", self.decode), []
         fit = max(1, 2**29 // model.solving_bytes(size))
-        rows = batch_rows(model, size, len(circuits), on_cpu=min(_CPU_ROWS, fit))
+        rows = batch_rows(self.spec, shape, len(circuits), on_cpu=min(_CPU_ROWS, fit))
         for start, inputs in enumerate(full_batches(circuits, rows, size)):
             prompts = chain_of_thought(inputs, None, self.spec.working, self.vocabulary)
             batch = circuits[start * rows : (start + 1) * rows]

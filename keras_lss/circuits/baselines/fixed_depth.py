@@ -8,16 +8,16 @@ import keras
 import keras_nlp
 from keras import ops
 
-from keras_lss.blocks.equations import NameProjection
-from keras_lss.blocks.tokens import TokenEmbedding, token_block
+from keras_lss.blocks.equations import NameCode, NameProjection, NodeEmbedding
+from keras_lss.blocks.tokens import TokenEmbedding, TokenLayers
 from keras_lss.circuits.baselines.end_to_end import OnePassSolver
 from keras_lss.circuits.circuit import ABSENT
 from keras_lss.circuits.tokens import Vocabulary, equation_tokens
+from keras_lss.core.block import NO_HOOKS, Hooks
 from keras_lss.core.layers import (
     EMBEDDING_SITE,
-    NO_HOOKS,
-    Hooks,
     Shape,
+    ValueHead,
     attention_dropout,
     dropout,
     gelu_mlp,
@@ -27,7 +27,6 @@ from keras_lss.core.layers import (
     softmax,
     split_heads,
 )
-from keras_lss.layers import NameCode, NodeEmbedding, ValueHead
 from keras_lss.runtime.backend import Tensor
 
 
@@ -38,6 +37,7 @@ class FixedDepthSolver(OnePassSolver):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         spec = self.spec
+        self.relative = getattr(spec, "relative", False)
         self.vocabulary = Vocabulary.of(spec.signature)
         if spec.architecture.causal:
             self.embedding = TokenEmbedding(self.vocabulary, spec.name_capacity, spec.hidden_dim)
@@ -50,10 +50,10 @@ class FixedDepthSolver(OnePassSolver):
             keras_nlp.layers.TransformerEncoder, activation="gelu", normalize_first=True
         )
         make_layer = RotaryLayer if spec.rotary else encoder
-        plain_layers = 0 if spec.relative else spec.num_layers
+        plain_layers = 0 if self.relative else spec.num_layers
         self.stack = [make_layer(spec.mlp_dim, spec.num_heads) for _ in range(plain_layers)]
-        if spec.relative:
-            self.block = token_block(spec)
+        if self.relative:
+            self.block = TokenLayers(spec, name="block")
         self.head = ValueHead(spec.modulus, dtype="float32")
 
         self.embedding.build((None, None))
@@ -76,7 +76,7 @@ class FixedDepthSolver(OnePassSolver):
     def _layers_on(self, hidden: Tensor, mask: Tensor, seed: Tensor | None) -> Tensor:
         spec = self.spec
         hidden = dropout(hidden, spec.embedding_dropout, seed, EMBEDDING_SITE)
-        for repeat in range(spec.num_repeats if spec.relative else 0):
+        for repeat in range(spec.num_repeats if self.relative else 0):
             hidden = self.block.on_tokens(hidden, 1.0, None if seed is None else seed + repeat)
         for index, layer in enumerate(list(self.stack) * spec.num_repeats):
             hooks = {"hooks": attention_dropout(spec.attention_dropout, seed, index)}
@@ -85,9 +85,8 @@ class FixedDepthSolver(OnePassSolver):
         return hidden
 
 
-# A pre-norm Transformer layer with rotary positions, which keras-nlp's encoder cannot take.
 class RotaryLayer(keras.layers.Layer):
-    """Built and called like `keras_nlp.layers.TransformerEncoder`."""
+    """A pre-norm layer with rotary positions, which keras-nlp's encoder cannot take."""
 
     def __init__(self, intermediate_dim: int, num_heads: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -8,13 +8,12 @@ With x1 = 3, x2 = 4 and x3 = 5, the three forms write a leaf and a sum so:
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_lss.circuits.circuit import ABSENT, Batch, Ints
 from keras_lss.circuits.inputs import INPUT_FIELDS
-from keras_lss.circuits.task import Task
 from keras_lss.circuits.tokens import (
     END,
     PAD,
@@ -27,7 +26,6 @@ from keras_lss.circuits.tokens import (
     pieces_of,
     token,
 )
-from keras_lss.recipe.settings import Examples
 
 
 class Numbers(NamedTuple):
@@ -111,18 +109,7 @@ def read_working(written: list[int], nodes: int, vocabulary: Vocabulary) -> Ints
     return values
 
 
-# Examples for the chain of thought: each circuit with its correct working, as rows of tokens.
-_FEWEST_TOKENS_A_NODE = 8
-
-
-def circuits_to_fill(examples: Examples, usual_nodes: int) -> int:
-    """With `row_length`, `circuits` counts rows, and each row needs several circuits."""
-    if not examples.row_length:
-        return examples.circuits
-    return examples.circuits * (2 + examples.row_length // (_FEWEST_TOKENS_A_NODE * usual_nodes))
-
-
-def token_rows(batch: Batch, task: Task, form: str, examples: Examples) -> Ints:
+def token_rows(batch: Batch, task: Any, form: str, examples: Any) -> Ints:
     """A row for each circuit; or with `row_length`, circuits one after another in each row.
 
     The last circuit of a row is cut to as many of its first nodes as fit, which is a circuit too.
@@ -149,7 +136,7 @@ def token_rows(batch: Batch, task: Task, form: str, examples: Examples) -> Ints:
     return packed
 
 
-def _numbers(batch: Batch, task: Task) -> Numbers:
+def _numbers(batch: Batch, task: Any) -> Numbers:
     answers, operands = np.minimum(batch["answers"], task.modulus - 1), batch["operands"]
     first, second, third = (
         np.take_along_axis(answers, np.maximum(operands[..., slot], 0), axis=1) for slot in range(3)

@@ -36,7 +36,7 @@ def powers_of_a_generator(modulus: int) -> np.ndarray | None:
 def fourier_spectrum(model: LatentSolver, operator: str) -> Spectrum:
     """The spectrum of the residual stream of `a op b op c`, over all a, b and c."""
     modulus = model.spec.modulus
-    model.recurrence.refuse_if_closed()
+    model.block.refuse_if_closed()
     if model.spec.tables or model.spec.max_operands < MAX_OPERANDS:
         raise InputError("the spectrum needs modular arithmetic on three operands")
     if operator not in model.spec.operators:
@@ -50,7 +50,7 @@ def fourier_spectrum(model: LatentSolver, operator: str) -> Spectrum:
     cube = (len(axis),) * MAX_OPERANDS
     values = axis[np.indices(cube).reshape(MAX_OPERANDS, -1).T]
     operators = np.full((len(values), MAX_OPERANDS - 1), OPERATORS.index(operator))
-    names = model.recurrence.stream_names
+    names = model.block.stream_names
     chunks = [
         np.stack(next_activations(with_leaves_filled(model, batch), names))[:, 0, probes]
         for batch, probes in probe_circuits(model.spec, values, operators)

@@ -84,14 +84,14 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
     (|E W| / |E|) / (|W| / √hidden_dim), so a head with no preference scores 1.
     In the node layout names enter queries and keys alone, so their gain is 0.
     """
-    model.recurrence.refuse_if_closed()
-    maps, width = model.recurrence.head_maps(), model.spec.hidden_dim
+    model.block.refuse_if_closed()
+    maps, width = model.block.head_maps(), model.spec.hidden_dim
 
     def gain(directions: np.ndarray, through: np.ndarray) -> float:
         output = np.linalg.norm(directions @ through)
         return float(output / np.linalg.norm(directions)) if output else 0.0
 
-    tables = [[model.anchor.table.numpy()], *model.recurrence.factor_tables()]
+    tables = [[model.anchor.table.numpy()], *model.block.factor_tables()]
     factors = [
         np.concatenate([np.zeros((0, width)), *(table - table.mean(axis=0) for table in factor)])
         for factor in tables
@@ -101,7 +101,7 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
 
 def _heads(model: LatentSolver) -> list[tuple[int, int]]:
     """Each head's layer, and its place there. Heads count on across layers."""
-    layers, heads = len(attention_names(model)), len(model.recurrence.head_maps())
+    layers, heads = len(attention_names(model)), len(model.block.head_maps())
     return [divmod(head, heads // layers) for head in range(heads)]
 
 

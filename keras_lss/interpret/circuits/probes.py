@@ -29,14 +29,14 @@ def next_activations(rollout: Rollout, names: list[str]) -> list[np.ndarray]:
 
 
 def by_node(rollout: Rollout, step: Step) -> list[np.ndarray]:
-    block = rollout.model.recurrence
+    block = rollout.model.block
     return [block.by_node(rollout.inputs, array) for array in step.activations.values()]
 
 
 def attention_names(model: LatentSolver) -> list[str]:
     """Heads are numbered on through these layers."""
-    model.recurrence.refuse_if_closed()
-    return [f"attention_{layer}" for layer in range(model.recurrence.attention_layers)]
+    model.block.refuse_if_closed()
+    return [f"attention_{layer}" for layer in range(model.block.attention_layers)]
 
 
 def probe_circuits(

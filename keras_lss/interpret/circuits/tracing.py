@@ -11,9 +11,9 @@ import numpy as np
 from keras_lss.circuits import Circuit, depths, evaluate
 from keras_lss.circuits.circuit import ABSENT, Ints
 from keras_lss.circuits.faults import Fault, parse_faults
+from keras_lss.circuits.spec import default_cap
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Rollout, Step
-from keras_lss.core.solution import default_cap
 from keras_lss.errors import InputError
 from keras_lss.interpret.circuits.probes import attention_names, by_node
 from keras_lss.runtime import progress
@@ -93,7 +93,7 @@ def trace(
     with the square of the nodes. `effects` takes up to two more runs for each fault.
     """
     model.spec.refuse_baseline("trace")
-    circuit = model.spec.as_read(model.spec.circuit_from(circuit))
+    circuit = model.spec.as_read(model.spec.example(circuit))
     by_place = {(fault.iteration, fault.node): fault for fault in parse_faults(faults, circuit)}
     planned = tuple(by_place[place] for place in sorted(by_place))
     last_fault = max((fault.iteration for fault in planned), default=0)
@@ -125,7 +125,7 @@ def trace(
             attended=np.stack(attended[1:]) if attention else None,
             attention=np.stack(weights[1:]) if attention else None,
             expected=model.task.evaluate(circuit),
-            has_sink=model.recurrence.has_sink,
+            has_sink=model.block.has_sink,
         )
         return with_effects(result, planned, values_under) if effects else result
 

@@ -1,0 +1,266 @@
+"""The [model] table of a recipe for circuits: a typed table for each kind of network."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from keras_lss import compat
+from keras_lss.recipe.models import (
+    Heads,
+    HeadWidth,
+    LatentModel,
+    Layers,
+    MlpWidth,
+    ModelTable,
+    Workload,
+)
+from keras_lss.recipe.table import Fraction, Options, named_part
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
+
+MAX_LEARNED_NAMES = 4_096
+
+Sharpness = Annotated[float, Field(gt=0)]
+
+
+class CircuitModel(ModelTable):
+    causal: ClassVar[bool] = False  # It reads tokens in order, and learns an embedding a name.
+    whole_attention: ClassVar[bool] = False  # Solving holds every pair of positions at once.
+
+    name_capacity: Annotated[int, Field(gt=0, le=MAX_NODES)] = DEFAULT_MAX_NODES
+
+    @property
+    def positions_a_node(self) -> int:
+        return 8 if self.causal else 1
+
+    def solving_bytes(self, nodes: int) -> int:
+        """With a layer's attention weights."""
+        positions = nodes * self.positions_a_node
+        queries = positions if self.whole_attention else min(positions, 128)
+        weights = 12 * positions * queries * getattr(self, "num_heads", 3)
+        return weights + super().solving_bytes(positions)
+
+    @model_validator(mode="after")
+    def _names_fit(self) -> Self:
+        if self.causal and self.name_capacity > MAX_LEARNED_NAMES:
+            raise ValueError(
+                "the token layout learns an embedding for each name; "
+                f"set name_capacity to at most {MAX_LEARNED_NAMES:,}"
+            )
+        return self
+
+
+class _NameAttentionSizes(CircuitModel):
+    num_heads: Heads = 4
+    key_dim: HeadWidth = 32
+    value_dim: HeadWidth = 24
+    num_mlps: Layers = 4
+    mlp_dim: MlpWidth = 192
+
+    @property
+    def workload(self) -> Workload:
+        attended = self.num_heads * (self.key_dim + self.value_dim)
+        weights = self.hidden_dim * (2 * attended + 3 * self.num_mlps * self.mlp_dim)
+        kept = 2 * attended + self.num_mlps * (2 * self.hidden_dim + 4 * self.mlp_dim)
+        return Workload(weights, kept, self.num_heads, attended)
+
+
+class _TransformerSizes(CircuitModel):
+    whole_attention = True
+
+    num_layers: Layers = 4
+    num_heads: Heads = 4
+    mlp_dim: MlpWidth = 192
+    dropout: Fraction = 0.0
+    embedding_dropout: Fraction = 0.0
+
+    @property
+    def workload(self) -> Workload:
+        layers, width = self.num_layers, self.hidden_dim
+        weights, kept = width * (4 * width + 2 * self.mlp_dim), 8 * width + 2 * self.mlp_dim
+        return Workload(
+            layers * weights, layers * kept, layers * self.num_heads, layers * 2 * width
+        )
+
+    @model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        turned = getattr(self, "rotary", False) or getattr(self, "mixing", 0)
+        if self.hidden_dim % (multiple := self.num_heads * (2 if turned else 1)):
+            raise ValueError(f"hidden_dim must be a multiple of {multiple} for these heads")
+        return self
+
+
+class NodeModel(_NameAttentionSizes, LatentModel):
+    title = "the node layout"
+    block_class = "keras_lss.blocks.nodes.NodeBlock"
+
+    sharpness: Sharpness = 4.0
+
+
+class TokenModel(_TransformerSizes, LatentModel):
+    title = "the token layout"
+    block_class = "keras_lss.blocks.tokens.TokenBlock"
+    causal = True
+
+    layout: Literal["tokens"] = "tokens"
+    sharpness: Sharpness = 4.0
+    window: Annotated[int, Field(gt=0, le=4_096)] = 64
+    attention_dropout: Fraction = 0.0
+
+
+class LookupModel(CircuitModel, LatentModel):
+    title = "the lookup block"
+    block_class = "keras_lss.blocks.lookup.LookupBlock"
+
+    block: Literal["lookup"] = "lookup"
+    value_dim: HeadWidth = 24
+    num_mlps: Layers = 4
+    mlp_dim: MlpWidth = 192
+
+    @property
+    def is_finite(self) -> bool:
+        return (self.anchor, self.stopping_name) == ("argmax", "fixed_point")
+
+    def solving_bytes(self, nodes: int) -> int:
+        """A finite model keeps a few integers for each node, besides its name."""
+        return 1_000 * nodes if self.is_finite else super().solving_bytes(nodes)
+
+    @property
+    def workload(self) -> Workload:
+        weights = self.hidden_dim * (4 * self.value_dim + 3 * self.num_mlps * self.mlp_dim)
+        kept = self.num_mlps * (2 * self.hidden_dim + 4 * self.mlp_dim)
+        return Workload(weights, kept, heads=3, attended=3 * (32 + self.value_dim))
+
+
+class UserBlockModel(CircuitModel, LatentModel):
+    title = "a block of your own"
+    block_class = "keras_lss.blocks.user.UserLayerBlock"  # Unless it is a `Block` itself.
+
+    block: Annotated[str, named_part("nodes", "tokens", "lookup")]
+    block_options: Options = None
+    sharpness: Sharpness = 4.0
+
+
+class EndToEndModel(_NameAttentionSizes):
+    title = "end_to_end"
+    solver_class = "keras_lss.circuits.baselines.end_to_end.EndToEndSolver"
+    trainer_class = "keras_lss.circuits.baselines.trainers.FinalOutputTrainer"
+
+    kind: Literal["end_to_end"] = "end_to_end"
+    num_layers: Layers = 4
+    num_repeats: Layers = 1
+
+    @property
+    def workload(self) -> Workload:
+        return _repeated(Workload(*(self.num_layers * n for n in super().workload[:4])), self)
+
+
+class FixedDepthModel(_TransformerSizes):
+    title = "fixed_depth"
+    solver_class = "keras_lss.circuits.baselines.fixed_depth.FixedDepthSolver"
+    trainer_class = EndToEndModel.trainer_class
+    needs_keras_nlp = True
+
+    kind: Literal["fixed_depth"] = "fixed_depth"
+    num_repeats: Layers = 1
+    rotary: bool = False
+    attention_dropout: Fraction = 0.0
+
+    @property
+    def workload(self) -> Workload:
+        return _repeated(super().workload, self)
+
+    @model_validator(mode="after")
+    def _attention_dropout_matters(self) -> Self:
+        if self.attention_dropout and not (self.rotary or getattr(self, "relative", False)):
+            raise ValueError("attention_dropout needs rotary or relative positions")
+        return self
+
+
+class FixedDepthTokenModel(FixedDepthModel):
+    causal = True
+
+    layout: Literal["tokens"] = "tokens"
+    relative: bool = False
+    window: Annotated[int, Field(gt=0, le=4_096)] = 64
+
+    @model_validator(mode="after")
+    def _one_kind_of_position(self) -> Self:
+        if self.rotary and self.relative:
+            raise ValueError("rotary and relative exclude each other")
+        if self.window != 64 and not self.relative:
+            raise ValueError("window has no effect without relative positions")
+        return self
+
+
+class ChainOfThoughtModel(_TransformerSizes):
+    title = "cot"
+    solver_class = "keras_lss.circuits.baselines.chain_of_thought.ChainOfThoughtSolver"
+    trainer_class = "keras_lss.circuits.baselines.trainers.NextTokenTrainer"
+    needs_keras_nlp = True
+    causal = True
+
+    kind: Literal["cot"] = "cot"
+    layout: Literal["tokens"]
+    working: Literal["restated", "authors", "values"] = "restated"
+    mixing: Annotated[int, Field(ge=0, le=32)] = 0
+
+    @property
+    def positions_a_node(self) -> int:
+        return 8 + (14 if self.working == "values" else 10)
+
+
+def _repeated(once: Workload, model: EndToEndModel | FixedDepthModel) -> Workload:
+    times = model.num_repeats
+    return once._replace(
+        activations=times * once.activations, heads=times * once.heads, passes=times
+    )
+
+
+# By kind, and by block or else layout.
+_TABLES: dict[tuple[str, str], type[CircuitModel]] = {
+    ("latent", "nodes"): NodeModel,
+    ("latent", "tokens"): TokenModel,
+    ("latent", "lookup"): LookupModel,
+    ("latent", "user"): UserBlockModel,
+    ("end_to_end", "nodes"): EndToEndModel,
+    ("fixed_depth", "nodes"): FixedDepthModel,
+    ("fixed_depth", "tokens"): FixedDepthTokenModel,
+    ("cot", "tokens"): ChainOfThoughtModel,
+}
+# Every key of any table. With this value, a key may stand in a table on which it has no effect.
+DEFAULTS: dict[str, Any] = {
+    key: field.default for table in _TABLES.values() for key, field in table.model_fields.items()
+} | {"kind": "latent", "layout": "nodes", "block": None}
+
+
+def model_table(keys: Any) -> Any:
+    if not isinstance(keys, Mapping):
+        return keys
+    keys = compat.with_anchor(keys)
+    kind, layout, block = (keys.get(key, DEFAULTS[key]) for key in ("kind", "layout", "block"))
+    kinds = list(dict.fromkeys(kind for kind, _ in _TABLES))
+    if kind not in kinds:
+        raise ValueError(f"kind is one of {', '.join(kinds)}, not {kind!r}")
+    if layout not in ("nodes", "tokens"):
+        raise ValueError(f"layout is nodes or tokens, not {layout!r}")
+    variant = layout
+    if block is not None and (kind, layout) == ("latent", "nodes"):
+        variant = "lookup" if block == "lookup" else "user"
+    if (kind, variant) not in _TABLES:
+        raise ValueError(f'{kind} needs layout = "{"tokens" if layout == "nodes" else "nodes"}"')
+
+    table = _TABLES[kind, variant]
+    for key in [key for key in keys if key in DEFAULTS and key not in table.model_fields]:
+        # Otherwise a comparison over such a key would train one model several times.
+        if keys.pop(key) != DEFAULTS[key]:
+            raise ValueError(f"{key} has no effect with {table.title}")
+    checked = table.model_validate(keys)
+    if isinstance(checked, NodeModel):
+        checked.refuse_to_forget()
+    elif not getattr(checked, "recall", True):
+        raise ValueError(f"recall = false has no effect with {table.title}")
+    return checked
+
+
+Architecture = Annotated[SerializeAsAny[CircuitModel], BeforeValidator(model_table)]

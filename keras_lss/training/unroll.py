@@ -1,0 +1,163 @@
+"""The unroll that trains a latent model, for any task:
+
+    for each iteration:
+        overwrite some of the state with faults
+        logits, own state = step(state)
+        target = correct_step(the true values, or the actual ones once they have had a fault)
+        state  = the own state, or the one that holds the target
+
+On the true values, `correct_step` gives the depth-supervised target, so a model that has made a
+mistake is asked for the true value regardless. After an injected fault it is asked for what its
+operands imply, which teaches it to recompute and never to copy itself. Under the self-scheduled
+loss, every target is the final answer. A one-step example is one iteration from a later state.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_lss.core.block import Training, recording
+from keras_lss.core.faults import make_faults
+from keras_lss.core.layers import NOISE_SITE, everywhere, for_each_position, where_rows
+from keras_lss.core.stopping import Iteration
+from keras_lss.core.supervision import Lesson, make_supervision
+from keras_lss.core.task import ABSENT
+from keras_lss.errors import InputError, users_code
+from keras_lss.recipe.settings import Recipe, Unroll
+from keras_lss.runtime.backend import Tensor, bounded_loop, uniform, while_loop
+from keras_lss.training.pool import Pools
+from keras_lss.training.trainer import Examples, Trainer, tally
+
+
+class Course(NamedTuple):
+    """Where each example of a batch stands."""
+
+    state: Tensor
+    values: Tensor  # [batch, *positions]: what the state holds.
+    truth: Tensor  # The same shape: the previous target.
+    faulted: Tensor  # [batch]
+    iterations: Tensor  # [batch]: so far.
+    ended: Tensor  # [batch]: whether it may leave its pool.
+
+
+class LatentTrainer(Trainer):
+    def __init__(self, solver: Any, recipe: Recipe, given: Any = None) -> None:
+        super().__init__(solver, recipe)
+        self.supervision = make_supervision(recipe.loss)
+        self.pools = Pools(recipe, solver, given)
+
+    def totals(self, examples: Examples, settings: Any) -> Tensor:
+        if pool := self.pools.of(examples, settings):
+            examples, kept, vacant = pool.take(examples)
+        training = Training(examples["sharpness"], examples["seed"][0])
+        prepared = self.solver.block.prepare(self.inputs_of(examples), training)
+        start, no = examples["start"], ops.zeros_like(examples["past"], "bool")
+        course = Course(self.solver.hold(prepared, start), start, start, no, examples["past"], no)
+        if pool:
+            course = where_rows(vacant, course, Course(*kept))
+        course, totals = self._unroll(examples, settings, prepared, course)
+        if pool:
+            pool.put(
+                examples, course, course.ended | (course.iterations >= settings.pool_iterations)
+            )
+        return totals
+
+    def _unroll(
+        self, examples: Examples, settings: Any, prepared: Any, course: Course
+    ) -> tuple[Course, Tensor]:
+        """Iterations before the last `gradient_iterations` only bring the state along."""
+        iteration, kinds = (
+            partial(self._iteration, examples, settings, prepared),
+            self.kinds_of(examples),
+        )
+        count = ops.max(examples["iterations"])
+        bound = getattr(settings, "iterations", None) or examples["faults"].shape[1]
+        free, last = 0, getattr(settings, "gradient_iterations", None) or bound
+        if last < bound:
+            free, bound = ops.maximum(count - last, 0), last
+            _, course = while_loop(
+                lambda carry: carry[0] < free,
+                lambda carry: (carry[0] + 1, iteration(*carry)[0]),
+                (ops.zeros_like(free), course),
+            )
+            course = keras.tree.map_structure(ops.stop_gradient, course)
+
+        def scored(index: Tensor, carry: tuple[Course, Tensor]) -> tuple[Course, Tensor]:
+            course, losses, wrong = iteration(free + index, carry[0])
+            return course, carry[1] + tally(losses, wrong, kinds)
+
+        return bounded_loop(scored, (course, ops.zeros((3, kinds.shape[-1]))), count - free, bound)
+
+    def _iteration(
+        self, examples: Examples, settings: Any, prepared: Any, index: Tensor, old: Course
+    ) -> tuple[Course, Tensor, Tensor]:
+        """The next course; and for each answer its loss, and whether it is wrong."""
+        solver, seen, number = self.solver, {}, old.iterations + 1
+        if settings.faulty:
+            old = self._with_faults(ops.take(examples["faults"], index, axis=1), prepared, old)
+        training = Training(examples["sharpness"], examples["seed"][0] + index)
+        hooks = recording(solver.factors.logit_names if solver.factors else (), seen)
+        now = solver.block.at_iteration(prepared, number)
+        logits, state = solver.step(now, old.state, training, hooks=hooks)
+        values = ops.argmax(logits, axis=-1)
+
+        recomputes = old.faulted & make_faults(settings).recomputes
+        reference = where_rows(recomputes, old.values, old.truth)
+        target, losses = self._supervise(examples, reference, logits, number)
+        if solver.factors:
+            others = solver.factors.losses(prepared, values, seen)
+            losses += self.recipe.loss.factor_weight * for_each_position(others, losses)
+
+        wrong, ended = values != target, old.ended
+        if isinstance(settings, Unroll) and settings.states == "true":
+            state, values = solver.hold(prepared, target), target
+        elif isinstance(settings, Unroll):
+            state = _passed_on(state, settings, training.seed)
+        if getattr(settings, "pool", None):
+            present = examples["kinds"] != ABSENT
+            done = Iteration(old.values, values, logits, number, present, solver.empty)
+            solved = settings.pool_until == "solved"
+            finished = values == examples["answers"] if solved else values != solver.empty
+            ended = ops.cast(solver.stopping(done), "bool") & done.every_node(finished)
+        return Course(state, values, target, old.faulted, number, ended), losses, wrong
+
+    def _with_faults(self, faults: Tensor, prepared: Any, course: Course) -> Course:
+        hit = faults != ABSENT
+        values = ops.where(hit, faults, course.values)
+        state = self.solver.overwrite(prepared, course.state, values, hit)
+        return course._replace(
+            state=state, values=values, faulted=course.faulted | ~everywhere(~hit)
+        )
+
+    def _supervise(
+        self, examples: Examples, reference: Tensor, logits: Tensor, number: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each answer's target, and its loss."""
+        lesson = Lesson(
+            answers=examples["answers"],
+            correct_step=lambda: self.solver.task.target(examples, reference, ops),
+            alpha=for_each_position(examples["alpha"], reference),
+            number=for_each_position(number, reference),
+        )
+        with users_code(f"loss.kind {self.recipe.loss.kind}"):
+            targets = self.supervision.targets(lesson)
+            losses = self.supervision.losses(targets, logits, lesson)
+            if tuple(losses.shape) != tuple(reference.shape):
+                raise InputError(f"should give a loss for each node, not shape {losses.shape}")
+        return ops.cast(targets, "int32"), losses
+
+
+def _passed_on(state: Tensor, settings: Unroll, seed: Tensor) -> Tensor:
+    """The model's own state, with its gradient damped and noise added, if the recipe asks.
+
+    Modular arithmetic is chaotic, so a gradient grows at each iteration that it goes back.
+    """
+    if settings.state_gradient != 1:
+        frozen = ops.stop_gradient(state)
+        state = frozen + settings.state_gradient * (state - frozen)
+    if settings.state_noise:
+        unit_noise = (uniform(ops.shape(state), seed, NOISE_SITE) - 0.5) * 12**0.5
+        state += settings.state_noise * unit_noise
+    return state
