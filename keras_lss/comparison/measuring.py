@@ -44,7 +44,7 @@ def _sweep(
             solved = 0
             with progress.shown(f"{path.name}, at {point:,}", count):
                 for number, attempt in enumerate(attempts_at(point, count), 1):
-                    write(row_of(number, attempt, model.task))
+                    write(row_of(number, attempt, solver.task))
                     solved += attempt.solved
             if not solved:
                 break
