@@ -20,7 +20,6 @@ from keras_lss.circuits.verify import verify
 from keras_lss.core.batching import solve_in_rows
 from keras_lss.core.layers import blank_weights
 
-
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
 
 

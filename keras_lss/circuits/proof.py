@@ -152,7 +152,9 @@ def _confusions(task: CircuitTask, lookup: Lookup, margins: np.ndarray) -> Itera
             yield _one_reader(task, literals, max({0, 1, 2} - {loser, winner}), [loser], ABSENT)
 
 
-def _one_reader(task: CircuitTask, literals: Any, node: int, operands: Any, operators: Any) -> Circuit:
+def _one_reader(
+    task: CircuitTask, literals: Any, node: int, operands: Any, operators: Any
+) -> Circuit:
     """A circuit of leaves, but for `node`."""
     arrays = {key: array[0] for key, array in blank_batch(1, len(literals)).items()}
     arrays["literals"][:], arrays["literals"][node] = literals, ABSENT

@@ -11,7 +11,7 @@ from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime.files import check_output_file, replacing
 from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
-from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 
 
 def solve(
