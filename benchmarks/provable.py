@@ -1,19 +1,23 @@
 """The provable model beside ds_ec, under the backend that is set.
 
-python benchmarks/provable.py [training] [seeds] [largest] [rate] [large] [chains]
+python benchmarks/provable.py [training] [seeds] [largest] [rate] [large] [chains] [CHECKOUT]
 
 Runs are kept in runs/, so `seeds` takes seed 0 from `training`, and can be resumed.
+`largest` runs beside another checkout, if one is named. Solving is timed as processor time.
 """
 
 import json
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from measuring import command, run_chosen, start_as_a_command, timed
+from measuring import command, run_chosen, start_as_a_command
 
 import keras_lss
 from keras_lss.circuits import generate
+
+CHECKOUTS = [word for word in sys.argv[1:] if Path(word, "keras_lss").is_dir()]
 
 
 def training() -> None:
@@ -39,11 +43,16 @@ def seeds() -> None:
 
 
 def largest() -> None:
-    done = command("eval", "--model=provable_long", "--sizes=262144", "--count=1", "--json")
-    solved = json.loads(done.output)["solved"]
-    print(
-        f"262,144 nodes: solved {solved} of 1, in {done.seconds:.0f} s and {done.megabytes:.0f} MB"
-    )
+    """Whole commands, which draw the circuit and check the answers too."""
+    runs = [("here", 1_048_576, {}), ("here", 262_144, {})]
+    for where, nodes, environment in runs + [(c, 262_144, {"PYTHONPATH": c}) for c in CHECKOUTS]:
+        flags = ("--model=provable_long", f"--sizes={nodes}", "--count=1", "--json")
+        done = command("eval", *flags, environment=environment)
+        score = json.loads(done.output)
+        print(
+            f"{where}, {nodes:,} nodes: solved {score['solved']} of 1 in {score['max_iterations']} "
+            f"iterations, {done.cpu_seconds:.1f} s and {done.megabytes:.0f} MB"
+        )
 
 
 def solving_seconds(name: str, circuits: list, warm: int | None = None) -> float:
@@ -51,7 +60,8 @@ def solving_seconds(name: str, circuits: list, warm: int | None = None) -> float
     start_as_a_command()
     model = keras_lss.load(name)
     list(model.solve_many(circuits, warm))
-    solutions, seconds = timed(lambda: list(model.solve_many(circuits)))
+    began = time.process_time()
+    solutions, seconds = list(model.solve_many(circuits)), time.process_time() - began
     if [s.values for s in solutions] != [model.task.answers(circuit) for circuit in circuits]:
         print(f"{name} got a circuit wrong")
     return seconds
@@ -79,4 +89,5 @@ def chains() -> None:
 
 if __name__ == "__main__":
     measures = (training, seeds, largest, rate, large, chains)
-    run_chosen({measure.__name__: measure for measure in measures}, sys.argv[1:])
+    chosen = [word for word in sys.argv[1:] if word not in CHECKOUTS]
+    run_chosen({measure.__name__: measure for measure in measures}, chosen)
