@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import keras
 import numpy as np
@@ -171,6 +172,30 @@ def dask_cluster(folder):
                 if worker.poll() is None:
                     worker.kill()
                     worker.wait()
+
+
+def test_compare_takes_a_users_arrays_and_scores_again_only_what_is_new(tmp_path, in_process):
+    x, longer = (np.random.default_rng(0).integers(2, size=(16, length)) for length in (6, 20))
+    short = {"stages": {"all": {"steps": 40, "unroll": {"batch": 8, "iterations": 1}}}}
+    recipe = {"task": {"kind": "arrays"}, "loss": {"kind": "self_scheduled"}, **short}
+    recipe["model"] = {"hidden_dim": 8, "num_layers": 1, "mlp_dim": 8}
+    recipe["optimizer"] = {"kind": "adamw", "learning_rate": 0.05, "warmup_steps": 0}
+    compare = partial(keras_lss.compare, {"flip": recipe}, tmp_path / "out")
+    result = compare(task=keras_lss.ArrayTask(x, 1 - x), data=(longer, 1 - longer))
+    assert result.table.startswith("% of examples solved")
+    assert "| `flip` | 0 | 100 |" in result.table
+    assert [bar.get_height() for bar in result.figure.axes[0].patches] == [100]
+    assert result.figures["iterations"].axes[0].lines[0].get_ydata()[-1] == 100
+
+    wrong = np.concatenate([longer[:4], 1 - longer[4:]])
+    np.savez(tmp_path / "=test.npz", x=longer, y=wrong)
+    for _ in range(2):
+        result = compare(task=keras_lss.ArrayTask(x, 1 - x), data=tmp_path / "=test.npz")
+    assert (result.results[0].solved("=test.npz"), in_process) == (0.75, ["flip-seed0"] * 2)
+    with (tmp_path / "out" / "circuits.csv").open() as file:
+        assert [row["file"] for row in csv.DictReader(file)] == ["'=test.npz"] * 16
+    with pytest.raises(InputError, match="has changed"):
+        compare(task=keras_lss.ArrayTask(x, x), data=(longer, longer))
 
 
 def test_the_study_measures_sizes_depths_repair_and_filling(shipped, tmp_path, monkeypatch):

@@ -1,23 +1,31 @@
 """`compare` and `reproduce`."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
+from itertools import chain, islice, product
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from keras_lss.api.opening import Opened
-from keras_lss.api.scoring import score, whole_numbers
-from keras_lss.api.training import train
+from keras_lss.api.scoring import as_arrays, score, whole_numbers
+from keras_lss.api.training import plan_run, train
 from keras_lss.comparison import figures, tables
 from keras_lss.comparison.folder import Calls, ComparisonFolder, rows_by
 from keras_lss.comparison.plan import Entry, Grid, Recipes, plan
-from keras_lss.comparison.results import Comparison, Result
+from keras_lss.comparison.results import Comparison, Result, TestSet, sets_of
 from keras_lss.comparison.study import Study, study_of
 from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError, located
 from keras_lss.recipe.overrides import Overrides
+from keras_lss.scoring.rows import Row, read_rows
+from keras_lss.tasks.arrays import ArrayTask
+from keras_lss.tasks.task import Task
 from keras_lss.training.run_folder import read_stamped_json
 
+_CIRCUIT_SIZES = (32, 64, 128, 256)
 _STUDY_FILES = {
     "solved": "study.csv",
     "depth": "depth.csv",
@@ -33,69 +41,147 @@ def compare(
     seeds: Sequence[int] = (0,),
     grid: Grid = (),
     overrides: Overrides = (),
-    sizes: Sequence[int] = (32, 64, 128, 256),
+    task: Task | None = None,
+    sizes: Sequence[int] | None = None,
     count: int = 256,
     eval_seed: int = 0,
+    data: Any = (),
+    max_iterations: int | None = None,
     sharpness: float | None = None,
     jobs: int | None = None,
     executor: Executor | None = None,
 ) -> Comparison:
-    """Train what is missing in `out`, score every run on the same circuits, and write a report.
+    """Train what is missing in `out`, score every run on the same examples, and write a report.
 
     `recipes` is a list, or a mapping from a name to a recipe. `grid` maps dotted keys to the
-    values to try. `sharpness` takes the place of the model's own, in those that have one.
-    The runs go to `executor`, whose workers must share `out`; by default, to a local pool.
+    values to try. `task` is as in `train`; `data`, `max_iterations` and `sharpness` are as in
+    `score`. The runs go to `executor`, whose workers must share `out`; by default, to a local pool.
     Each run has a process of its own, so a part of your own must be in a module.
     """
-    entries, folder = plan(recipes, seeds, grid, overrides), ComparisonFolder(Path(out))
-    sizes = sorted({*whole_numbers(sizes, count)})
-    sharpened = {e.name for e in entries if hasattr(e.recipe.model, "sharpness")}
-    if not sizes or (sharpness is not None and not sharpened):
-        raise InputError("sharpness has no effect on these recipes" if sizes else "give a size")
-    if sharpness is None:
-        sharpened.clear()
-    for entry in entries:
-        with located(entry.method):
-            spec = ModelSpec.of(entry.recipe)
-            spec.with_sharpness(sharpness if entry.name in sharpened else None)
-            for nodes in sizes:
-                entry.recipe.task.task.generate(nodes, count, seed=eval_seed)
-                spec.check_size(nodes)
+    entries = plan(recipes, seeds, grid, overrides, partial(plan_run, task=task))
+    if any(entry.recipe.task.kind == "arrays" and not entry.plan.given for entry in entries):
+        advice = "--set run.data=FILE.npz, or task=ArrayTask(x, y); --data is only for scoring"
+        raise InputError(f"give the arrays to train on, with {advice}")
+    folder = ComparisonFolder(Path(out))
+    exams = _given_exams(entries, data)
+    if sizes := _sizes(entries, sizes, count, has_data=bool(exams)):
+        exams.insert(0, _drawn_exam(entries, sizes, count, eval_seed))
+    options = _solving_options(entries, max_iterations, sharpness)
 
-    def scores(entry: Entry) -> Path:
-        mark = f"-sharpness{sharpness:g}" if entry.name in sharpened else ""
-        return folder.scores(
-            entry, f"{'-'.join(map(str, sizes))}x{count}-seed{eval_seed}{mark}.csv"
-        )
+    def scores(entry: Entry, exam: _Exam) -> Path:
+        marks = "".join(f"-{key}{value:g}" for key, value in options[entry.name].items())
+        return folder.scores(entry, f"{exam.ending}{marks}.csv")
 
     def scoring(entry: Entry) -> Calls:
-        call = partial(
-            score,
-            folder.run(entry).path,
-            sizes,
-            count,
-            seed=eval_seed,
-            sharpness=sharpness if entry.name in sharpened else None,
-            csv=scores(entry),
-            allow_import=entry.recipe.imports,  # Whoever trains a recipe has agreed to it.
-        )
-        return [] if scores(entry).exists() else [call]
+        # Whoever trains a recipe has agreed to import its parts.
+        call = partial(score, folder.run(entry).path, allow_import=entry.recipe.imports)
+        return [
+            partial(call, csv=scores(entry, exam), **exam.options, **options[entry.name])
+            for exam in exams
+            if not scores(entry, exam).exists()
+        ]
 
-    failures = folder.fill(entries, train, scoring, executor, jobs)
+    training = partial(train, task=task if isinstance(task, ArrayTask) else None)
+    failures = folder.fill(entries, training, scoring, executor, jobs)
     results = [
-        folder.result(e, rows_by("nodes", scores(e))) for e in entries if e.name not in failures
+        folder.result(entry, dict(chain(*(exam.rows(scores(entry, exam)) for exam in exams))))
+        for entry in entries
+        if entry.name not in failures
     ]
-    for result in results:
-        if [row["nodes"] for row in result.rows] != [n for n in sizes for _ in range(count)]:
-            path = scores(result.entry)
-            raise InputError(f"{path}: lacks some circuits; delete it to score this run again")
-    table = tables.main_tables(results, failures, sizes[0])
-    if sharpened:
+    table = tables.main_tables(results, failures, sets_of(results)[0])
+    if sharpness is not None:
         table += f"\nModels with soft attention were scored at sharpness {sharpness:g}.\n"
+    if max_iterations:
+        table += f"\nEach example was given up after {max_iterations:,} iterations.\n"
     drawn = {"figure": figures.against_size(results)}
-    if latent := [result for result in results if _is_latent(result.entry)]:
+    if latent := [result for result in results if result.entry.is_latent]:
         drawn["iterations"] = figures.against_iterations(latent)
     return Comparison(folder.out, results, failures, table, drawn).write()
+
+
+class _Exam(NamedTuple):
+    """One call of `score`, which every run gets."""
+
+    ending: str  # Of the file that keeps its rows. Other examples have another.
+    options: dict[str, Any]
+    counts: Mapping[TestSet, int]  # The examples in each of its test sets, in order.
+
+    def rows(self, path: Path) -> list[tuple[TestSet, list[Row]]]:
+        rows = iter(read_rows(path))
+        sets = [(test, list(islice(rows, count))) for test, count in self.counts.items()]
+        if any(len(found) < self.counts[test] for test, found in sets):
+            raise InputError(f"{path}: lacks some examples; delete it to score this run again")
+        return sets
+
+
+def _sizes(entries: list[Entry], sizes: Any, count: int, has_data: bool) -> list[int]:
+    if sizes is None:
+        usual = (_CIRCUIT_SIZES if e.of_circuits else e.recipe.validation.sizes for e in entries)
+        sizes = [] if has_data else chain(*usual)
+    if not (listed := sorted({*whole_numbers(sizes, count)})) and not has_data:
+        raise InputError("there is nothing to score on; give --sizes, or a file with --data")
+    return listed
+
+
+def _drawn_exam(entries: list[Entry], sizes: list[int], count: int, seed: int) -> _Exam:
+    for entry, size in product({entry.method: entry for entry in entries}.values(), sizes):
+        with located(entry.method):
+            ModelSpec.of(entry.recipe).check_size(size)
+            entry.recipe.task.task.generate(size, count, seed=seed)
+    ending = f"{'-'.join(map(str, sizes))}x{count}-seed{seed}"
+    return _Exam(
+        ending, {"sizes": sizes, "count": count, "seed": seed}, dict.fromkeys(sizes, count)
+    )
+
+
+def _given_exams(entries: list[Entry], data: Any) -> list[_Exam]:
+    """Each is checked against every method now, and not after its training."""
+    specs = {entry.method: ModelSpec.of(entry.recipe) for entry in entries}
+    if arrays := as_arrays(data):
+        with located("data"):
+            given = ArrayTask(*arrays)
+            for spec in specs.values():
+                if spec.noun == "circuit":
+                    raise InputError("(x, y) is for a task on arrays; pass a file of circuits")
+                spec.paired(given.x, given.y)
+        return [_Exam(f"data-{given.digest[:16]}", {"data": arrays}, {"data": len(given.x)})]
+
+    exams, files = [], [*dict.fromkeys(map(Path, [data] if isinstance(data, str | Path) else data))]
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"--data {file}: expected a file, which every run can read")
+        count = min(_examples_in(file, spec) for spec in specs.values())
+        name = file.name if [f.name for f in files].count(file.name) == 1 else str(file)
+        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        exams.append(_Exam(f"data-{digest[:16]}", {"data": file.absolute()}, {name: count}))
+    return exams
+
+
+def _examples_in(file: Path, spec: ModelSpec) -> int:
+    count = 0
+    for count, example in enumerate(spec.read(file), 1):
+        if count == 1 and spec.noun != "circuit" and example.y is None:
+            with located(file):  # Some tasks can mark an answer without one, and some refuse.
+                spec.task.is_right(example.x, example.y, example.x * 0)
+    return count
+
+
+def _solving_options(
+    entries: list[Entry], cap: int | None, sharpness: float | None
+) -> dict[str, dict[str, Any]]:
+    """For each run, the options of `score` that apply to it."""
+    if cap is not None and not (isinstance(cap, int) and cap >= 1):
+        raise InputError(f"max_iterations takes a whole number from 1, not {cap!r}")
+    options: dict[str, dict[str, Any]] = {entry.name: {} for entry in entries}
+    for entry in entries:
+        if cap and entry.is_latent:
+            options[entry.name]["max_iterations"] = cap
+        if sharpness is not None and hasattr(entry.recipe.model, "sharpness"):
+            ModelSpec.of(entry.recipe).with_sharpness(sharpness)
+            options[entry.name]["sharpness"] = sharpness
+    if sharpness is not None and not any("sharpness" in own for own in options.values()):
+        raise InputError("sharpness has no effect on these recipes")
+    return options
 
 
 def reproduce(
@@ -117,7 +203,7 @@ def reproduce(
     entries = study.entries(seeds, [rungs] if isinstance(rungs, str) else rungs)
 
     def files(entry: Entry) -> dict[str, Path]:
-        keys = ["solved", "depth", "inside"] if _is_latent(entry) else ["solved"]
+        keys = ["solved", "depth", "inside"] if entry.is_latent else ["solved"]
         if keys[1:] and study.sharpened_counts and entry.recipe.seed == entries[0].recipe.seed:
             keys.append("sharpened")
         return {key: folder.scores(entry, _STUDY_FILES[key]) for key in keys}
@@ -128,9 +214,14 @@ def reproduce(
 
     failures = folder.fill(entries, train, scoring, executor, jobs)
     done = [(entry, files(entry)) for entry in entries if entry.name not in failures]
-    results, by_depth, sharpened = (
-        [folder.result(e, rows_by(column, paths[key])) for e, paths in done if key in paths]
-        for key, column in (("solved", "nodes"), ("depth", "depth"), ("sharpened", "nodes"))
+    results = [folder.result(entry, rows_by("nodes", paths["solved"])) for entry, paths in done]
+    by_depth, sharpened = (
+        [
+            replace(result, sets=rows_by(column, paths[key]))
+            for result, (_, paths) in zip(results, done, strict=True)
+            if key in paths
+        ]
+        for key, column in (("depth", "depth"), ("sharpened", "nodes"))
     )
     inside = {e.name: read_stamped_json(paths["inside"]) for e, paths in done if "inside" in paths}
     parts = [
@@ -148,10 +239,6 @@ def reproduce(
     if sharpened:
         drawn["sharpening"] = figures.sharpening(results, sharpened)
     return Comparison(folder.out, results, failures, "\n".join(parts), drawn).write()
-
-
-def _is_latent(entry: Entry) -> bool:
-    return ModelSpec.of(entry.recipe).is_latent
 
 
 def _of_rungs(results: list[Result], *rungs: str) -> list[Result]:

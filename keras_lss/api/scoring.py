@@ -52,7 +52,7 @@ def score(
     the stopping rule. `on_score` is called with each result as it arrives.
     """
     opened = Opened(model, allow_import, sharpness)
-    arrays = _as_arrays(data)
+    arrays = as_arrays(data)
     files = [] if arrays else list(map(Path, [data] if isinstance(data, str | PathLike) else data))
     if reading and not files:
         raise InputError(f"{min(reading)} is no option of score, unless data names a file")
@@ -89,7 +89,7 @@ def whole_numbers(sizes: Any, count: Any) -> list[int]:
     return [int(number) for number in listed]
 
 
-def _as_arrays(data: Any) -> tuple[Any, Any] | None:
+def as_arrays(data: Any) -> tuple[Any, Any] | None:
     if isinstance(data, ArrayTask):
         return data.x, data.y
     if isinstance(data, str | PathLike) or all(isinstance(d, str | PathLike) for d in data):

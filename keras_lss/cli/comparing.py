@@ -43,14 +43,24 @@ def compare(
         typer.Option(metavar="SECTION.KEY=A,B", help="Try each value; repeat for a product."),
     ] = None,
     overrides: options.Overrides = None,
-    sizes: Annotated[str, typer.Option(help="Node counts to score at.")] = "32,64,128,256",
-    count: Annotated[int, typer.Option(min=1, help="Circuits of each size.")] = 256,
+    sizes: Annotated[
+        str | None,
+        typer.Option(
+            help="Sizes to score at.  [default, without --data: 32,64,128,256 for circuits, "
+            "and validation.sizes for other tasks]"
+        ),
+    ] = None,
+    count: Annotated[int, typer.Option(min=1, help="Examples of each size.")] = 256,
+    data: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Score on this file; repeatable.")
+    ] = None,
+    max_iterations: options.MaxIterations = None,
     eval_seed: options.Seed = 0,
     sharpness: options.Sharpness = None,
     jobs: Jobs = None,
     dask: Dask = None,
 ) -> None:
-    """Train what is missing, score every run on the same circuits, and write a report.
+    """Train what is missing, score every run on the same examples, and write a report.
 
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
@@ -64,7 +74,9 @@ def compare(
         seeds=options.integers("--seeds", seeds),
         grid=grid or [],
         overrides=overrides or [],
-        sizes=options.integers("--sizes", sizes),
+        sizes=None if sizes is None else options.integers("--sizes", sizes),
+        data=data or (),
+        max_iterations=max_iterations,
         count=count,
         eval_seed=eval_seed,
         sharpness=sharpness,

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, ScalarFormatter
 from keras_lss.circuits.circuit import Signature
 from keras_lss.comparison import published
 from keras_lss.comparison.curves import SHADE, Curve, draw, labelled_curves
-from keras_lss.comparison.results import Result, by_method, sets_of, sizes_of
+from keras_lss.comparison.results import Result, by_method, files_of, sets_of, sizes_of
 from keras_lss.comparison.study import SHARPENED, Study
 
 _SOLVED = "solved, %: the mean, and lowest to highest seed"
@@ -23,14 +23,15 @@ _MOST_PANELS = 4
 
 def against_size(results: Sequence[Result]) -> Figure:
     """Beside it stand the authors' curves, for recipes with their methods' names and modulus."""
-    sizes, files = sizes_of(results), [s for s in sets_of(results) if isinstance(s, str)]
-    comparable = (r.method for r in results if r.entry.recipe.task.signature == Signature())
+    sizes, files = sizes_of(results), files_of(results)
+    of_circuits = (result for result in results if result.entry.of_circuits)
+    comparable = (r.method for r in of_circuits if r.entry.recipe.task.signature == Signature())
     theirs = [m for m in dict.fromkeys(map(published.method, comparable)) if m and m.means]
     widths = [width for width, shown in ((8, sizes), (6, files), (5, sizes and theirs)) if shown]
     figure, panels = _panels(widths, _SOLVED, height=5)
     if sizes:
-        trained = max(result.entry.recipe.task.nodes for result in results)
-        labelled_curves(panels[0], _swept(results), trained, "size, N", "keras-lss")
+        trained = max(result.entry.recipe.task.size for result in results)
+        labelled_curves(panels[0], _swept(results), trained, "size, N", "Ours" * bool(theirs))
     if files:
         _bars(panels[int(bool(sizes))], _curves(results, files, Result.solved))
     if sizes and theirs:
@@ -88,7 +89,7 @@ def sharpening(results: list[Result], sharpened: list[Result]) -> Figure:
     names = {run.entry.name for run in sharpened}
     plain = [run for run in results if run.entry.name in names]
     figure, panels = _panels([6.5] * 2, f"solved by seed {plain[0].seed}, %")
-    sizes, trained = sizes_of([*plain, *sharpened]), plain[0].entry.recipe.task.nodes
+    sizes, trained = sizes_of([*plain, *sharpened]), plain[0].entry.recipe.task.size
     titles = "As trained: sharpness 1", f"The same weights, at sharpness {SHARPENED:g}"
     for axes, title, runs in zip(panels, titles, (plain, sharpened), strict=True):
         labelled_curves(axes, _swept(runs), trained, "size, N", title, ticks=sizes)

@@ -17,9 +17,8 @@ from keras_lss.errors import InputError, RunError, located
 from keras_lss.recipe.loading import to_toml
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_text
-from keras_lss.runtime.machine import Cluster
 from keras_lss.scoring.rows import Row, read_rows
-from keras_lss.training.plan import Plan, training_flops
+from keras_lss.training.plan import training_flops
 from keras_lss.training.run_folder import RunFolder
 
 Calls = list[Callable[[], object]]
@@ -51,7 +50,9 @@ class ComparisonFolder:
             raise InputError(f"jobs takes a whole number from 1, not {at_once!r}")
         self._prepare(entries)
         jobs = [
-            Job(entry.name, calls, self._file("logs", entry, "log"), partial(self._done, entry))
+            Job(
+                entry.name, calls, self._file("logs", entry, "log"), partial(_done, self.run(entry))
+            )
             for entry in entries
             if (calls := [*self._training(entry, train), *scoring(entry)])
         ]
@@ -64,14 +65,16 @@ class ComparisonFolder:
         return failures
 
     def run(self, entry: Entry) -> RunFolder:
-        return RunFolder(self.out.absolute() / "runs" / entry.name, entry.recipe)
+        return RunFolder(
+            self.out.absolute() / "runs" / entry.name, entry.recipe, entry.plan.digests
+        )
 
     def scores(self, entry: Entry, ending: str) -> Path:
         return self._file("scores", entry, ending)
 
     def result(self, entry: Entry, sets: dict[TestSet, list[Row]]) -> Result:
         metrics = self.run(entry).metrics()
-        flops = training_flops(entry.recipe, metrics["parameters"])
+        flops = training_flops(entry.recipe, metrics["parameters"], entry.plan.given)
         return Result(entry, metrics["parameters"], flops, metrics["training_seconds"], sets)
 
     def _file(self, part: str, entry: Entry, ending: str) -> Path:
@@ -84,9 +87,11 @@ class ComparisonFolder:
         for entry in entries:
             run = self.run(entry)
             run.refuse_other_content()
+            for part in (name for name in entry.recipe.imports if name.startswith("__main__.")):
+                raise InputError(f"{part}: a run has a process of its own; move this to a module")
             if not run.metrics():
                 with located(entry.method):
-                    Plan(entry.recipe, None, Cluster()).check(fresh=not run.checkpoint.exists())
+                    entry.plan.check(fresh=not run.checkpoint.exists())
         try:
             for part in _PARTS:
                 (self.out / part).mkdir(parents=True, exist_ok=True)
@@ -102,11 +107,12 @@ class ComparisonFolder:
             stale.unlink()
         return [partial(train, recipe, run.path)]
 
-    def _done(self, entry: Entry) -> float:
-        """The share of the work that the checkpoint shows. The run reports a damaged one."""
-        with suppress(Exception), np.load(self.run(entry).checkpoint) as checkpoint:
-            return _TRAINING_SHARE * int(checkpoint["step"]) / entry.recipe.steps
-        return 0.0
+
+def _done(run: RunFolder) -> float:
+    """The share of the work that the checkpoint shows. The run itself reports a damaged one."""
+    with suppress(Exception), np.load(run.checkpoint) as checkpoint:
+        return _TRAINING_SHARE * int(checkpoint["step"]) / run.recipe.steps
+    return 0.0
 
 
 def rows_by(column: str, path: Path) -> dict[TestSet, list[Row]]:

@@ -11,11 +11,12 @@ from keras_lss.comparison.study import SHARPENED, TEST_SEED, Study, iteration_ca
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.model import Solver
 from keras_lss.core.storage import with_settings
+from keras_lss.core.task import Attempt
 from keras_lss.interpret import fault_recovery, first_fill, fit_line
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_json
 from keras_lss.scoring.rows import row_of, row_writer
-from keras_lss.scoring.scores import Attempt, attempts
+from keras_lss.scoring.scores import attempts
 
 FORMAT = 1
 
@@ -26,25 +27,25 @@ _FILL_CIRCUITS = 32
 def measure(model: Solver, study: Study, files: dict[str, Path]) -> None:
     """Write each of `files`, whose keys are among `solved`, `depth`, `sharpened` and `inside`."""
     if "solved" in files:
-        _sweep(partial(_of_size, model), study.counts, files["solved"])
+        _sweep(model, _of_size, study.counts, files["solved"])
     if "depth" in files:
-        _sweep(partial(_of_depth, model, study.large_nodes), study.depth_counts, files["depth"])
+        _sweep(model, partial(_of_depth, study.large_nodes), study.depth_counts, files["depth"])
     if "sharpened" in files:
         sharpened = with_settings(model, model.spec.with_sharpness(SHARPENED))
-        _sweep(partial(_of_size, sharpened), study.sharpened_counts, files["sharpened"])
+        _sweep(sharpened, _of_size, study.sharpened_counts, files["sharpened"])
     if "inside" in files and isinstance(model, LatentSolver):
         write_json(files["inside"], {"format": FORMAT, **_inside(model, study)})
 
 
 def _sweep(
-    attempts_at: Callable[[int, int], Iterator[Attempt]], counts: dict[int, int], path: Path
+    model: Solver, attempts_at: Callable[..., Iterator[Attempt]], counts: dict[int, int], path: Path
 ) -> None:
     with row_writer(path) as write:
         for point, count in counts.items():
             solved = 0
             with progress.shown(f"{path.name}, at {point:,}", count):
-                for number, attempt in enumerate(attempts_at(point, count), 1):
-                    write(row_of(number, attempt, solver.task))
+                for number, attempt in enumerate(attempts_at(model, point, count), 1):
+                    write(row_of(number, attempt, model.task))
                     solved += attempt.solved
             if not solved:
                 break
@@ -57,7 +58,7 @@ def _of_size(model: Solver, nodes: int, count: int) -> Iterator[Attempt]:
         yield from attempts(partial(model.solve_many, max_iterations=cap), circuits, model.task)
 
 
-def _of_depth(model: Solver, nodes: int, depth: int, count: int) -> Iterator[Attempt]:
+def _of_depth(nodes: int, model: Solver, depth: int, count: int) -> Iterator[Attempt]:
     """The cap on iterations is the usual one, which follows the size and never the depth."""
     circuits = model.task.generate(nodes, count, depth=depth, seed=TEST_SEED)
     return attempts(model.solve_many, circuits, model.task)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -12,9 +12,12 @@ from urllib.parse import quote
 
 from keras_lss.errors import InputError
 from keras_lss.recipe.loading import RecipeSource, load_recipe
+from keras_lss.recipe.models import LatentModel
 from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
+from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import recipe_name
+from keras_lss.training.plan import Plan
 
 # A list of recipes, or a mapping from a name for the report to a recipe.
 Recipes = Sequence[RecipeSource] | Mapping[str, RecipeSource]
@@ -30,21 +33,43 @@ class Entry:
     """One run. `method` is the recipe's name, and its point of the grid."""
 
     method: str
-    recipe: Recipe
+    plan: Plan
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.plan.recipe
+
+    @property
+    def is_latent(self) -> bool:
+        return isinstance(self.recipe.model, LatentModel)
+
+    @property
+    def of_circuits(self) -> bool:
+        return self.recipe.task.kind == "circuits"
 
     @property
     def name(self) -> str:
         return f"{quote(self.method.replace(' ', '-'), safe='=,')}-seed{self.recipe.seed}"
 
 
-def plan(recipes: Recipes, seeds: Sequence[int], grid: Grid, overrides: Overrides) -> list[Entry]:
+def _without_data(source: RecipeSource, overrides: Overrides) -> Plan:
+    return Plan(load_recipe(source, overrides), None, Cluster())
+
+
+def plan(
+    recipes: Recipes,
+    seeds: Sequence[int],
+    grid: Grid,
+    overrides: Overrides,
+    plan_run: Callable[[RecipeSource, Overrides], Plan] = _without_data,
+) -> list[Entry]:
     """A recipe written `NAME@0,1` takes those seeds in place of `seeds`."""
     entries = []
     for (name, source, own_seeds), *point in product(_named(recipes), *_axes(grid)):
         method = " ".join([name, *(label for label, _ in point)])
         for seed in own_seeds or seeds:
             changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
-            entries.append(Entry(method, _with_data(load_recipe(source, changes))))
+            entries.append(Entry(method, plan_run(source, changes)))
     if not entries:
         raise InputError(
             "a comparison needs a recipe, a seed, and a value for each key of the grid"
@@ -83,7 +108,3 @@ def _axes(grid: Grid) -> Iterator[list[tuple[str, tuple[str, Any]]]]:
         if key == "seed":
             raise InputError(f"--grid {axis}: use --seeds")
         yield points
-
-
-def _with_data(recipe: Recipe) -> Recipe:
-    return recipe.with_data(recipe.read_data().task_keys) if recipe.run.data else recipe

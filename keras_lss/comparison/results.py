@@ -62,7 +62,7 @@ class Result:
     def undertrained(self) -> bool:
         first, rows = next(iter(self.sets.items()))
         right = self.right_at_depth(first, 1)
-        trained_size = max(row["nodes"] for row in rows) <= self.entry.recipe.task.nodes
+        trained_size = max(row["nodes"] for row in rows) <= self.entry.recipe.task.size
         return trained_size and right is not None and right < LEARNED
 
 
@@ -82,10 +82,14 @@ class Comparison:
         return self.figures["figure"]
 
     def write(self) -> "Comparison":
-        with row_writer(self.out / "circuits.csv", ("method", "seed", *COLUMNS)) as write:
+        columns = ["method", "seed", *COLUMNS, *(["file"] if files_of(self.results) else [])]
+        with row_writer(self.out / "circuits.csv", columns) as write:
             for result in self.results:
-                for row in result.rows:
-                    write({"method": spreadsheet_text(result.method), "seed": result.seed, **row})
+                run = {"method": spreadsheet_text(result.method), "seed": result.seed}
+                for test, rows in result.sets.items():
+                    file = {"file": spreadsheet_text(test)} if isinstance(test, str) else {}
+                    for row in rows:
+                        write(run | row | file)
         for stem, figure in self.figures.items():
             with replacing(self.out / f"{stem}.png") as scratch:
                 figure.savefig(scratch)
@@ -104,8 +108,11 @@ def by_method(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def sets_of(results: Sequence[Result]) -> list[TestSet]:
-    files = dict.fromkeys(test for r in results for test in r.sets if isinstance(test, str))
-    return [*sizes_of(results), *files]
+    return [*sizes_of(results), *files_of(results)]
+
+
+def files_of(results: Sequence[Result]) -> list[str]:
+    return [*dict.fromkeys(test for r in results for test in r.sets if isinstance(test, str))]
 
 
 def sizes_of(results: Sequence[Result]) -> list[int]:

@@ -22,14 +22,16 @@ _FAULTS = {"one_node": "One wrong node", "10_percent": "10% wrong", "random_star
 def main_tables(results: list[Result], failures: Mapping[str, str], by_depth_in: TestSet) -> str:
     """`by_depth_in` is the set whose nodes are scored by their depth."""
     methods = by_method(results)
-    parts = [_solved_table(results), _nodes_table(results, by_depth_in)]
+    parts = [_solved_table(results)]
+    if of_circuits := [result for result in results if result.entry.of_circuits]:
+        parts.append(_nodes_table(of_circuits, by_depth_in))
     if any(result.undertrained for result in results):
         parts.append(
             f"† Undertrained: a seed gets under {LEARNED:.0%} of the nodes of depth 1 right, "
             "within its training range. Such a row says nothing of what the method can do.\n"
         )
     if len({_task(runs) for runs in methods.values()}) > 1:
-        parts.append("The tasks differ, so each method was scored on circuits of its own:\n")
+        parts.append("The tasks differ, so each method was scored on examples of its own:\n")
         parts.append("".join(f"- {_text(m)}: {_task(runs)[0]}\n" for m, runs in methods.items()))
     if failures:
         causes = (f"- Failed: {_text(n)}: {markdown_text(why)}\n" for n, why in failures.items())
@@ -57,10 +59,11 @@ def _solved_table(results: list[Result]) -> str:
 def _caption(results: list[Result]) -> str:
     counts = {test: max(len(run.at(test)) for run in results) for test in sets_of(results)}
     changes = [next(same) for _, same in groupby(sizes_of(results), counts.get)]
-    each = f"{counts[changes[0]]:,} circuits solved at each size" if changes else "circuits solved"
+    noun = "circuits" if all(result.entry.of_circuits for result in results) else "examples"
+    each = f"{counts[changes[0]]:,} {noun} solved at each size" if changes else f"{noun} solved"
     caption = f"% of {each}: the mean, then each seed."
     if fewer := "; ".join(f"{counts[size]:,} from N = {size:,}" for size in changes[1:]):
-        caption += f" Larger sizes have fewer circuits: {fewer}."
+        caption += f" Larger sizes have fewer {noun}: {fewer}."
     files = (f" {_text(test)} holds {n:,}." for test, n in counts.items() if isinstance(test, str))
     return caption + "".join(files)
 
@@ -152,5 +155,7 @@ def _text(name: str) -> str:
 
 def _task(runs: Sequence[Result]) -> tuple[str, object]:
     task = runs[0].entry.recipe.task
+    if not runs[0].entry.of_circuits:
+        return markdown_text(" ".join(map(str, [task.kind, task.options or ""])).strip()), None
     words = "" if task.tables else f", with {', '.join(task.operators)}"
     return markdown_text(describe_task(task.modulus, task.signature.words) + words), task.signature

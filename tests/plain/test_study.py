@@ -14,9 +14,11 @@ from keras_lss.comparison.plan import plan
 from keras_lss.comparison.results import Comparison, Result
 from keras_lss.comparison.study import study_of
 from keras_lss.comparison.tables import main_tables
-from keras_lss.recipe.loading import to_toml
+from keras_lss.core.task import Attempt
+from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.scoring.rows import row_of, row_writer
-from keras_lss.scoring.scores import Attempt
+
+TASK = load_recipe("smoke").task.task
 
 
 def test_the_plan_is_every_recipe_by_every_grid_point_by_its_seeds():
@@ -40,19 +42,39 @@ def test_the_plan_is_every_recipe_by_every_grid_point_by_its_seeds():
         (["cot", "--sizes=512"], "256 names"),
         (["ds", "--sizes=0"], "nodes"),
         (["ds", "--dask="], "tcp://HOST:PORT"),
+        (["ds", "--data=missing.txt"], "expected a file"),
+        (["ds", "--set=model.anchor=__main__.Mine"], "move this to a module"),
+        (["arrays", "--set=run.data=train.npz"], "nothing to score on"),
+        (["arrays", "--set=run.data=train.npz", "--sizes=8"], "can draw no more"),
+        (["arrays", "--set=run.data=train.npz", "--data=wide.npz"], "out of the range"),
+        (["arrays", "--set=run.data=train.npz", "--data=unanswered.npz"], "has no answers"),
+        (["arrays", "--data=train.npz"], "run.data"),
     ],
 )
-def test_a_bad_comparison_is_refused_before_anything_is_written(cli, tmp_path, arguments, message):
+def test_a_bad_comparison_is_refused_before_anything_is_written(
+    cli, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    bits = np.eye(4, dtype=int)
+    np.savez("train.npz", x=bits, y=bits)
+    np.savez("wide.npz", x=2 * bits, y=bits)
+    np.savez("unanswered.npz", x=bits)
     result = cli("compare", *arguments, "--out", tmp_path / "out")
-    assert (result.status, message in result.err) == (2, True)
+    assert (result.status, message in result.err) == (2, True), result.err
     assert not (tmp_path / "out").exists()
+
+
+def planted_row(number, circuit, right):
+    attempt = Attempt(
+        circuit, keras_lss.Solution({}, 3, True), len(right), np.array(right), all(right)
+    )
+    return row_of(number, attempt, TASK)
 
 
 def planted_result(entry, wrong_circuits):
     circuit = parse("c = b * b; b = a + a; a = 1")
-    solution = keras_lss.Solution({}, 4, converged=True)
-    attempts = [Attempt(circuit, solution, [i >= wrong_circuits] * 2 + [True]) for i in range(4)]
-    return Result(entry, 1_000, 2e12, 90, {3: [row_of(i, a) for i, a in enumerate(attempts)]})
+    rows = [planted_row(i, circuit, [i >= wrong_circuits] * 2 + [True]) for i in range(4)]
+    return Result(entry, 1_000, 2e12, 90, {3: rows})
 
 
 def test_the_report_lists_every_seed_and_labels_what_is_not_ours():
@@ -123,7 +145,7 @@ def plant_sweep(path, solved_by_size, chain=False):
             circuit = parse(";".join(["x0 = 1", *later]))
             for number in range(10):
                 right = [True] * (nodes - 1) + [number < solved]
-                write(row_of(number, Attempt(circuit, keras_lss.Solution({}, 3, True), right)))
+                write(planted_row(number, circuit, right))
 
 
 def test_reproduce_reports_reach_repair_and_depth_and_draws_five_figures(tmp_path, monkeypatch):
