@@ -21,16 +21,18 @@ _DATATYPES = {tf.string: "BYTES", tf.int32: "INT32", tf.bool: "BOOL"}
 
 
 class CircuitSolver(MLModel):
-    """Sends an input named `circuit` to `solve_text`, and the arrays to `serving_default`."""
+    """Serves one signature: the one in `parameters.extra`, or else text if the export takes it.
+
+    The V2 protocol makes every declared input required, so a model can declare only one.
+    """
 
     async def load(self) -> bool:
         self._saved = tf.saved_model.load(await get_model_uri(self.settings))
-        text, arrays = (self._saved.signatures[key] for key in ("solve_text", "serving_default"))
-        self.inputs = [
-            *_metadata(text.structured_input_signature[1]),
-            *_metadata(arrays.structured_input_signature[1]),
-        ]
-        self.outputs = _metadata(text.structured_outputs)
+        signatures = self._saved.signatures
+        default = "solve_text" if "solve_text" in signatures else "serving_default"
+        self._declared = signatures[self.settings.parameters.extra.get("signature", default)]
+        self.inputs = _metadata(_inputs(self._declared))
+        self.outputs = _metadata(self._declared.structured_outputs)
         return True
 
     async def predict(self, payload: InferenceRequest) -> InferenceResponse:
@@ -39,12 +41,13 @@ class CircuitSolver(MLModel):
 
     def _solve(self, payload: InferenceRequest) -> list[ResponseOutput]:
         given = sorted(item.name for item in payload.inputs)
-        signature = self._saved.signatures[
-            "solve_text" if "circuit" in given else "serving_default"
+        fitting = [
+            each for each in self._saved.signatures.values() if sorted(_inputs(each)) == given
         ]
-        specs, offered = signature.structured_input_signature[1], signature.structured_outputs
-        if given != sorted(specs):
-            raise InferenceError("send either `circuit`, or `literals`, `operands` and `operators`")
+        if not fitting:
+            raise InferenceError(f"send exactly the inputs {sorted(_inputs(self._declared))}")
+        signature = fitting[0]
+        specs, offered = _inputs(signature), signature.structured_outputs
         wanted = [output.name for output in payload.outputs or []] or sorted(offered)
         if unknown := [name for name in wanted if name not in offered]:
             raise InferenceError(
@@ -57,6 +60,10 @@ class CircuitSolver(MLModel):
             cause = re.search(r"bad request: (.*)\]", error.message)
             raise InferenceError(cause[1] if cause else error.message) from None
         return [_encode(name, outputs[name]) for name in dict.fromkeys(wanted)]
+
+
+def _inputs(signature: tf.types.experimental.ConcreteFunction) -> dict[str, tf.TensorSpec]:
+    return signature.structured_input_signature[1]
 
 
 def _metadata(specs: dict[str, tf.TensorSpec]) -> list[MetadataTensor]:

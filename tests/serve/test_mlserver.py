@@ -50,12 +50,17 @@ def client(exported, tmp_path_factory):
             for _ in range(600):
                 assert server.poll() is None
                 with suppress(httpx.TransportError):
-                    if client.get("/ready").is_success:
+                    if all(client.get(f"{url}/ready").is_success for url in urls(client)):
                         break
                 time.sleep(0.3)
             yield client
         finally:
             server.kill()
+
+
+def urls(client):
+    """Of the model that takes text, and of the one that takes arrays."""
+    return [str(client.base_url).rstrip("/") + ending for ending in ("", "-arrays")]
 
 
 def text_input(*texts):
@@ -112,24 +117,18 @@ def test_a_reply_holds_the_requested_outputs_with_their_shapes(client):
     assert "no output 'names'" in refusal["error"]
 
 
-def test_metadata_lists_the_inputs_and_outputs(client):
-    metadata = client.get(str(client.base_url).rstrip("/")).json()
-    inputs, outputs = (
-        {item["name"]: (item["datatype"], item["shape"]) for item in metadata[key]}
-        for key in ("inputs", "outputs")
-    )
-    assert inputs == {
-        "circuit": ("BYTES", [-1]),
-        "literals": ("INT32", [-1, -1]),
-        "operands": ("INT32", [-1, -1, 3]),
-        "operators": ("INT32", [-1, -1, 2]),
-    }
-    assert outputs == {
-        "names": ("BYTES", [-1, -1]),
-        "values": ("INT32", [-1, -1]),
-        "iterations": ("INT32", [-1]),
-        "converged": ("BOOL", [-1]),
-    }
+def test_each_model_takes_a_request_with_all_the_inputs_that_it_declares(client):
+    text, arrays = ([text_input("3 = a")], tensor_inputs("3 = a"))
+    shapes = {"circuit": [-1], "literals": [-1, -1], "operands": [-1, -1, 3]}
+    shapes |= {"operators": [-1, -1, 2], "names": [-1, -1], "values": [-1, -1]}
+    for url, inputs in zip(urls(client), (text, arrays), strict=True):
+        declared = client.get(url).json()
+        reply = client.post(f"{url}/infer", json={"inputs": inputs}).json()
+        for key, items in (("inputs", inputs), ("outputs", reply["outputs"])):
+            assert [(i["name"], i["datatype"], i["shape"]) for i in declared[key]] == [
+                (i["name"], i["datatype"], shapes.get(i["name"], [-1])) for i in items
+            ]
+        assert reply["outputs"][-1]["data"] == [3]
 
 
 @pytest.mark.parametrize(
@@ -137,12 +136,12 @@ def test_metadata_lists_the_inputs_and_outputs(client):
     [
         ([text_input("1 = a; z = b")], "circuit 0: z = b: an operand is not defined"),
         ([text_input(7)], "`circuit` cannot be read"),
-        ([text_input("1 = a") | {"name": "text"}], "send either"),
-        (tensor_inputs("a = 1")[:2], "send either"),
+        ([text_input("1 = a") | {"name": "text"}], "send exactly"),
+        (tensor_inputs("a = 1")[:2], "send exactly"),
         ([item | {"shape": [-1]} for item in tensor_inputs("a = 1")], "must be INT32 of shape"),
         ([item | {"datatype": "FP32"} for item in tensor_inputs("a = 1")], "must be INT32"),
         ([text_input("1 = a") | {"datatype": "INT32"}], "must be BYTES"),
-        ([text_input("1 = a")] * 2, "send either"),
+        ([text_input("1 = a")] * 2, "send exactly"),
         ([text_input("1 = a") | {"shape": [2]}], "its shape is [2], and that of its data [1]"),
         ([text_input(["1 = a"], [])], "expected strings"),
         ([item | {"data": [[1], [1]]} for item in tensor_inputs("1 = a; 1 = b")], "data [2, 1]"),
