@@ -9,6 +9,7 @@ import pytest
 from helpers import AUTHORS, COMMAND, json_lines, run_process
 
 import keras_lss
+from keras_lss.cli.options import integers
 
 
 def test_solve_prints_a_line_for_each_circuit(cli):
@@ -106,6 +107,13 @@ def test_generate_and_eval_take_a_number_of_leaves(cli):
     assert (row["leaves"], row["max_iterations"]) == (8, 3)
 
 
+def test_sizes_that_may_be_one_number_get_a_warning(capsys):
+    assert integers("--sizes", "32,128,256") == [32, 128, 256]
+    assert not capsys.readouterr().err
+    assert integers("--sizes", "16,384") == [16, 384]
+    assert "write 16384" in capsys.readouterr().err
+
+
 def test_sharpness_takes_the_place_of_the_models_own(cli):
     (row,) = json_lines(cli("eval", "--sizes=20", "--count=4", "--sharpness=0.01", "--json").out)
     assert (row["sharpness"], row["solved"]) == (0.01, 0)
@@ -115,6 +123,15 @@ def test_list_and_completion_offer_what_is_shipped(cli):
     listed = {row["name"]: row for row in json_lines(cli("list", "--json").out)}
     assert (listed["ladder/ds"]["model"], listed["smoke"]["model"]) == (True, False)
     assert all(row["about"] for row in listed.values())
+    short, every = (
+        [line.split()[0] for line in cli("list", *flag).out.splitlines()]
+        for flag in ([], ["--all"])
+    )
+    assert (short[1], "layout_nodes" in short, listed.keys() <= set(every)) == (
+        "smoke",
+        False,
+        True,
+    )
     words = {"COMP_WORDS": "keras-lss solve --model prov", "COMP_CWORD": "3"}
     environment = os.environ | words | {"_KERAS_LSS_COMPLETE": "complete_bash"}
     offered = subprocess.run(COMMAND, env=environment, capture_output=True, text=True).stdout

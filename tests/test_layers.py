@@ -62,6 +62,29 @@ def test_attention_agrees_with_the_plain_formula(nodes):
     )
 
 
+@pytest.mark.tensorflow
+def test_the_rotary_layer_agrees_with_the_plain_formula():
+    from keras_lss.circuits.baselines.fixed_depth import RotaryLayer
+
+    hidden = np.random.default_rng(0).normal(size=(5, 8)).astype("float32")
+    layer, allowed = RotaryLayer(intermediate_dim=4, num_heads=2), np.tri(5, dtype=bool)
+    found = layer(hidden[None], attention_mask=allowed[None])[0]
+
+    def normed(x):
+        return x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6)
+
+    query, key, value = (
+        (normed(hidden) @ dense.kernel.numpy()).reshape(5, 2, 4) for dense in layer.projections
+    )
+    # The two halves of a head are the real and imaginary parts of numbers that turn with position.
+    turns = np.exp(1j * np.arange(5)[:, None, None] / 10_000 ** np.array([0, 0.5]))
+    query, key = ((x[..., :2] + 1j * x[..., 2:]) * turns for x in (query, key))
+    weights = np.exp(np.einsum("ihd,jhd->hij", query, key.conj()).real / 2) * allowed
+    mixed = np.einsum("hij,jhd->ihd", weights / weights.sum(-1, keepdims=True), value)
+    hidden = hidden + mixed.reshape(5, 8) @ layer.mix.kernel.numpy()
+    np.testing.assert_allclose(found, hidden + layer.mlp(normed(hidden)[None])[0], atol=1e-5)
+
+
 def test_the_anchor_keeps_only_the_argmax():
     state = ops.convert_to_numpy(
         DiscreteAnchor(8)(np.array([[[0.1, 0.2, 0], [-5, 9, 3], [1, 0, 0]]], "float32"))

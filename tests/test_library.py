@@ -11,10 +11,11 @@ from helpers import ROOT, VERSION_1, json_lines, logged, tiny_recipe
 
 import keras_lss
 from keras_lss import InputError, LatentSolver, parts
+from keras_lss.api.training import plan_run
 from keras_lss.circuits import evaluate, generate, stack
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.drawing import Drawer
-from keras_lss.training.plan import training_batch, with_given_circuits
+from keras_lss.training.plan import training_batch
 
 
 class Watcher(keras.callbacks.Callback):
@@ -80,11 +81,11 @@ def test_train_takes_a_files_circuits_and_no_others(cli, tmp_path):
     data.write_text(
         '{"circuit": "b = a * a; a = 2"}\n{"circuit": "a = 1; b = a; c = b; d = c + a"}'
     )
-    recipe, given = with_given_circuits(load_recipe(tiny_recipe(run={"data": data})))
+    plan = plan_run(tiny_recipe(), data=data)
     answers = {
         tuple(row)
         for s in range(5)
-        for row in training_batch(recipe, s, given)["one_step"]["answers"]
+        for row in training_batch(plan.recipe, s, plan.given)["one_step"]["answers"]
     }
     assert answers == {(1, 2, 3, 3), (1, 1, 1, 2)}
 
@@ -144,7 +145,7 @@ def test_a_part_that_does_not_fit_is_refused_by_name(tmp_path, key, name, messag
 @pytest.mark.parametrize(
     "source",
     [
-        *("ds_ec", "provable", "ladder/continuous", "ladder/recurrent", "ladder/cot"),
+        *("provable", "ladder/recurrent", "ladder/cot"),
         *(path.parent for path in sorted(VERSION_1.glob("*/model.keras"))),
     ],
     ids=lambda source: str(source).rpartition("/")[2],
@@ -161,12 +162,17 @@ def test_predict_solves_stacked_circuits_and_survives_bad_input(shipped):
     for bad in (np.zeros((2, 3)), stack(circuits) | {"literals": np.full((2, 12), 25)}):
         with pytest.raises(InputError):
             shipped.predict(bad)
-    values = shipped.predict(stack(circuits))
+    values = shipped.predict_on_batch(stack(circuits))
     assert values.tolist() == [[*evaluate(circuits[0]), -1, -1, -1], [*evaluate(circuits[1])]]
 
 
-def test_export_and_quantize_name_the_way_and_leave_the_model_whole(tmp_path):
-    model = LatentSolver(hidden_dim=8, num_mlps=1)
+def test_what_keras_cannot_do_names_the_way_and_leaves_the_model_whole(tmp_path):
+    model, batch = LatentSolver(hidden_dim=8, num_mlps=1), stack(list(generate(9)))
+    model.compile("adam", "mse")
+    with pytest.raises(InputError, match=r"keras_lss\.train"):
+        model.fit(batch, batch["literals"])
+    with pytest.raises(InputError, match=r"keras_lss\.score"):
+        model.evaluate(batch, batch["literals"])
     with pytest.raises(InputError, match="keras-lss export"):
         model.export(tmp_path / "export")
     with pytest.raises(InputError, match="Use `save`"):
@@ -180,8 +186,11 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
     check = "assert scores[0].accuracy > 0.9 and 2 in answers.values() and 1 in answers.values()"
+    check += " and own.accuracy > 0.9"
     notebook.cells.append(nbformat.v4.new_code_cell(check))
     nbclient.NotebookClient(notebook, timeout=600).execute(
         env=os.environ | {"TMPDIR": str(tmp_path)}
     )
-    assert "image/png" in notebook.cells[-2].outputs[0].data
+    assert any(
+        "image/png" in o.get("data", ()) for c in notebook.cells for o in c.get("outputs", ())
+    )

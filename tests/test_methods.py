@@ -23,17 +23,22 @@ from keras_lss.training.fitting import make_trainer
 from keras_lss.training.plan import training_batch
 
 TASK = """
-task = { modulus = 3, nodes = 2, leaves = 1, max_depth = 1, operators = ["ADD"] }
+task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }
 optimizer = { kind = "adamw", learning_rate = 0.01, weight_decay = 0.0, warmup_steps = 0 }
 validation = { sizes = [] }
 run = { checkpoint_every = 100 }
 model = { hidden_dim = 32, num_heads = 2, mlp_dim = 32, name_capacity = 3 }
-stages.all = { steps = 200, unroll = { circuits = 8 } }
+stages.all = { steps = 200, unroll = { circuits = 16, operand_weights = [0, 1, 0], repeats = 0.0 } }
 """
 ONE_LAYER, TOKENS = "model.num_layers=1", "model.layout=tokens"
 METHODS = {
     "self_scheduled": [
-        *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
+        *(
+            "model.anchor=hidden",
+            "model.recall=false",
+            "model.num_mlps=1",
+            "loss.kind=self_scheduled",
+        ),
         *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
     ],
     "tokens": [TOKENS, ONE_LAYER],
@@ -43,7 +48,7 @@ METHODS = {
         *("model.kind=cot", TOKENS, "model.mixing=4", "model.working=values"),
         *("model.num_layers=2", "model.num_heads=4"),  # With less, some seeds never learn to copy.
         *("optimizer.learning_rate=0.005", "optimizer.warmup_steps=20"),
-        *("stages.all.steps=300", "stages.all.unroll.row_length=32"),
+        *("stages.all.steps=300", "stages.all.unroll.row_length=48"),
     ],
 }
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
@@ -66,10 +71,11 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
     losses = logged(out, "loss")
     assert losses[200] < losses[100]
 
-    texts = (f'{{"circuit": "a = {value}; b = a"}}\n' for value in range(3))
+    pairs = [(0, 0), (0, 1), (1, 0), (1, 1)]
+    texts = (f'{{"circuit": "a = {a}; b = {b}; c = a + b"}}\n' for a, b in pairs)
     solved = cli("solve", "-", "--model", out, "--json", stdin="".join(texts).encode())
     found = [solution["values"] for solution in json_lines(solved.out)]
-    assert (solved.status, found) == (0, [{"a": value, "b": value} for value in range(3)])
+    assert (solved.status, found) == (0, [{"a": a, "b": b, "c": a ^ b} for a, b in pairs])
     if method not in ("self_scheduled", "tokens"):
         assert "needs a latent model" in cli("verify", "--model", out).err
 
@@ -120,7 +126,7 @@ def test_a_paper_recipe_made_small_has_a_loss_that_dropout_moves(name):
     assert losses[0] == losses[1] != losses[2]
 
 
-def test_the_authors_corruption_hits_only_the_latest_values_and_keeps_the_true_target():
+def test_the_authors_corruption_hits_only_the_latest_values():
     recipe = load_recipe("paper/ds_ec_corrupted", {"stages.all.unroll.faulty": 0.5})
     batches = [training_batch(recipe, step)["unroll"] for step in range(20)]
     hit = [batch for batch in batches if (batch["faults"] >= 0).any()]
@@ -129,7 +135,6 @@ def test_the_authors_corruption_hits_only_the_latest_values_and_keeps_the_true_t
     rows, iterations, nodes = np.nonzero(hit[0]["faults"] >= 0)
     assert (depth[rows, nodes] == iterations - 1).all()
     assert len(rows) / depth.size == pytest.approx(0.5, abs=0.05)
-    assert not hit[0]["recomputes"].any()
 
 
 def test_the_self_scheduled_loss_is_the_formula():
@@ -141,16 +146,18 @@ def test_the_self_scheduled_loss_is_the_formula():
 
 def test_self_scheduled_batches_are_made_without_depths(monkeypatch):
     sample = Sampler.sample
-    monkeypatch.setattr(Sampler, "sample", lambda *a: (sample(*a)[0], None))
-    recipe = load_recipe("self_scheduled")
-    for step in (0, recipe.steps - 1):
-        batch = training_batch(recipe, step)
+    recipe, by_depth = load_recipe("self_scheduled"), load_recipe("ds")
+    steps = (0, recipe.steps - 1)
+    plain = [*(training_batch(recipe, step) for step in steps), training_batch(by_depth, 3_000)]
+    monkeypatch.setattr(Sampler, "sample", lambda *a: (*(drawn := sample(*a))[:1], 0 * drawn[1]))
+    for step, before in zip(steps, plain, strict=False):
+        np.testing.assert_equal(batch := training_batch(recipe, step), before)
         one_step = batch["one_step"]
         assert ((one_step["start"] == 23) == (one_step["literals"] < 0)).all()
     assert set(batch["unroll"]["iterations"]) == {recipe.stages["abstaining"].unroll.iterations}
     assert (batch["unroll"]["start"] == 23).all()
-    with pytest.raises(TypeError):  # The same trap does catch a recipe that uses them.
-        training_batch(load_recipe("ds"), 0)
+    with pytest.raises(AssertionError):  # False depths do change a recipe that uses them.
+        np.testing.assert_equal(training_batch(by_depth, 3_000), plain[-1])
 
 
 def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
@@ -158,7 +165,7 @@ def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
     recipe = load_recipe("self_scheduled", sizes)
     trainer = make_trainer(recipe)
     examples = training_batch(recipe, recipe.steps - 1)["unroll"]
-    monkeypatch.delattr("keras_lss.circuits.task.Task.correct_step")
+    monkeypatch.delattr("keras_lss.circuits.task.CircuitTask.target")
     loss = compile_function(trainer.objective, trainer)({"unroll": examples}).loss
     # An untrained model gives each class about 1/24, and abstaining earns alpha of that too.
     assert float(loss) == pytest.approx(

@@ -148,8 +148,25 @@ def test_a_run_that_took_no_step_gives_way_to_another_recipe(recipe, unfinished)
         folder.refuse_other_content()
     folder.checkpoint.unlink()
     with folder.claim():
-        folder.record_start(0, {}, None)
+        folder.record_start(0, {})
     assert load_recipe(unfinished / "recipe.toml").seed == 6
+
+
+def test_a_run_with_data_and_first_weights_resumes_after_its_project_has_moved(
+    cli, recipe, unbroken, tmp_path, monkeypatch
+):
+    shutil.copytree(unbroken, tmp_path / "old" / "first")
+    monkeypatch.chdir(tmp_path / "old")
+    Path("data.jsonl").write_text(cli("generate", "--nodes", 8, "--modulus", 3).out)
+    command = ("train", recipe, "--out", "run", "--data", "data.jsonl", "--init", "first")
+    command += ("--set", "stages.second=false")
+    assert cli(*command).status == 0
+    monkeypatch.chdir(Path.cwd().rename(tmp_path / "new"))
+    for again in (command, ("train", "run/recipe.toml", "--out", "run")):
+        Path("run/metrics.json").unlink()
+        assert "resuming" in cli(*again).err
+    Path("data.jsonl").unlink()
+    assert "accuracy" in cli(*command).out
 
 
 def test_someone_elses_folder_is_refused(cli, recipe, tmp_path):

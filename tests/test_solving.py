@@ -20,7 +20,7 @@ def constant_model(answer, **settings):
     """A model that gives every node the same answer."""
     with blank_weights():
         model = LatentSolver(modulus=3, hidden_dim=8, num_mlps=1, **settings)
-    model.node_embedding.first.assign(np.ones((4, 8)))
+    model.block.node_embedding.first.assign(np.ones((4, 8)))
     model.head.read_out.kernel.assign(np.tile(np.eye(4)[answer], (8, 1)))
     return model
 

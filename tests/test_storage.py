@@ -6,10 +6,12 @@ import zlib
 import keras
 import numpy as np
 import pytest
-from helpers import VERSION_1
+from helpers import ROOT, VERSION_1, VERSION_2
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
+from keras_lss.core.layers import blank_weights
+from keras_lss.core.spec import read_spec
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.shipped import shipped_models
 from keras_lss.training.checkpoint import restore_checkpoint
@@ -96,39 +98,63 @@ def test_loading_imports_nothing_that_the_file_names(saved, tmp_path, monkeypatc
     assert not (tmp_path / "ran").exists()
 
 
-ANSWERS = json.loads((VERSION_1 / "answers.json").read_text())
+ANSWERS = {
+    name if name in shipped_models() else folder / name: entries
+    for folder in (VERSION_1, VERSION_2)
+    for name, entries in json.loads((folder / "answers.json").read_text()).items()
+}
+FOLDERS = [source for source in ANSWERS if not isinstance(source, str)]
+PARTS = ["keras.layers.Dense", "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
 
 
-@pytest.mark.parametrize("name", [n for n in shipped_models() if n.startswith(("ladder/", "prov"))])
-def test_each_newer_shipped_model_solves(name):
+def label(source):
+    return "/".join(str(source).split("/")[-2:])
+
+
+@pytest.fixture(autouse=True)
+def example_parts(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples" / "parts")
+
+
+@pytest.mark.parametrize("name", ["ladder/ds", "ladder/ds_own", "provable_long"])
+def test_each_other_shipped_model_solves(name):
     values = keras_lss.load(name).solve("a=7; b=5; c=1; d=2; e=3; f=4; g=a+b+f; h=g+c").values
     assert (values["g"], values["h"]) == (16, 17)
 
 
-@pytest.mark.parametrize("name", ANSWERS)
-def test_a_model_of_version_1_gives_the_answers_that_it_gave(name):
-    source = name if name in shipped_models() else VERSION_1 / name
-    model = keras_lss.load(source, allow_import="keras.layers.Dense")
-    texts = [entry["circuit"] for entry in ANSWERS[name]]
+@pytest.mark.parametrize("source", ANSWERS, ids=label)
+def test_a_released_model_gives_the_answers_that_it_gave(source):
+    model = keras_lss.load(source, allow_import=PARTS)
+    texts = [entry["circuit"] for entry in ANSWERS[source]]
     found = zip(texts, model.solve_many(texts), strict=True)
-    assert [{"circuit": text, **vars(solution)} for text, solution in found] == ANSWERS[name]
+    assert [{"circuit": text, **vars(solution)} for text, solution in found] == ANSWERS[source]
 
 
-@pytest.mark.both_backends
-@pytest.mark.parametrize("name", [name for name in ANSWERS if name not in shipped_models()])
-def test_a_checkpoint_of_version_1_puts_each_weight_in_its_place(name):
-    trainer = make_trainer(load_recipe(VERSION_1 / name / "recipe.toml"))
-    assert restore_checkpoint(VERSION_1 / name / "checkpoint.npz", trainer).step == 40
-    stored = keras_lss.load(VERSION_1 / name, allow_import="keras.layers.Dense").get_weights()
+@pytest.mark.parametrize("folder", FOLDERS, ids=label)
+def test_a_released_checkpoint_puts_each_weight_in_its_place(folder):
+    with blank_weights():
+        trainer = make_trainer(load_recipe(folder / "recipe.toml"))
+    assert restore_checkpoint(folder / "checkpoint.npz", trainer).step == 40
+    stored = keras_lss.load(folder, allow_import=PARTS).get_weights()
     for ours, theirs in zip(trainer.solver.get_weights(), stored, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_run_begun_under_version_1_resumes_and_ends_as_it_would_have(cli, tmp_path):
-    folder = shutil.copytree(VERSION_1 / "half_finished", tmp_path / "run")
+@pytest.mark.both_backends
+@pytest.mark.parametrize("folder", [VERSION_1 / "tokens", VERSION_2 / "lookup"], ids=label)
+def test_keras_itself_opens_a_released_model_and_saves_it_anew(folder, tmp_path):
+    weights = keras_lss.load(folder).get_weights()
+    keras.saving.load_model(folder / "model.keras").save(tmp_path / "model.keras")
+    for ours, theirs in zip(keras_lss.load(tmp_path).get_weights(), weights, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("twin", [VERSION_1 / "nodes", VERSION_2 / "ladder"], ids=label)
+def test_a_run_begun_under_a_release_resumes_and_ends_as_it_would_have(cli, tmp_path, twin):
+    folder = shutil.copytree(twin.with_name("half_finished"), tmp_path / "run")
     result = cli("train", folder / "recipe.toml", "--out", folder)
     assert (result.status, "resuming" in result.err) == (0, True)
-    weights = (keras_lss.load(path).get_weights() for path in (folder, VERSION_1 / "nodes"))
+    weights = (keras_lss.load(path).get_weights() for path in (folder, twin))
     for ours, theirs in zip(*weights, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
@@ -144,7 +170,13 @@ def test_a_seed_gives_the_batches_that_it_gave_under_version_1(name, checksum):
     assert zlib.crc32(b"".join(array.tobytes() for array in arrays)) == checksum
 
 
-def test_every_setting_of_version_1_is_still_on_the_spec(shipped):
-    stored = json.loads(zipfile.ZipFile(shipped_models()["ds_ec"]).read("config.json"))["config"]
+def test_every_setting_of_version_1_is_still_on_the_spec():
+    path = VERSION_1 / "nodes" / "model.keras"
+    stored = json.loads(zipfile.ZipFile(path).read("config.json"))["config"]
     for key in stored.keys() - {"name", "format", "operators"}:
-        assert getattr(shipped.spec, key) == stored[key]
+        assert getattr(read_spec(path), key) == stored[key]
+
+
+def test_a_newer_kind_of_model_has_only_its_own_settings():
+    spec = read_spec(shipped_models()["provable"])
+    assert [hasattr(spec, key) for key in ("value_dim", "sharpness", "num_heads")] == [1, 0, 0]

@@ -2,7 +2,6 @@ import keras
 import numpy as np
 import pytest
 from helpers import authors_circuits, json_lines, logged, run_process, tiny_recipe
-from keras import ops
 
 from keras_lss.circuits import depths, evaluate
 from keras_lss.circuits.inputs import unstack
@@ -19,7 +18,7 @@ def small_recipe(*overrides):
     return load_recipe("smoke", ["model.num_mlps=1", "optimizer.kind=adamw", unroll, *overrides])
 
 
-def plain_losses(solver, examples, smoothing):
+def plain_losses(solver, examples, settings, smoothing):
     """Every term of the loss, from a Python loop and the paper's own definition of the target."""
 
     def iterate(x, state):
@@ -27,71 +26,69 @@ def plain_losses(solver, examples, smoothing):
         return solver.step(solver.block.prepare(x, training), state, training)
 
     step = solver.compiled_functions.get("plain", iterate)
+    fields = ("sharpness", "seed", *solver.spec.input_fields)
     table, empty = solver.anchor.table.numpy(), solver.empty
     circuits, nodes = unstack(examples, solver.spec.signature), examples["names"].shape[1]
     truth, depth = (
         np.stack([np.pad(f(c), (0, nodes - len(c))) for c in circuits]) for f in (evaluate, depths)
     )
-    present, own = examples["names"] >= 0, examples["own_states"][:, None] == 1
+    present, own = examples["names"] >= 0, getattr(settings, "states", "true") == "own"
     values = examples["start"]
     done = np.where(present & (values != empty), depth + 1, 0).max(axis=1, keepdims=True)
-    state, faulted = table[values], np.zeros_like(own)
-    for t in range(examples["iterations"].max()):
+    state, faulted, count = table[values], np.zeros_like(done, bool), examples["iterations"].max()
+    for t in range(count):
         hit = examples["faults"][:, t] >= 0
         values = np.where(hit, examples["faults"][:, t], values)
         state = np.where(hit[..., None], table[values], state)
-        faulted |= hit.any(axis=1, keepdims=True)
-        logits, own_state = map(ops.convert_to_numpy, step(examples, state))
+        faulted |= hit.any(axis=1, keepdims=True) & (settings.faults == "anywhere")
+        logits, own_state = map(np.asarray, step({f: examples[f] for f in fields}, state))
 
         clean_target = depth_targets(truth, depth, done + t + 1, empty)
         target = np.where(faulted, solver.task.correct_step(examples, values), clean_target)
         log_p = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
         picked = np.take_along_axis(log_p, target[..., None], -1)[..., 0]
-        yield from -((1 - smoothing) * picked + smoothing * log_p.mean(-1))[present]
-        values = np.where(own, logits.argmax(-1), target)
-        state = np.where(own[..., None], own_state, table[target])
-
-
-@pytest.mark.parametrize("state", ["discrete", "continuous"])
-def test_the_compiled_loss_is_the_plain_one_under_every_switch(state):
-    trainer = make_trainer(small_recipe(f"model.state={state}"))
-    head = trainer.solver.head.read_out.kernel
-    head.assign(head * 20)  # So that the loss depends strongly on the state and the target.
-    objective = compile_function(trainer.objective, trainer)
-    seen = set()
-    for switches in (
-        ["states=own", "faulty=0.0"],
-        ["states=own", "faulty=0.5"],
-        ["states=true", "faulty=0.0"],
-        ["states=true", "faulty=0.5"],
-        ["states=own", "min_nodes=2", "operand_weights=[1,0,0]"],
-    ):
-        batch = training_batch(small_recipe(*(f"stages.all.unroll.{s}" for s in switches)), 0)
-        batch["one_step"] = {field: array[:8] for field, array in batch["one_step"].items()}
-        terms = [x for part in batch.values() for x in plain_losses(trainer.solver, part, 0.05)]
-        loss = float(objective(batch)[0])
-        assert loss == pytest.approx(np.mean(terms), rel=1e-4)
-        seen.add(loss)
-    assert len(seen) == 5
-
-
-def test_the_unroll_is_as_long_as_the_batch_needs():
-    recipe = small_recipe()
-    trainer = make_trainer(recipe)
-    objective = compile_function(trainer.objective, trainer)
-    examples = training_batch(small_recipe("stages.all.unroll.max_depth=1"), 0)["unroll"]
-    assert examples["iterations"].max() == examples["faults"].shape[1] == 3
-    roomy = examples | {"faults": np.pad(examples["faults"], [(0, 0), (0, 4), (0, 0)])}
-    losses = [float(objective({"unroll": part})[0]) for part in (examples, roomy)]
-    assert losses[0] == pytest.approx(losses[1], rel=1e-6)
+        if t >= count - (getattr(settings, "gradient_iterations", None) or count):
+            yield from -((1 - smoothing) * picked + smoothing * log_p.mean(-1))[present]
+        values, state = (logits.argmax(-1), own_state) if own else (target, table[target])
 
 
 @pytest.mark.parametrize(
-    "carry", [pytest.param("hidden", marks=pytest.mark.both_backends), "softmax"]
+    ("anchor", "cases"),
+    [
+        ("argmax", [["states=own"], ["states=true", "faults=latest", "faulty=1.0"]]),
+        ("hidden", [["states=true"], ["states=own", "gradient_iterations=2"]]),
+    ],
 )
-def test_gradients_flow_back_through_a_continuous_state(carry):
-    stage = "stages.all={steps=1, unroll={circuits=4}}"
-    settings = ("model.state=continuous", f"model.carry={carry}", stage)
+def test_the_compiled_loss_is_the_plain_one_under_every_switch(anchor, cases):
+    trainer = make_trainer(small_recipe(f"model.anchor={anchor}"))
+    head = trainer.solver.head.read_out.kernel
+    head.assign(head * 20)  # So that the loss depends strongly on the state and the target.
+    for switches in cases:
+        changes = (f"stages.all.unroll.{switch}" for switch in switches)
+        recipe = small_recipe("stages.all.one_step.circuits=8", *changes)
+        batch, trainer.stage = training_batch(recipe, 0), recipe.stages["all"]
+        assert (batch["unroll"]["faults"] >= 0).any()
+        terms = [
+            term
+            for kind, part in batch.items()
+            for term in plain_losses(trainer.solver, part, trainer.stage.examples[kind], 0.05)
+        ]
+        loss = compile_function(trainer.objective, trainer)(batch).loss
+        assert float(loss) == pytest.approx(np.mean(terms), rel=1e-4)
+
+
+def test_the_unroll_is_as_long_as_the_batch_needs_or_of_a_random_length():
+    def lengths(*changes):
+        recipe = small_recipe(*(f"stages.all.unroll.{change}" for change in changes))
+        return {training_batch(recipe, step)["unroll"]["iterations"][0] for step in range(20)}
+
+    assert lengths("max_depth=1") == {3}
+    assert lengths("iterations=4", "min_iterations=2") == {2, 3, 4}
+
+
+@pytest.mark.both_backends
+def test_gradients_flow_back_through_a_continuous_state_unless_they_are_cut():
+    settings = ("model.anchor=hidden", "stages.all={steps=1, unroll={circuits=4}}")
     recipe = small_recipe(*settings)
     trainer = make_trainer(recipe)
     trainer.compile(optimizer=keras.optimizers.SGD(1.0), jit_compile=True)
@@ -109,14 +106,13 @@ def test_gradients_flow_back_through_a_continuous_state(carry):
         losses.append(float(objective(batch)[0]))
     assert (losses[0] - losses[1]) / 0.04 == pytest.approx(np.linalg.norm(gradient), rel=0.02)
 
-    def damped(share):
+    def with_setting(setting):
         trainer.set_weights(weights)
-        setting = f"stages.all.unroll.state_gradient={share}"
-        fit_steps(trainer, small_recipe(*settings, setting), range(1))
-        return before - table.numpy()
+        fit_steps(trainer, small_recipe(*settings, f"stages.all.unroll.{setting}"), range(1))
+        return np.linalg.norm(before - table.numpy())
 
-    distances = [np.linalg.norm(damped(share) - gradient) for share in (0.0, 0.5)]
-    assert distances[0] > distances[1] > 0
+    assert 0 < with_setting("state_gradient=0.5") != pytest.approx(np.linalg.norm(gradient))
+    assert with_setting("gradient_iterations=1") == 0  # The first state is out of its reach.
 
 
 def test_noise_on_the_state_follows_the_seed_and_a_norm_can_be_clipped():
@@ -125,9 +121,9 @@ def test_noise_on_the_state_follows_the_seed_and_a_norm_can_be_clipped():
     recipe = load_recipe(tiny_recipe(**tables))
     trainer, batch = make_trainer(recipe), training_batch(recipe, 0)["unroll"]
     objective = compile_function(trainer.objective, trainer)
-    changes = ({}, {}, {"seed": batch["seed"] + 1}, {"state_noise": 0 * batch["state_noise"]})
+    changes = ({}, {}, {"seed": batch["seed"] + 1})
     losses = [float(objective({"unroll": batch | change}).loss) for change in changes]
-    assert (losses[0], len(set(losses))) == (losses[1], 3)
+    assert losses[0] == losses[1] != losses[2]
     assert trainer.optimizer.global_clipnorm == 0.5
 
 

@@ -1,19 +1,55 @@
 """`list`."""
 
 import json
+from typing import Annotated
+
+import typer
 
 from keras_lss.cli import options
 from keras_lss.runtime.shipped import description, shipped_models, shipped_recipes
 
+_FIRST = ("smoke", "tokens/ds_ec", "ds_ec", "provable", "arrays", "maze", "shortest_path", "sudoku")
+_SUPERSEDED = (
+    *("continuous", "continuous_hidden", "self_scheduled", "ds", "ds_own"),
+    *("feedforward", "recurrent", "cot", "layout_nodes", "layout_tokens"),
+)
+_HEADINGS = {
+    "first": "Start here",
+    "other": "Your own operators, and netlists",
+    "tokens": "The paper's study, on the paper's model",
+    "ladder": "The same study, on our variant",
+    "paper": "At the authors' sizes, for a GPU",
+    "base": "What other recipes extend",
+    "superseded": "Superseded by the studies above",
+}
+_HIDDEN = ("base", "superseded")
 
-def list_shipped(as_json: options.Json = False) -> None:
-    """Show the shipped recipes, and which of them come with a trained model."""
+
+def list_shipped(
+    every: Annotated[bool, typer.Option("--all", help="Also the superseded ones.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show the shipped recipes, and which of them come trained. --json shows them all."""
     recipes, models = shipped_recipes(), shipped_models()
+    if as_json:
+        for name, path in recipes.items():
+            about = {"model": name in models, "about": description(path), "group": _group(name)}
+            print(json.dumps({"name": name, **about}))
+        return
     width = max(map(len, recipes)) + 2
-    if not as_json:
-        print(f"{'recipe':<{width}}model  about")
-    for name, path in recipes.items():
-        if as_json:
-            print(json.dumps({"name": name, "model": name in models, "about": description(path)}))
-        else:
-            print(f"{name:<{width}}{'yes' if name in models else '':<7}{description(path)}")
+    for group, heading in _HEADINGS.items():
+        if every or group not in _HIDDEN:
+            print(f"{heading}:")
+            for name in dict.fromkeys((*_FIRST, *recipes)):
+                if name in recipes and _group(name) == group:
+                    trained = "trained" * (name in models)
+                    print(f"  {name:<{width}}{trained:<9}{description(recipes[name])}")
+    if not every:
+        print("`keras-lss list --all` adds the superseded recipes, which still work.")
+
+
+def _group(name: str) -> str:
+    family, _, last = name.rpartition("/")
+    if name in _FIRST or name in _SUPERSEDED:
+        return "first" if name in _FIRST else "superseded"
+    return "base" if last == "base" else family or "other"

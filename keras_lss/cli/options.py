@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
 import re
+import sys
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,4 +78,11 @@ def integers(flag: str, text: str) -> list[int]:
         raise InputError(
             f"{flag} {text} is ambiguous: commas separate numbers here, so write 1024 for 1,024"
         )
+    for thousands, rest in pairwise(parts):  # A round number, such as 16,384 or 1,500.
+        whole = (
+            int(thousands + rest) if re.fullmatch(r"\d{1,3},\d{3}", f"{thousands},{rest}") else 1
+        )
+        if whole % 1_024 == 0 or whole % 500 == 0:
+            warning = f"{flag} reads {thousands},{rest} as two numbers; for one, write {whole}"
+            print(f"warning: {warning}", file=sys.stderr)
     return [int(part.replace("_", "")) for part in parts]

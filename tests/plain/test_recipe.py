@@ -1,18 +1,21 @@
 import re
 
 import pytest
+from helpers import ROOT
 
 from keras_lss import InputError
 from keras_lss.core.spec import ModelSpec, read_spec
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 
+CSV = "examples/own_task/beats.csv"
+
 
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_shipped_recipes_stay_in_range_and_survive_being_written(name, tmp_path):
     recipe = load_recipe(name)
-    assert recipe.task.nodes <= 32
-    assert recipe.task.max_depth <= 6
+    if recipe.task.kind == "circuits":
+        assert (recipe.task.nodes <= 32, recipe.task.max_depth <= 6) == (True, True)
     (tmp_path / "r.toml").write_text(to_toml(recipe))
     assert load_recipe(tmp_path / "r.toml") == recipe
 
@@ -27,7 +30,7 @@ def test_each_shipped_model_is_seed_0_of_its_shipped_recipe(name):
 @pytest.mark.parametrize(
     ("lower", "upper", "keys"),
     [
-        ("continuous", "ds", {"state", "states"}),
+        ("continuous", "ds", {"anchor", "states"}),
         ("ds", "ds_own", {"states"}),
         ("ds_own", "ds_ec", {"faulty", "fault_rate"}),
         ("continuous", "self_scheduled", {"kind", "iterations", "alpha"}),
@@ -52,8 +55,7 @@ def test_a_recipe_extends_one_beside_it_or_a_shipped_one(tmp_path):
     (tmp_path / "smoke.toml").write_text('extends = "smoke"\nmodel.num_mlps = 1')
     (tmp_path / "top.toml").write_text('extends = "smoke"\nmodel.anchor = "softmax"')
     assert differences(load_recipe("smoke"), load_recipe(tmp_path / "top.toml")) == [
-        "model.state: discrete -> continuous",
-        "model.carry: hidden -> softmax",
+        "model.anchor: argmax -> softmax",
         "model.num_mlps: 2 -> 1",
     ]
     shorter = load_recipe({"extends": "ds_ec", "stages": {"uniform": False}})
@@ -65,6 +67,29 @@ def test_a_recipe_extends_one_beside_it_or_a_shipped_one(tmp_path):
         load_recipe(tmp_path / "a.toml")
 
 
+def test_both_spellings_of_the_anchor_are_read_and_a_conflict_is_named():
+    for overrides, parts in (
+        (["model.carry=hidden"], ("hidden", "none_empty")),
+        (["model.state=discrete", "model.carry=hidden"], ("argmax", "fixed_point")),
+        (["model.anchor=argmax"], ("argmax", "fixed_point")),
+        (["model.anchor=my.Anchor"], ("my.Anchor", "none_empty")),
+    ):
+        model = load_recipe("continuous", overrides).model
+        assert (model.anchor, model.stopping_name) == parts
+    both = {"state": "discrete", "anchor": "softmax"}
+    for source, overrides in (
+        ({"extends": "smoke", "model": both}, {}),
+        ("smoke", {f"model.{key}": value for key, value in both.items()}),
+    ):
+        with pytest.raises(InputError, match=r"state = 'discrete' conflicts with model\.anchor"):
+            load_recipe(source, overrides)
+
+
+def test_a_misspelt_key_is_blamed_and_not_the_table_that_it_spoils():
+    with pytest.raises(InputError, match=r"'task\.Modulus'; did you mean 'task\.modulus'"):
+        load_recipe({"extends": "tables", "task": {"Modulus": 3, "tables": {"T": ROOT / CSV}}})
+
+
 def test_overrides_take_toml_values_and_bare_words():
     overrides = [
         "model.state=continuous",
@@ -74,7 +99,7 @@ def test_overrides_take_toml_values_and_bare_words():
     ]
     assert differences(load_recipe("ds_ec"), load_recipe("ds_ec", overrides)) == [
         "task.operators: ('ADD', 'SUB', 'MUL') -> ('ADD',)",
-        "model.state: discrete -> continuous",
+        "model.anchor: argmax -> hidden",
         "optimizer.weight_decay: 0.4 -> 1.0",
         "stages.self_correction.unroll.states: own -> true",
     ]
@@ -99,6 +124,9 @@ def test_overrides_take_toml_values_and_bare_words():
         ("stages.uniform.skew=[1,", "not valid TOML"),
         ("model.stopping=never", "'fixed_point', 'none_empty', 'count' or an import path"),
         ("model.kind=rnn", "kind is one of latent"),
+        ("model.recall=false", 'needs anchor = "hidden"'),
+        ("stages.self_correction.unroll.pool=8", "need iterations"),
+        ("stages.uniform.one_step.batch=8", "unknown key"),
         ("steps", "section.key=value"),
     ],
 )
@@ -112,7 +140,7 @@ def test_bad_settings_are_refused_with_help(override, message):
     [
         ("", "empty"),
         ("seed = 1\n[task", "not valid TOML"),
-        ("format = 3", "upgrade"),
+        ("format = 4", "upgrade"),
         ("seed = 1", "stages is missing"),
         ("[stages.a]\nsteps = 1", "needs a one_step table"),
     ],
