@@ -198,9 +198,8 @@ def test_compare_takes_a_users_arrays_and_scores_again_only_what_is_new(tmp_path
         compare(task=keras_lss.ArrayTask(x, x), data=(longer, longer))
 
 
-def test_the_study_measures_sizes_depths_repair_and_filling(shipped, tmp_path, monkeypatch):
-    monkeypatch.setattr(measuring, "_FAULT_CIRCUITS", 32)
-    study = Study({}, {32: 8, 2**30: 1}, {32: 8}, {6: 8, 20: 8}, large_nodes=32)
+def test_the_study_measures_sizes_depths_repair_and_filling(shipped, tmp_path):
+    study = Study({}, {32: 99, 2**30: 1}, {32: 8}, {6: 8, 20: 99}, large_nodes=32).with_at_most(8)
     files = {key: tmp_path / key for key in ("solved", "depth", "sharpened", "inside")}
     measuring.measure(shipped, study, files)
 
@@ -211,7 +210,7 @@ def test_the_study_measures_sizes_depths_repair_and_filling(shipped, tmp_path, m
     assert files["sharpened"].read_text() == files["solved"].read_text()  # It ships sharpened.
     inside = json.loads(files["inside"].read_text())
     assert (set(inside["recovered"].values()), inside["never_filled"]) == ({1}, 0)
-    assert sum(inside["first_fill"][2]) == 32 * 32
+    assert sum(inside["first_fill"][2]) == 8 * 32
     assert inside["line"]["slope"] == pytest.approx(1, abs=0.05)
 
 

@@ -191,26 +191,34 @@ def reproduce(
     quick: bool = False,
     seeds: Sequence[int] | None = None,
     rungs: Sequence[str] | None = None,
+    count: int | None = None,
     jobs: int | None = None,
     executor: Executor | None = None,
 ) -> Comparison:
     """Train a family's rungs in `out`, measure them, and draw the paper's figures.
 
     The family `tokens` is the paper's own model, and `ladder` our faster variant. `out` defaults
-    to the family's name. `rungs` picks some by name. `jobs` and `executor` are as in `compare`.
+    to the family's name. `rungs` picks some by name, and `count` limits the circuits of each
+    measurement. `jobs` and `executor` are as in `compare`.
     """
     study, folder = study_of(family, quick), ComparisonFolder(Path(out or family))
     entries = study.entries(seeds, [rungs] if isinstance(rungs, str) else rungs)
+    if count is not None:
+        whole_numbers([], count)
+        study = study.with_at_most(count)
+    mark = f"x{count}." if count else ""
 
     def files(entry: Entry) -> dict[str, Path]:
         keys = ["solved", "depth", "inside"] if entry.is_latent else ["solved"]
         if keys[1:] and study.sharpened_counts and entry.recipe.seed == entries[0].recipe.seed:
             keys.append("sharpened")
-        return {key: folder.scores(entry, _STUDY_FILES[key]) for key in keys}
+        return {key: folder.scores(entry, mark + _STUDY_FILES[key]) for key in keys}
 
     def scoring(entry: Entry) -> Calls:
         missing = {key: path for key, path in files(entry).items() if not path.exists()}
-        return [partial(_measure, folder.run(entry).path, study, missing)] if missing else []
+        # Only a model that is told no depths has to find an order of its own.
+        own = replace(study, fill_count=0) if entry.recipe.loss.sees_depths else study
+        return [partial(_measure, folder.run(entry).path, own, missing)] if missing else []
 
     failures = folder.fill(entries, train, scoring, executor, jobs)
     done = [(entry, files(entry)) for entry in entries if entry.name not in failures]

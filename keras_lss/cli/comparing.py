@@ -101,6 +101,9 @@ def reproduce(
     rungs: Annotated[
         str | None, typer.Option(help="Only these, such as ds,ds_ec.  [default: all]")
     ] = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, help="At most this many circuits in each measurement.")
+    ] = None,
     jobs: Jobs = None,
     dask: Dask = None,
 ) -> None:
@@ -116,6 +119,7 @@ def reproduce(
         out,
         family=family,
         quick=quick,
+        count=count,
         seeds=None if seeds is None else options.integers("--seeds", seeds),
         rungs=None if rungs is None else [name.strip() for name in rungs.split(",")],
     )

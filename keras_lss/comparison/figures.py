@@ -9,7 +9,7 @@ from matplotlib import color_sequences, colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, ScalarFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from keras_lss.circuits.circuit import Signature
 from keras_lss.comparison import published
@@ -66,7 +66,9 @@ def against_iterations(results: Sequence[Result]) -> Figure:
             draw(axes, curve, marker="")
         axes.set(xscale="log", xlabel="iterations allowed")
         axes.set_title(test if isinstance(test, str) else f"N = {test:,}", parse_math=False)
-        axes.xaxis.set_major_formatter(ScalarFormatter())
+        axes.minorticks_off()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
     _legend(panels[0], min(len(tests), 3))
     return figure
 

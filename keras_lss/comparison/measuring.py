@@ -20,9 +20,6 @@ from keras_lss.scoring.scores import attempts
 
 FORMAT = 1
 
-_FAULT_CIRCUITS = 128
-_FILL_CIRCUITS = 32
-
 
 def measure(model: Solver, study: Study, files: dict[str, Path]) -> None:
     """Write each of `files`, whose keys are among `solved`, `depth`, `sharpened` and `inside`."""
@@ -34,7 +31,8 @@ def measure(model: Solver, study: Study, files: dict[str, Path]) -> None:
         sharpened = with_settings(model, model.spec.with_sharpness(SHARPENED))
         _sweep(sharpened, _of_size, study.sharpened_counts, files["sharpened"])
     if "inside" in files and isinstance(model, LatentSolver):
-        write_json(files["inside"], {"format": FORMAT, **_inside(model, study)})
+        fills = _first_fills(model, study) if study.fill_count else {}
+        write_json(files["inside"], {"format": FORMAT, "recovered": _repair(model, study), **fills})
 
 
 def _sweep(
@@ -64,15 +62,19 @@ def _of_depth(nodes: int, model: Solver, depth: int, count: int) -> Iterator[Att
     return attempts(model.solve_many, circuits, model.task)
 
 
-def _inside(model: LatentSolver, study: Study) -> dict[str, Any]:
-    generate = partial(model.task.generate, seed=TEST_SEED)
-    circuits, cap = generate(study.fault_nodes, _FAULT_CIRCUITS), iteration_cap(study.fault_nodes)
+def _repair(model: LatentSolver, study: Study) -> dict[str, float]:
+    circuits = model.task.generate(study.fault_nodes, study.fault_count, seed=TEST_SEED)
+    cap = iteration_cap(study.fault_nodes)
     outcomes = fault_recovery(model, circuits, seed=TEST_SEED, max_iterations=cap)
-    fills = first_fill(model, generate(study.large_nodes, _FILL_CIRCUITS))
+    return {fault: float(outcome.solved.mean()) for fault, outcome in outcomes.items()}
+
+
+def _first_fills(model: LatentSolver, study: Study) -> dict[str, Any]:
+    circuits = model.task.generate(study.large_nodes, study.fill_count, seed=TEST_SEED)
+    fills = first_fill(model, circuits)
     line, filled = fit_line(*fills), ~np.isnan(fills.iteration)
     pairs, counts = np.unique(np.stack(fills)[:, filled].astype(int), axis=1, return_counts=True)
     return {
-        "recovered": {fault: float(outcome.solved.mean()) for fault, outcome in outcomes.items()},
         "first_fill": np.vstack([pairs, counts]).tolist(),  # Depths, iterations, and nodes.
         "never_filled": int((~filled).sum()),
         "line": line and line._asdict(),

@@ -27,6 +27,8 @@ class Study:
     depth_counts: dict[int, int]  # Circuits of `large_nodes` nodes, at each depth.
     large_nodes: int = 128
     fault_nodes: int = 32
+    fault_count: int = 128
+    fill_count: int = 32
 
     def entries(self, seeds: Sequence[int] | None, rungs: Sequence[str] | None) -> list[Entry]:
         if unknown := [name for name in rungs or () if name not in self.rungs]:
@@ -37,6 +39,15 @@ class Study:
             if not rungs or name in rungs
             for entry in plan([rung.recipe], seeds or rung.seeds, rung.switch, rung.changes)
         ]
+
+    def with_at_most(self, count: int) -> "Study":
+        """The same study, with no more than `count` circuits in any measurement."""
+        sweeps: dict[str, Any] = {
+            sweep: {point: min(own, count) for point, own in getattr(self, sweep).items()}
+            for sweep in ("counts", "sharpened_counts", "depth_counts")
+        }
+        fault_count, fill_count = min(self.fault_count, count), min(self.fill_count, count)
+        return replace(self, **sweeps, fault_count=fault_count, fill_count=fill_count)
 
     def quick(self, changes: Mapping[str, Mapping[str, Any]]) -> "Study":
         """One seed of each rung, on a smaller task."""

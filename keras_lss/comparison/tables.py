@@ -107,8 +107,8 @@ def reach_table(
     also = f"; sharpened, of the first seed at sharpness {SHARPENED:g}" if sharpened else ""
     caption = (
         f"Reach is the largest N solved {REACHED:.0%} of the time{also}. Repair is the % of "
-        f"circuits of {study.fault_nodes} nodes solved after each fault. A sweep ends where none "
-        "is solved, and what lies beyond counts as 0."
+        f"{study.fault_count} circuits of {study.fault_nodes} nodes solved after each fault. "
+        "A sweep ends where none is solved, and what lies beyond counts as 0."
     )
     headings = ["Method", "Reach", *(["Sharpened"] if sharpened else []), *_FAULTS.values()]
     return _table(caption, headings, map(row, by_method(results).values()))
