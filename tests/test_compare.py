@@ -119,7 +119,7 @@ def test_a_plain_keras_layer_is_given_the_names():
         ("no_such_module.Block", {}, "PYTHONPATH"),
         ("json.loads", {}, "not a subclass of keras.layers.Layer"),
         ("keras.layers.Dense", {}, "these options"),
-        ("keras.layers.Flatten", {}, "must keep its input's shape"),
+        ("keras.layers.Flatten", {}, "should return the shape"),
         ("keras.layers.Add", {}, "fails when called"),
     ],
 )
