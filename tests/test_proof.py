@@ -112,8 +112,8 @@ def test_however_a_weight_is_scaled_or_perturbed_proved_implies_that_solving_is_
                 solutions = list(gates.solve_many(circuits))
                 assert [(s.values, s.converged) for s in solutions] == [(a, True) for a in answers]
                 assert [s.values for s in gates.solve_many(circuits, 2)] == after_two
-                (in_layers,) = solve_in_rows(gates, circuits[:1], 128, [136])
-                assert solution_of(circuits[0], circuits[0], in_layers) == solutions[0]
+                (in_layers,) = solve_in_rows(gates, circuits[:1], (128,), [136])
+                assert gates.spec.solution(circuits[0], circuits[0], in_layers) == solutions[0]
         variable.assign(weight)
     assert 0.25 < np.mean(verdicts) < 0.75
 
@@ -172,6 +172,17 @@ def test_a_kind_of_model_that_it_cannot_judge_is_bad_input():
         keras_lss.prove(LatentSolver(anchor="softmax", **SMALL))
 
 
+@pytest.mark.both_backends
+def test_a_replaced_layer_is_what_solves_and_is_not_judged(gates):
+    changed = with_settings(gates)
+    assert changed.solve("0 = a").values == {"a": 0}
+    call = changed.head.read_out.call
+    changed.head.read_out.call = lambda hidden: call(hidden)[..., ::-1]
+    assert changed.solve("0 = a").values == {"a": None}
+    with pytest.raises(InputError, match="replaced"):
+        keras_lss.prove(changed)
+
+
 def test_the_bound_on_rounding_covers_batches_of_every_shape(provable):
     network = Network.of(provable)
     *_, (symbols, _) = all_cases(provable.task)
@@ -217,9 +228,9 @@ def test_solving_by_changes_equals_the_plain_loop(
         equations = to_text(circuit).split(" <EQ_SEP> ")
         random.shuffle(equations)
         circuits.append(parse(";".join(equations), model.empty))
-    plain = solve_in_rows(model, circuits, 32, [cap or len(c) + 8 for c in circuits])
+    plain = solve_in_rows(model, circuits, (32,), [cap or len(c) + 8 for c in circuits])
     assert list(model.solve_many(circuits, cap)) == list(
-        map(solution_of, circuits, circuits, plain)
+        map(model.spec.solution, circuits, circuits, plain)
     )
 
 

@@ -29,6 +29,6 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
     solver = Opened(model).latent("prove")
     from keras_lss.circuits import proof
 
-    if not solver.is_finite:
+    if not solver.is_as_built:
         raise InputError("prove cannot judge a model whose parts were replaced after it was built")
     return proof.prove(solver, max_nodes or spec.name_capacity)

@@ -144,7 +144,7 @@ def _network(model: ModelSource, opened: Opened) -> Network | None:
     if isinstance(model, str | PathLike):
         return Network.read(find_model(model), opened.spec)
     solver = opened.latent("simulate")
-    return Network.of(solver) if solver.is_finite else None
+    return Network.of(solver) if solver.is_as_built else None
 
 
 def _one_by_one(

@@ -4,7 +4,8 @@ iteration of a node is a function of a few symbols:
     h = Embed(equation) + Mix([Value(state of the node found for each operand)])
     h = h + MLP(norm(h)), several times
 
-Its own value is no input, and nor is anything about the other nodes.
+Its own value is no input, and nor is anything about the other nodes. These layers train, trace and
+export it. Solving computes the same two formulas in float64, in `circuits/network.py`.
 """
 
 from typing import Any
@@ -46,14 +47,14 @@ class NameLookup(keras.layers.Layer):
     def weights_over(self, asked: Tensor, codes: Tensor, sharpness: Tensor) -> Tensor:
         return ops.softmax(self(asked * self.scale * sharpness, codes))
 
-    def find(self, asked: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """For each query, the first node of the highest score, and that score."""
+    def find(self, asked: Tensor, codes: Tensor) -> Tensor:
+        """For each query, the first node of the highest score, [..., queries, 1]."""
         scores = self(asked, codes)
         best, nodes = ops.max(scores, axis=-1, keepdims=True), ops.shape(codes)[-2]
         # Two plain reductions are several times faster on a CPU than XLA's argmax.
         places = ops.cast(ops.arange(nodes), "float32")
-        first = ops.min(ops.where(scores >= best, places, places[-1]), axis=-1)
-        return ops.cast(first, "int32"), best[..., 0]
+        first = ops.min(ops.where(scores >= best, places, places[-1]), axis=-1, keepdims=True)
+        return ops.cast(first, "int32")
 
 
 class LookupBlock(EquationBlock):
@@ -77,7 +78,7 @@ class LookupBlock(EquationBlock):
         if training:
             weights = lookup.weights_over(asked, codes, training.sharpness[:, None, None, None])
             return embedding, ops.where(used, weights, 0.0)
-        found = in_chunks(lambda chunk: lookup.find(chunk, codes)[0][..., None], asked)
+        found = in_chunks(lambda chunk: lookup.find(chunk, codes), asked)
         return embedding, ops.where(used, found, ABSENT)
 
     def iterate(
@@ -101,7 +102,7 @@ class LookupBlock(EquationBlock):
         return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks)
 
     def solve_finite(self, model: Any, examples: list[Any], caps: list[int]) -> list[Ending] | None:
-        return solve_incrementally(model, examples, caps)
+        return solve_incrementally(model, examples, caps) if model.is_as_built else None
 
     def head_maps(self) -> list[np.ndarray]:
         outputs = np.split(self.mix.kernel.numpy(), self.spec.max_operands)

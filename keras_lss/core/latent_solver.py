@@ -23,7 +23,7 @@ from keras_lss.core.stopping import FixedPoint, Iteration, make_stopping_rule
 from keras_lss.core.task import Ending
 from keras_lss.errors import InputError, users_code
 from keras_lss.recipe.table import is_import_path
-from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.backend import Tensor, code_of
 from keras_lss.runtime.importing import construct, imported
 
 
@@ -44,6 +44,7 @@ class LatentSolver(Solver):
         self.stopping = make_stopping_rule(spec.architecture)
         if spec.architecture.imports:
             self._try_users_parts()
+        self._built_code = self._code()
         self.built = True
 
     def step(
@@ -97,6 +98,16 @@ class LatentSolver(Solver):
         parts = type(self.block), type(self.anchor), type(self.stopping)
         own_block = self.spec.is_finite and resolve_name(self.spec.block_class)
         return parts == (own_block, DiscreteAnchor, FixedPoint)
+
+    @property
+    def is_as_built(self) -> bool:
+        """Whether no part, layer or `call` has been replaced, so that the weights say it all."""
+        return self._code() == self._built_code
+
+    def _code(self) -> int:
+        layers = self.block, self.head, self.anchor
+        inside = (item for layer in layers for item in code_of(layer, set()))
+        return hash(tuple(map(id, (*layers, *inside, type(self.stopping), vars(self).get("step")))))
 
     def solve_together(self, examples: list[Any], max_iterations: int | None) -> list[Ending]:
         caps = self._caps(examples, max_iterations)

@@ -121,14 +121,14 @@ class CompiledFunctions:
         self._code: list[object] = []
 
     def get(self, key: Hashable, function: Callable[..., Any]) -> Callable[..., Any]:
-        if (code := list(_code_of(self._model, set()))) != self._code:
+        if (code := list(code_of(self._model, set()))) != self._code:
             self._functions, self._code = {}, code
         if key not in self._functions:
             self._functions[key] = compile_function(function, self._model)
         return self._functions[key]
 
 
-def _code_of(layer: keras.Layer, seen: set[int]) -> Iterator[object]:
+def code_of(layer: keras.Layer, seen: set[int]) -> Iterator[object]:
     """The layers inside `layer`, and the functions and parts that they hold."""
     seen.add(id(layer))
     yield type(layer).call
@@ -139,4 +139,4 @@ def _code_of(layer: keras.Layer, seen: set[int]) -> Iterator[object]:
             if callable(item):
                 yield item
             if isinstance(item, keras.Layer) and id(item) not in seen:
-                yield from _code_of(item, seen)
+                yield from code_of(item, seen)
