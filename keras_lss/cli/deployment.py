@@ -15,45 +15,54 @@ from keras_lss.runtime.shipped import DEFAULT_MODEL
 from keras_lss.runtime.startup import start_backend, unused_gpu
 
 _DEFAULT_MAX_NODES = 4_096
+_DEFAULT_MAX_CELLS = 512 * 512
 
 
 def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     model: options.Model = DEFAULT_MODEL,
-    max_nodes: Annotated[
+    max_size: Annotated[
         int | None,
-        typer.Option(min=1, help="Refuse larger circuits.  [default: 4096, or the model's names]"),
+        typer.Option(
+            "--max-nodes",
+            "--max-cells",
+            min=1,
+            help="Refuse larger examples.  [default: up to 4096 nodes, or 262144 cells]",
+        ),
     ] = None,
     max_iterations: Annotated[
         int | None,
         typer.Option(
-            min=1, max=2**31 - 1, help="Stop any circuit after this many.  [default: max-nodes + 8]"
+            min=1, max=2**31 - 1, help="Stop any example after this many.  [default: as solve does]"
         ),
     ] = None,
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
     from keras_lss.api.opening import Opened
-    from keras_lss.circuits.spec import default_cap
     from keras_lss.runtime.files import refuse_occupied
+    from keras_lss.tasks.task import MAX_CELLS
 
     refuse_occupied(out)
     opened = Opened(model, allow_import)
-    capacity = opened.spec.name_capacity
-    max_nodes = max_nodes or min(_DEFAULT_MAX_NODES, capacity)
-    if max_nodes > capacity:
-        raise InputError(f"--max-nodes {max_nodes} is over the model's {capacity:,} names")
-    max_iterations = max_iterations or default_cap(max_nodes)
+    if opened.spec.noun == "circuit":
+        unit, default, most = "nodes", _DEFAULT_MAX_NODES, opened.spec.name_capacity
+        limit = f"the model's {most:,} names"
+    else:
+        unit, default, most = "cells", _DEFAULT_MAX_CELLS, MAX_CELLS
+        limit = f"the limit of {most:,}"
+    if (max_size := max_size or min(default, most)) > most:
+        raise InputError(f"--max-{unit} {max_size} is over {limit}")
 
     # From JAX the graph would be bound to one platform, and could not parse strings.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     solver = opened.latent("export")
     from keras_lss.serving.export import export as write
 
-    compared = write(solver, out, max_nodes, max_iterations)
+    max_iterations, compared = write(solver, out, max_size, max_iterations)
     print(
-        f"wrote {out}, for up to {max_nodes} nodes and {max_iterations} iterations; "
-        f"it agrees with `solve` on {compared} circuits",
+        f"wrote {out}, for up to {max_size} {unit} and {max_iterations} iterations; "
+        f"it agrees with `solve` on {compared} {opened.spec.noun}s",
         file=sys.stderr,
     )
 

@@ -1,11 +1,46 @@
 """Refuse bad requests inside the graph. The checks pass nothing they learn to the network."""
 
+from dataclasses import dataclass
+from typing import Self
+
 import tensorflow as tf
 
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
+from keras_lss.circuits.parser import max_characters
 from keras_lss.core.spec import ModelSpec
+from keras_lss.errors import RunError
 from keras_lss.runtime.backend import Tensor
-from keras_lss.serving.limits import Limits
+
+REQUEST_POSITIONS = 64 * 4_096  # Nodes, or cells.
+_REQUEST_BYTES = 64 * REQUEST_POSITIONS  # A generated equation takes under 50 bytes.
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the export of a circuit model refuses."""
+
+    max_nodes: int
+    max_iterations: int
+    max_circuit_bytes: int
+    max_request_nodes: int  # Circuits × the nodes of the largest, to which a reply is padded.
+    max_request_bytes: int
+
+    @classmethod
+    def of(cls, max_nodes: int, max_iterations: int) -> Self:
+        """A request always has room for one circuit of `max_nodes`."""
+        circuit_bytes = max_characters(max_nodes)
+        return cls(
+            max_nodes,
+            max_iterations,
+            max_circuit_bytes=circuit_bytes,
+            max_request_nodes=max(REQUEST_POSITIONS, max_nodes),
+            max_request_bytes=max(_REQUEST_BYTES, circuit_bytes),
+        )
+
+
+class Disagreement(RunError):
+    def __init__(self, example: str) -> None:
+        super().__init__(f"the export and `solve` disagree on {example}, so nothing was written")
 
 
 def require(condition: Tensor, *parts: Tensor) -> Tensor:
@@ -15,14 +50,18 @@ def require(condition: Tensor, *parts: Tensor) -> Tensor:
     return tf.Assert(condition, [tf.strings.join(["bad request: ", message])])
 
 
-def require_each(rules: dict[str, Tensor], labels: Tensor, number: Tensor) -> Tensor:
-    """`rules` maps a cause to a flag on each node. Names the first cause and node that fail."""
+def require_each(rules: dict[str, Tensor], labels: Tensor, number: Tensor | None = None) -> Tensor:
+    """`rules` maps a cause to a flag for each of `labels`. Names the first that fails.
+
+    If the labels are a circuit's nodes, `number` is its place in the request.
+    """
     broken = tf.concat([tf.where(~tf.stack(list(rules.values()))), [[0, 0]]], 0)
     cause = tf.gather(list(rules), broken[0, 0])
     label = tf.gather(tf.concat([labels, [""]], 0), broken[0, 1])
     # Cut to length, and mend any broken UTF-8, which a server could not send back.
     label = tf.strings.unicode_transcode(tf.strings.substr(label, 0, 80), "UTF-8", "UTF-8")
-    return require(tf.shape(broken)[0] == 1, "circuit ", number, ": ", label, ": ", cause)
+    circuit = () if number is None else ("circuit ", number, ": ")
+    return require(tf.shape(broken)[0] == 1, *circuit, label, ": ", cause)
 
 
 def check_bytes(lengths: Tensor, limits: Limits) -> Tensor:

@@ -8,8 +8,7 @@ import tensorflow as tf
 from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS, Signature
 from keras_lss.circuits.parser import COMMENT, LINE_END, SEPARATOR
 from keras_lss.runtime.backend import Tensor
-from keras_lss.serving.checks import check_bytes, check_nodes, require_each
-from keras_lss.serving.limits import Limits
+from keras_lss.serving.checks import Limits, check_bytes, check_nodes, require_each
 
 _SPACE = r"[\p{Z}\t\v\f\x{feff}\x{200b}]+"
 _NAME = r"[\p{L}\p{Nl}_][\p{L}\p{Nl}\p{Mn}\p{Mc}\p{Nd}\p{Pc}]*"

@@ -13,3 +13,16 @@ class LeastLikely(parts.Anchor):
 class AfterTheNodeCount(parts.StoppingRule):
     def __call__(self, iteration):
         return iteration.number >= ops.sum(ops.cast(iteration.present, "int32"), axis=1)
+
+
+class Squares(parts.Task):
+    """It has one shape, whatever the size."""
+
+    symbols, input_symbols, positions = 2, 3, "grid"
+
+    def draw(self, rng, size, count):
+        x = rng.integers(3, size=(count, 4, 4))
+        return x, x % 2
+
+    def max_iterations(self, x):
+        return 3

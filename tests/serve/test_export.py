@@ -11,7 +11,7 @@ from helpers import authors_circuits
 
 from keras_lss.circuits import generate, parse, stack, to_text
 from keras_lss.circuits.circuit import blank_batch
-from keras_lss.serving.limits import Limits
+from keras_lss.serving.checks import Limits
 from keras_lss.serving.text import one_equation_a_line
 
 

@@ -11,14 +11,13 @@ import pytest
 import tensorflow as tf
 
 import keras_lss
-from keras_lss import InputError, LatentSolver, RunError
+from keras_lss import LatentSolver, RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
 from keras_lss.core.spec import ModelSpec
 from keras_lss.serving import export as exporting
 from keras_lss.serving.checks import check_circuit
-from keras_lss.serving.endpoints import TENSOR_SIGNATURE, Endpoints
+from keras_lss.serving.circuits import TENSOR_SIGNATURE, CircuitEndpoints
 from keras_lss.serving.export import export
-from keras_lss.serving.limits import Limits
 
 TABLES = {"MAX": [[0, 1, 2], [1, 1, 2], [2, 2, 2]], "ODD_1": [[2, 0, 1], [1, 1, 0], [0, 2, 1]]}
 
@@ -36,9 +35,10 @@ def custom():
 @pytest.fixture(scope="module")
 def saved(custom, tmp_path_factory):
     """The copy that `export` loaded for its comparison, which is already warm."""
-    with mock.patch.object(exporting, "_compare", wraps=exporting._compare) as compare:
+    loaded, load = [], tf.saved_model.load
+    with mock.patch.object(tf.saved_model, "load", lambda f: loaded.append(load(f)) or loaded[0]):
         export(custom, tmp_path_factory.mktemp("custom") / "export", 8, 6)
-    return compare.call_args.args[0]
+    return loaded[0]
 
 
 def solve_text(saved, *texts):
@@ -101,9 +101,9 @@ def test_an_export_that_disagrees_with_solve_leaves_nothing(custom, saved, tmp_p
     assert not list(tmp_path.iterdir())
 
 
-def test_an_export_cannot_take_more_nodes_than_the_model_has_names(custom, tmp_path):
-    with pytest.raises(InputError, match="8 names"):
-        export(custom, tmp_path / "out", 9, 6)
+def test_an_export_cannot_take_more_nodes_than_the_model_has_names(cli, tmp_path):
+    refused = cli("export", "--out", tmp_path / "out", "--max-nodes", 65_537)
+    assert (refused.status, "over the model's 65,536 names" in refused.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_arrays_are_checked_against_the_models_task(task, cause):
 
 
 def test_the_provable_model_looks_names_up_once_outside_the_solving_loop():
-    endpoints = Endpoints(keras_lss.load("provable"), Limits.of(256, 264))
+    endpoints = CircuitEndpoints(keras_lss.load("provable"), 256, 264)
     solve = tf.function(endpoints.solve_tensors, TENSOR_SIGNATURE, autograph=False)
     circuit = next(generate(200))  # More than one chunk of queries.
     assert solve(**stack([circuit]))["values"].numpy().tolist() == [evaluate(circuit).tolist()]

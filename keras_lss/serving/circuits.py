@@ -1,20 +1,24 @@
-"""The two functions of the SavedModel, with the whole solving loop inside.
+"""The two signatures of a circuit model: one takes arrays, and one text.
 
 The request's size is checked first, and then every circuit. Each runs alone, without its padding,
 so memory does not grow with the batch and no circuit waits for a deeper one.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS
+from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, stack
 from keras_lss.circuits.inputs import model_inputs
+from keras_lss.circuits.printer import to_text
 from keras_lss.circuits.spec import default_cap
 from keras_lss.core import loop
 from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.layers import QUERY_CHUNK
 from keras_lss.runtime.backend import Tensor
-from keras_lss.serving.checks import check_circuit, check_shapes
-from keras_lss.serving.limits import Limits
+from keras_lss.serving.checks import Disagreement, Limits, check_circuit, check_shapes
 from keras_lss.serving.text import one_equation_a_line, parse_text
 
 # The shape and type of each array, for one circuit.
@@ -26,10 +30,17 @@ _FIELDS = {
 TENSOR_SIGNATURE = [tf.TensorSpec([None, *s.shape], s.dtype, name) for name, s in _FIELDS.items()]
 TEXT_SIGNATURE = [tf.TensorSpec([None], tf.string, "circuit")]
 
+_SAMPLE_SIZES = (1, 12, 32, QUERY_CHUNK + 8)
 
-class Endpoints:
-    def __init__(self, model: LatentSolver, limits: Limits) -> None:
-        self.model, self.limits = model, limits
+
+class CircuitEndpoints:
+    def __init__(self, model: LatentSolver, max_nodes: int, max_iterations: int | None) -> None:
+        self.model = model
+        self.limits = Limits.of(max_nodes, max_iterations or default_cap(max_nodes))
+        self.signatures = {
+            "serving_default": (self.solve_tensors, TENSOR_SIGNATURE),
+            "solve_text": (self.solve_text, TEXT_SIGNATURE),
+        }
         # One trace serves both signatures, so the graph holds the network once.
         arrays = {spec.name: spec for spec in TENSOR_SIGNATURE}
         labels = tf.TensorSpec([None, None], tf.string)
@@ -57,6 +68,30 @@ class Endpoints:
         names = parsed.pop("names").to_tensor("")
         batch = {field: array.to_tensor(ABSENT) for field, array in parsed.items()}
         return {"names": names, **self._solve_batch(batch, names)}
+
+    def compare(self, signatures: Any) -> int:
+        """Hold the saved signatures against `solve`. Returns how many circuits they agree on."""
+        circuits = [  # Under names that cannot be one of the task's operator words.
+            replace(circuit, names=tuple(f"_{name}" for name in circuit.names))
+            for size in sorted({min(size, self.limits.max_nodes) for size in _SAMPLE_SIZES})
+            for circuit in self.model.task.generate(size, 2)
+        ]
+        replies = (
+            signatures["serving_default"](**stack(circuits)),
+            signatures["solve_text"](circuit=tf.constant([to_text(c) for c in circuits])),
+        )
+        for row, circuit in enumerate(circuits):
+            cap = min(default_cap(len(circuit)), self.limits.max_iterations)
+            solution = self.model.solve(circuit, cap)
+            values = [ABSENT if value is None else value for value in solution.values.values()]
+            for reply in replies:
+                if (
+                    reply["values"].numpy()[row, : len(circuit)].tolist() != values
+                    or reply["iterations"][row] != solution.iterations
+                    or reply["converged"][row] != solution.converged
+                ):
+                    raise Disagreement(f"a circuit of {len(circuit)} nodes")
+        return len(circuits)
 
     def _check_and_solve(self, batch: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
         count = tf.shape(labels)[0]
