@@ -14,7 +14,6 @@ from keras_lss.circuits.printer import to_text
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.runtime.files import Lines, content_lines, open_text, source_name, source_of
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES
-from keras_lss.runtime.pipes import in_groups
 
 FORMAT = 1
 
@@ -60,13 +59,6 @@ def read_circuits(
             with located(place):
                 circuit, values = _read_entry(entry, signature, max_nodes)
             yield Record(circuit, values, f"{name}: {place}")
-
-
-def read_in_groups(
-    path: Path, signature: Signature, max_nodes: int = DEFAULT_MAX_NODES
-) -> Iterator[list[Record]]:
-    """All of a regular file in one list; from a pipe, what has arrived whenever it pauses."""
-    return in_groups(read_circuits(path, signature, max_nodes), path)
 
 
 def _parse_file(text: str, path: Path, signature: Signature, max_nodes: int) -> Circuit:
