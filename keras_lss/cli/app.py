@@ -6,7 +6,6 @@ import typer
 
 from keras_lss import __version__
 from keras_lss.cli import (
-    circuits,
     comparing,
     deployment,
     inside,
@@ -14,6 +13,7 @@ from keras_lss.cli import (
     proving,
     scoring,
     simulating,
+    solving,
     training,
 )
 from keras_lss.runtime.startup import own_the_process
@@ -24,10 +24,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(circuits.solve)
+app.command()(solving.solve)
 app.command()(training.train)
 app.command("eval")(scoring.evaluate)
-app.command()(circuits.generate)
+app.command()(solving.generate)
 app.command()(comparing.compare)
 app.command()(comparing.reproduce)
 app.command(hidden=True)(comparing.work)

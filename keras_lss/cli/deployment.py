@@ -12,7 +12,7 @@ import typer
 from keras_lss.cli import options
 from keras_lss.errors import InputError, RunError
 from keras_lss.runtime.shipped import DEFAULT_MODEL
-from keras_lss.runtime.startup import start_backend, unused_gpu
+from keras_lss.runtime.startup import describe_environment, start_backend, unused_gpu
 
 _DEFAULT_MAX_NODES = 4_096
 _DEFAULT_MAX_CELLS = 512 * 512
@@ -71,7 +71,6 @@ def doctor(as_json: options.Json = False) -> None:
     """Print versions and devices, and take a training step."""
     start_backend()
     from keras_lss.recipe.loading import load_recipe
-    from keras_lss.runtime.environment import describe_environment
     from keras_lss.runtime.shipped import shipped_recipes
     from keras_lss.training.fitting import fit_steps, make_trainer
 

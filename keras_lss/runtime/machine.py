@@ -1,6 +1,7 @@
-"""What this machine offers, found without a backend: cores, memory and NVIDIA GPUs."""
+"""What this machine offers and how a run shares it, found without a backend."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -15,11 +16,24 @@ from keras_lss.errors import InputError
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
+# A backend needs one of its distributions before it can use a GPU.
+_CUDA_PACKAGES = {
+    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
+    "tensorflow": ("nvidia-cuda-nvcc-cu12",),
+}
+_EXTRAS = {"jax": "[cuda13-jax], or [cuda-jax] for CUDA 12", "tensorflow": "[cuda-tensorflow]"}
+
 
 def cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")  # On Linux, platform.processor() gives only the architecture.
+    match = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return match[1] if match else platform.processor()
 
 
 def memory_limit() -> float:
@@ -70,22 +84,13 @@ def visible_gpus() -> list[str]:
     return [name for name in map(str.strip, listed.split(",")) if name not in ("", "-1")]
 
 
-# Why a GPU that is present goes unused, and how to mend it. No backend.
-# A distribution that each backend needs before it can use a GPU.
-_CUDA_PACKAGES = {
-    "jax": ("jax-cuda12-plugin", "jax-cuda13-plugin"),
-    "tensorflow": ("nvidia-cuda-nvcc-cu12",),
-}
-_EXTRAS = {"jax": "[cuda13-jax], or [cuda-jax] for CUDA 12", "tensorflow": "[cuda-tensorflow]"}
-
-
-def has_cuda_packages(backend: str) -> bool:
+def _has_cuda_packages(backend: str) -> bool:
     return any(next(iter(metadata.distributions(name=n)), None) for n in _CUDA_PACKAGES[backend])
 
 
 def better_backend() -> str | None:
     """Keras defaults to TensorFlow, even where JAX was installed for the GPU."""
-    if "KERAS_BACKEND" not in os.environ and has_cuda_packages("jax") and visible_gpus():
+    if "KERAS_BACKEND" not in os.environ and _has_cuda_packages("jax") and visible_gpus():
         return "jax"
     return None
 
@@ -98,9 +103,9 @@ def why_gpu_is_unused(backend: str, device: str, backend_said: str = "") -> str 
         cause = "CUDA_VISIBLE_DEVICES hides it; unset that"
     elif backend == "jax" and os.environ.get("JAX_PLATFORMS") == "cpu":
         cause = "JAX_PLATFORMS is cpu; unset that"
-    elif backend != "jax" and has_cuda_packages("jax"):
+    elif backend != "jax" and _has_cuda_packages("jax"):
         cause = "the backend is TensorFlow, and CUDA was installed for JAX; set KERAS_BACKEND=jax"
-    elif not has_cuda_packages(backend):
+    elif not _has_cuda_packages(backend):
         cause = f"{backend} was installed without CUDA; install keras-lss with {_EXTRAS[backend]}"
     else:
         cause = f"{backend} could not start it; check that the driver is as new as its CUDA"
@@ -109,7 +114,6 @@ def why_gpu_is_unused(backend: str, device: str, backend_said: str = "") -> str 
     return f"{gpus[0]} is present and unused: {cause}{quoted}"
 
 
-# Which devices and processes share a run. No backend.
 @dataclass(frozen=True)
 class Cluster:
     """Every batch is split evenly over `devices` in each of `processes`. Rank 0 alone writes."""

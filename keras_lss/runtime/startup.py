@@ -1,4 +1,4 @@
-"""Start the backend, once everything that needs none has been checked.
+"""Start the backend, once everything that needs none has been checked, and say what it runs on.
 
 In the library that is an import. A command also owns its process, and makes the start quiet
 and the steps quick.
@@ -11,12 +11,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from keras_lss import __version__
 from keras_lss.errors import InputError
-from keras_lss.runtime.machine import Cluster, better_backend, why_gpu_is_unused
+from keras_lss.runtime.machine import Cluster, better_backend, cores, processor, why_gpu_is_unused
 
 if TYPE_CHECKING:
     from keras_lss.core.spec import ModelSpec
@@ -28,14 +29,14 @@ _backend_said = ""  # What was silenced, in case it explains an unused GPU.
 
 
 def own_the_process() -> None:
-    """Let `start_backend` change what is global: the allocator, the environment, the streams."""
+    """Tune the allocator, and let `start_backend` change the environment and the streams."""
     global _owns_process
     _owns_process = True
+    _reuse_freed_memory()  # Before any thread starts, and takes an arena of its own.
 
 
 def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = None) -> None:
     if _owns_process:
-        _reuse_freed_memory()
         _keep_compiled_programs()
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # keras-nlp starts it under JAX.
@@ -86,6 +87,25 @@ def unused_gpu() -> str | None:
     from keras_lss.runtime.backend import devices
 
     return why_gpu_is_unused(keras.backend.backend(), devices()[0], _backend_said)
+
+
+def describe_environment() -> dict[str, Any]:
+    """After `start_backend`: the versions and hardware that a result came from."""
+    import keras
+
+    from keras_lss.runtime.backend import devices
+
+    versions = {"keras-lss": __version__, "python": platform.python_version()}
+    for package in ("keras", "jax", "tensorflow", "numpy"):
+        found = next(iter(metadata.distributions(name=package)), None)
+        versions[package] = found.version if found else "not installed"
+    hardware = {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": processor(),
+        "cores": len(cores()),
+        "devices": devices(),
+    }
+    return {"backend": keras.backend.backend(), "versions": versions, "hardware": hardware}
 
 
 def _keep_compiled_programs() -> None:

@@ -8,9 +8,9 @@ import keras
 import keras_nlp
 from keras import ops
 
+from keras_lss.baselines.end_to_end import OnePassSolver
+from keras_lss.blocks.deberta import TokenEmbedding, TokenLayers
 from keras_lss.blocks.equations import NameCode, NameProjection, NodeEmbedding
-from keras_lss.blocks.tokens import TokenEmbedding, TokenLayers
-from keras_lss.circuits.baselines.end_to_end import OnePassSolver
 from keras_lss.circuits.circuit import ABSENT
 from keras_lss.circuits.tokens import Vocabulary, equation_tokens
 from keras_lss.core.block import NO_HOOKS, Hooks

@@ -11,12 +11,12 @@ import keras_nlp
 import numpy as np
 from keras import ops
 
-from keras_lss.blocks.tokens import TokenEmbedding
-from keras_lss.circuits.baselines.mixing_layer import MixingLayer
-from keras_lss.circuits.baselines.working import chain_of_thought, read_working
+from keras_lss.baselines.mixing_layer import MixingLayer
+from keras_lss.blocks.deberta import TokenEmbedding
 from keras_lss.circuits.circuit import Circuit
 from keras_lss.circuits.inputs import full_batches
 from keras_lss.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabulary
+from keras_lss.circuits.working import chain_of_thought, read_working
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.layers import EMBEDDING_SITE, dropout, linear, rms_norm
 from keras_lss.core.model import Solver
