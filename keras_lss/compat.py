@@ -4,7 +4,9 @@ Formats 1 and 2 chose the anchor with the keys `state` and `carry`, and format 1
 of every kind of model. Both kept the embedding of the equations beside the block, and not in it.
 """
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from keras_lss.errors import InputError
@@ -22,6 +24,17 @@ VERSION_1_SETTINGS = {
     **{"num_layers": 4, "window": 64, "dropout": 0.0, "num_repeats": 1, "rotary": False},
     **{"block": None, "block_options": None},
 }
+
+# Shipped recipes whose settings were others before format 3.
+_REVISED = re.compile(r"paper/\w+")
+
+
+def earlier_edition(recipe: Any, folder: Path) -> Path | None:
+    """The stored recipe of a run that began under a shipped name before that was revised."""
+    stored = folder / "recipe.toml"
+    if not (isinstance(recipe, str) and _REVISED.fullmatch(recipe) and stored.is_file()):
+        return None
+    return stored if re.match(rb"format = [12]\s", stored.read_bytes()) else None
 
 
 def recipe_settings(settings: dict[str, Any]) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from keras import ops
 
 import keras_lss
 from keras_lss.circuits import depths, stack
-from keras_lss.circuits.baselines.working import chain_of_thought
 from keras_lss.circuits.generator import Sampler
 from keras_lss.circuits.inputs import model_inputs, unstack
 from keras_lss.circuits.tokens import END, START
+from keras_lss.circuits.working import chain_of_thought
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.spec import ModelSpec
 from keras_lss.core.storage import build_model

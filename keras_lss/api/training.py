@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from keras_lss import compat
 from keras_lss.api.opening import Opened
 from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError
@@ -14,6 +15,7 @@ from keras_lss.recipe.loading import RecipeSource, load_recipe
 from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime import progress
+from keras_lss.runtime.files import checked_path
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
@@ -80,6 +82,8 @@ def plan_run(
     flags = {"seed": seed, "run.init": start, "run.data": data} | _naming(task)
     changes = [*as_pairs(overrides or ()), *((k, v) for k, v in flags.items() if v is not None)]
     loaded, given = load_recipe(recipe, changes), task if isinstance(task, ArrayTask) else None
+    if begun := compat.earlier_edition(recipe, _path(recipe, loaded, out)):
+        loaded = load_recipe(begun, changes)
     if loaded.run.data and given:
         raise InputError("give the arrays once: as task, or as data")
     if loaded.run.data:
@@ -111,7 +115,7 @@ def _naming(task: Task | None) -> dict[str, Any]:
 
 def _path(source: RecipeSource, recipe: Recipe, out: str | Path | None) -> Path:
     name = recipe_name(source) if isinstance(source, str | Path) else "recipe"
-    return Path(out or f"runs/{name}-seed{recipe.seed}")
+    return checked_path(out or f"runs/{name}-seed{recipe.seed}")
 
 
 def folder_for(source: RecipeSource, plan: Plan, out: str | Path | None) -> RunFolder:

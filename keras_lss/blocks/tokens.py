@@ -1,199 +1,109 @@
-"""A token as the sum of the authors' four factors: syntax kind, variable, operator, value."""
+"""The paper's model: a causal Transformer over the tokens of the equations.
+
+    7 = x_1 <EQ_SEP> x_1 ADD x_1 = x_2 <EQ_SEP>
+
+The state is four factors of every token: syntax, name, operator and value. A node's value is read
+at the token that defines it. The block sees the state alone, and treats every token alike:
+
+    h = state + NearAttention(state);      h = h + MLP(norm(h))
+    h = h + FarAttention(norm(h), state);  h = h + MLP(norm(h)),  for each further MLP
+    hidden = W h
+
+`deberta.py` has the authors' own layers, for the same state.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.blocks.equations import CircuitBlock, value_output_maps
-from keras_lss.circuits.tokens import FIRST_OPERATOR, Vocabulary, equation_tokens
-from keras_lss.core.block import NO_HOOKS, Hooks, Inputs, Training
+from keras_lss.blocks.equations import CircuitBlock
+from keras_lss.circuits.circuit import ABSENT
+from keras_lss.circuits.tokens import FIRST_OPERATOR, PAD, SEPARATOR, Vocabulary, equation_tokens
+from keras_lss.core.block import Hooks, Inputs, Training
+from keras_lss.core.factors import Factors, TiedHead
 from keras_lss.core.layers import (
-    EMBEDDING_SITE,
-    Shape,
-    attention_dropout,
-    dropout,
-    embed,
-    embedding_table,
-    gelu_mlp,
+    ATTENTION_SITES,
+    Dense,
+    SwiGLU,
     join_heads,
     linear,
     rms_norm,
-    softmax,
     split_heads,
 )
-from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.backend import Tensor, uniform
+
+SYNTAX = ("equals", "separator", "operator", "number", "name")
+
+_MASKED = -1e9
+# The share of the channels in which each factor's embedding starts. The rest is room to work in.
+_SHARES = {"value": 1 / 4, "syntax": 1 / 12, "name": 1 / 3, "operator": 1 / 12}
 
 
-class TokenEmbedding(keras.layers.Layer):
-    """tokens [batch, length] -> [batch, length, hidden_dim].
+class Text(NamedTuple):
+    """It gives the first state and the targets, and says where to read. No layer sees it."""
 
-    A factor that does not apply to a token adds nothing; its kind says as much.
-    """
-
-    def __init__(
-        self, vocabulary: Vocabulary, name_capacity: int, hidden_dim: int, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.vocabulary = vocabulary
-        self.name_capacity = name_capacity
-        self.hidden_dim = hidden_dim
-
-    def build(self, tokens_shape: Shape) -> None:
-        self.kind = embedding_table(self, "kind", FIRST_OPERATOR + 3, self.hidden_dim)
-        self.variable = embedding_table(self, "variable", self.name_capacity, self.hidden_dim)
-        self.operator = embedding_table(
-            self, "operator", self.vocabulary.operators, self.hidden_dim
-        )
-        self.number = embedding_table(self, "number", self.vocabulary.modulus, self.hidden_dim)
-
-    def call(self, tokens: Tensor) -> Tensor:
-        first_number, first_name = self.vocabulary.first_number, self.vocabulary.first_name
-        kinds = ops.minimum(tokens, FIRST_OPERATOR)  # Then operator, number and name.
-        kinds += ops.cast(tokens >= first_number, "int32") + ops.cast(tokens >= first_name, "int32")
-        return (
-            embed(self.kind, kinds)
-            + embed(self.variable, tokens - first_name)
-            + embed(self.operator, tokens - FIRST_OPERATOR)
-            + embed(self.number, tokens - first_number)
-        )
+    tokens: Tensor  # [batch, length]
+    defines: Tensor  # [batch, nodes, length]: one-hot, the token that defines each node.
 
 
-# DeBERTa's disentangled relative attention, made causal.
-#
-#     logit(i, j) = (q_i · k_j  +  q_i · K r_d  +  k_j · Q r_d) / √(3 head_dim)
-#
-# where r is a table of distances, and d = min(i − j, window − 1). Distances share the
-# content's projections Q and K, as in DeBERTa v2. keras-nlp's version is private.
-@keras.saving.register_keras_serializable(package="keras_lss")
-class RelativeAttention(keras.layers.Layer):
-    """Maps `hidden` [batch, length, hidden_dim] to a tensor of the same shape."""
+class TokenFactors(Factors):
+    """A factor that does not apply to a token is in its last class, which for a value is empty."""
 
-    def __init__(self, num_heads: int, window: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.num_heads = num_heads
-        self.window = window
+    def __init__(self, spec: Any, value_anchor: Any) -> None:
+        vocabulary = Vocabulary.of(spec.signature)
+        classes = {
+            "syntax": len(SYNTAX),
+            "name": spec.name_capacity + 1,
+            "operator": vocabulary.operators + 1,
+        }
+        super().__init__(spec.architecture, classes)
+        self.vocabulary, self.name_capacity = vocabulary, spec.name_capacity
+        self._start_apart([anchor.table for anchor in (value_anchor, *self.anchors)])
 
-    def build(self, hidden_shape: Shape) -> None:
-        width = hidden_shape[-1]
-        self.distances = embedding_table(self, "distance", self.window, width)
-        self.query = linear(width, width, "query")
-        self.key = linear(width, width, "key")
-        self.value = linear(width, width, "value")
-        self.mix = linear(width, width, "mix", gain=0.5)
+    def _start_apart(self, tables: list[keras.Variable]) -> None:
+        width = tables[0].shape[1]
+        edges = np.cumsum([0, *(max(1, round(_SHARES[name] * width)) for name in self.names)])
+        for table, (start, end) in zip(tables, pairwise(edges), strict=True):
+            channels = np.zeros(width, np.float32)
+            channels[start:end] = (width / (end - start)) ** 0.5
+            table.assign(table.numpy() * channels)
 
-    def call(self, hidden: Tensor, sharpness: Tensor = 1.0, hooks: Hooks = NO_HOOKS) -> Tensor:
-        weights = hooks("attention", self.attention_weights(hidden, sharpness))
-        found = ops.matmul(weights, split_heads(self.value(hidden), self.num_heads))
-        return self.mix(join_heads(hooks("heads", found)))
+    def symbols(self, prepared: Text, values: Tensor) -> list[Tensor]:
+        tokens, words = prepared.tokens, self.vocabulary
 
-    def attention_weights(self, hidden: Tensor, sharpness: Tensor = 1.0) -> Tensor:
-        """[batch, heads, length, length]."""
-        distances = ops.convert_to_tensor(self.distances)[None]
-        query, key, distance_query, distance_key = (
-            split_heads(project(x), self.num_heads)
-            for x in (hidden, distances)
-            for project in (self.query, self.key)
-        )
-        by_query = ops.matmul(ops.flip(query, 2), ops.swapaxes(distance_key, 2, 3))
-        by_key = ops.matmul(key, ops.swapaxes(distance_query, 2, 3))
-        logits = (
-            ops.matmul(query, ops.swapaxes(key, 2, 3))
-            + ops.flip(ops.flip(self._from_diagonal(by_query), 2), 3)
-            + ops.swapaxes(self._from_diagonal(by_key), 2, 3)
-        )
-        logits *= ops.reshape(ops.cast(sharpness, logits.dtype), (-1, 1, 1, 1))
-        places = ops.arange(ops.shape(hidden)[1])
-        return softmax(logits / (3 * query.shape[-1]) ** 0.5, places[:, None] >= places)
+        def among(first: int, count: int) -> Tensor:
+            return ops.where((tokens >= first) & (tokens < first + count), tokens - first, count)
 
-    def _from_diagonal(self, x: Tensor) -> Tensor:
-        """y[…, r, r + d] = x[…, r, min(d, window − 1)]. Below the diagonal it means nothing.
+        defines = ops.cast(prepared.defines, "int32")
+        value = among(words.first_number, words.modulus)
+        value += ops.sum(defines * (values[..., None] - words.modulus), axis=1)
+        firsts = (SEPARATOR, FIRST_OPERATOR, words.first_number, words.first_name)
+        syntax = sum(ops.cast(tokens >= first, "int32") for first in firsts)
+        name = among(words.first_name, self.name_capacity)
+        operator = among(FIRST_OPERATOR, words.operators)
+        return [ops.where(tokens == PAD, ABSENT, x) for x in (value, syntax, name, operator)]
 
-        Rows one longer than the matrix is wide do the shifting; a gather is far slower.
-        """
-        batch, heads, length, _ = ops.shape(x)
-        far = ops.broadcast_to(x[..., -1:], (batch, heads, length, length))
-        rows = ops.concatenate([x, far], axis=-1)[..., : length + 1]
-        flat = ops.reshape(rows, (batch, heads, -1))[..., : length * length]
-        return ops.reshape(flat, (batch, heads, length, length))
+    def at_answers(self, prepared: Text, x: Tensor) -> Tensor:
+        return ops.matmul(prepared.defines, x)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_heads": self.num_heads, "window": self.window}
+    def at_positions(self, prepared: Text, x: Tensor) -> Tensor:
+        return ops.matmul(ops.swapaxes(prepared.defines, 1, 2), x)
 
 
-# The authors' recurrent block: causal, pre-norm layers over the tokens of the equations.
-#
-#     tokens[the one that defines a node] += the node's state
-#     h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer
-#
-# A node is read at the token that defines it.
-class TokenLayers(keras.layers.Layer):
-    def __init__(self, sizes: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.dropout, self.attention_dropout = sizes.dropout, sizes.attention_dropout
-        self.attentions = [
-            RelativeAttention(sizes.num_heads, sizes.window, name=f"attention_{index}")
-            for index in range(sizes.num_layers)
-        ]
-        self.mlps = []
-        for index, attention in enumerate(self.attentions):
-            attention.build((None, None, sizes.hidden_dim))
-            self.mlps.append(gelu_mlp(sizes.hidden_dim, sizes.mlp_dim, f"mlp_{index}"))
-        self.built = True
+class TokenReader(CircuitBlock):
+    """What blocks over the authors' tokens share. They have `attentions` and `mlps`."""
 
-    def on_tokens(
-        self, hidden: Tensor, sharpness: Tensor, seed: Tensor | None, hooks: Hooks = NO_HOOKS
-    ) -> Tensor:
-        for index, (attention, mlp) in enumerate(zip(self.attentions, self.mlps, strict=True)):
-            here = hooks.of_layer(index)
-            inside = (
-                here if seed is None else attention_dropout(self.attention_dropout, seed, index)
-            )
-            update = attention(rms_norm(hidden), sharpness=sharpness, hooks=inside)
-            hidden = here(
-                "after_attention", hidden + dropout(update, self.dropout, seed, 2 * index)
-            )
-            update = dropout(mlp(rms_norm(hidden)), self.dropout, seed, 2 * index + 1)
-            hidden = here("after_mlp", hidden + update)
-        return hidden
-
-
-class _TokenReader(CircuitBlock):
-    def __init__(self, spec: Any) -> None:
-        super().__init__(spec)
-        self.vocabulary, self.attention_layers = Vocabulary.of(spec.signature), spec.num_layers
-        self.token_embedding = TokenEmbedding(
-            self.vocabulary, spec.name_capacity, spec.hidden_dim, name="token_embedding"
-        )
-        self.token_embedding.build((None, None))
-
-
-class TokenBlock(TokenLayers, _TokenReader):
-    def __init__(self, spec: Any) -> None:
-        super().__init__(spec, spec=spec)
-
-    @property
-    def activation_names(self) -> list[str]:
-        layers = range(self.attention_layers)
-        inside = [f"{stem}_{index}" for index in layers for stem in self.attention_points]
-        return ["input", *inside, *self.stream_names[1:]]
+    def __init__(self, spec: Any, **kwargs: Any) -> None:
+        super().__init__(spec, **kwargs)
+        self.vocabulary = Vocabulary.of(spec.signature)
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         tokens, defined_at = equation_tokens(inputs, self.vocabulary, ops)
-        return self.token_embedding(tokens), defined_at
-
-    def iterate(
-        self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
-    ) -> Tensor:
-        tokens, defined_at = prepared
-        sharpness, seed = training or (self.spec.sharpness, None)
-        tokens = dropout(tokens, self.spec.embedding_dropout, seed, EMBEDDING_SITE)
-        places = ops.one_hot(defined_at, ops.shape(tokens)[1], dtype=tokens.dtype)
-        state = ops.cast(state, tokens.dtype)
-        hidden = hooks("input", tokens + ops.matmul(ops.swapaxes(places, 1, 2), state))
-        return ops.matmul(places, self.on_tokens(hidden, sharpness, seed, hooks))
+        return Text(tokens, ops.one_hot(defined_at, ops.shape(tokens)[1], dtype="float32"))
 
     def by_node(self, inputs: Mapping[str, np.ndarray], activation: np.ndarray) -> np.ndarray:
         """A node is the token that defines it. Attention is summed over each equation."""
@@ -206,9 +116,164 @@ class TokenBlock(TokenLayers, _TokenReader):
         equations = (ended[..., None] == np.arange(defined_at.shape[1])).astype(np.float32)
         return places[:, None] @ activation @ equations[:, None]
 
-    def head_maps(self) -> list[np.ndarray]:
-        return [head for layer in self.attentions for head in value_output_maps(layer)]
 
-    def factor_tables(self) -> list[list[np.ndarray]]:
-        tokens = self.token_embedding
-        return [[table.numpy()] for table in (tokens.number, tokens.operator, tokens.variable)]
+class FactorReader(TokenReader):
+    """A block whose state is the four factors of every token."""
+
+    def make_head(self) -> TiedHead:
+        return TiedHead(name="head", dtype="float32")
+
+    def make_factors(self, anchor: Any) -> TokenFactors:
+        return TokenFactors(self.spec, anchor)
+
+
+class _SharedAttention(keras.layers.Layer):
+    """Multi-query attention: the heads share their values, and any keys.
+
+    So what one head has learned about reading a name serves the others at once.
+    """
+
+    def __init__(self, spec: Any, num_heads: int, name: str) -> None:
+        super().__init__(name=name)
+        self.num_heads = num_heads
+        self.value = linear(spec.hidden_dim, spec.value_dim, "value")
+        self.mix = linear(num_heads * spec.value_dim, spec.hidden_dim, "mix", gain=0.5)
+        self.built = True
+
+    def head_maps(self) -> list[np.ndarray]:
+        outputs = np.split(self.mix.kernel.numpy(), self.num_heads)
+        return [self.value.kernel.numpy() @ output for output in outputs]
+
+
+class NearAttention(_SharedAttention):
+    """score(i, j) = bias[i − j],  over the last `window` tokens. Before the first lie zeros.
+
+    Each head starts with a bias for a distance of its own: 2, 4, 6, and then the odd ones.
+    """
+
+    first_bias = 7.0
+    bias_rate = 0.1  # They learn this much slower, or a head blurs before it has found a use.
+
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec, spec.near_heads, "near")
+        self.window = spec.window
+        distances = np.resize(np.r_[2 : self.window : 2, 1 : self.window : 2, 0], self.num_heads)
+        favoured = distances[:, None] == np.arange(self.window)
+        self.biases = self.add_weight(favoured.shape, "zeros", name="distance_bias")
+        self.biases.assign(favoured * self.first_bias / self.bias_rate)
+
+    def call(self, state: Tensor, hooks: Hooks) -> Tensor:
+        values, weights = self.value(state), ops.softmax(self.bias_rate * self.biases)
+        batch, length, _ = ops.shape(values)
+        if "attention" in hooks:
+            back = ops.one_hot(ops.arange(length)[:, None] - ops.arange(length), self.window)
+            spread = ops.tile(ops.einsum("hw,tjw->htj", weights, back)[None], (batch, 1, 1, 1))
+            found = ops.matmul(hooks("attention", spread), values[:, None])
+        else:
+            padded = ops.pad(values, [(0, 0), (self.window - 1, 0), (0, 0)])
+            found = sum(
+                weights[:, w, None, None] * padded[:, None, self.window - 1 - w : -w or None]
+                for w in range(self.window)
+            )
+        return self.mix(join_heads(hooks("heads", found)))
+
+
+class FarAttention(_SharedAttention):
+    """score(i, j) = scale · cosine(q_i, k_j),  over every j ≤ i, with no positions.
+
+    Each head learns its scale. Keys and values are read from the state, so a token answers to its
+    own name and never to one that it has gathered. In training, `score_noise` adds Gumbel noise to
+    each key's scores: a margin that survives it also survives eight times as many tokens.
+    """
+
+    first_scale = 8.0
+
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec, spec.num_heads, "far")
+        self.query = linear(spec.hidden_dim, spec.num_heads * spec.value_dim, "query", gain=0.3)
+        self.key = linear(spec.hidden_dim, spec.value_dim, "key")
+        self.score_noise = spec.score_noise
+        self.log_scale = self.add_weight((self.num_heads,), "zeros", name="log_scale")
+
+    def call(self, hidden: Tensor, state: Tensor, seed: Tensor | None, hooks: Hooks) -> Tensor:
+        keys, values = rms_norm(self.key(state)), self.value(state)
+        scales = self.first_scale * ops.exp(self.log_scale)[:, None, None] / keys.shape[-1]
+        queries = rms_norm(split_heads(self.query(hidden), self.num_heads)) * scales
+        queries, keys = hooks("queries", queries), hooks("keys", keys[:, None])[:, 0]
+        batch, heads, length, _ = ops.shape(queries)
+        noise = ops.zeros((batch, heads, 1, length))
+        if seed is not None and self.score_noise:
+            draws = uniform(ops.shape(noise), seed, ATTENTION_SITES)
+            noise -= self.score_noise * ops.log(-ops.log(ops.clip(draws, 1e-6, 1 - 1e-6)))
+
+        def attend(start: Any, end: Any) -> Tensor:
+            scores = ops.einsum("bhtk,bjk->bhtj", queries[:, :, start:end], keys[:, :end])
+            scores = ops.cast(scores, "float32") + noise[..., :end]
+            earlier = ops.arange(start, end)[:, None] >= ops.arange(end)
+            weights = ops.softmax(hooks("scores", ops.where(earlier, scores, _MASKED)))
+            weights = ops.cast(hooks("attention", weights), values.dtype)
+            return ops.einsum("bhtj,bjv->bhtv", weights, values[:, :end])
+
+        # A run of queries needs no key past its end, which spares up to 3/8 of the work.
+        whole = not isinstance(length, int) or "scores" in hooks or "attention" in hooks
+        runs = 1 if whole else min(max(length // 128, 1), 4)
+        edges = [length * run // runs for run in range(runs + 1)]
+        found = ops.concatenate([attend(*edge) for edge in pairwise(edges)], axis=2)
+        return self.mix(join_heads(hooks("heads", found)))
+
+
+def _start_as_induction_heads(near: NearAttention, far: FarAttention) -> None:
+    """Far head h starts out looking for tokens like the one that near head h has gathered.
+
+    From random weights, only the last operand is ever found.
+    """
+    far.key.kernel.assign(near.value.kernel.numpy())
+    far.query.kernel.assign(near.mix.kernel.numpy().T[:, : far.query.units])
+
+
+class FactorBlock(FactorReader):
+    attention_layers = 2
+
+    def __init__(self, spec: Any) -> None:
+        super().__init__(spec)
+        self.attentions = [NearAttention(spec), FarAttention(spec)]
+        widths = [-(-spec.mlp_dim // 2), *[spec.mlp_dim] * spec.num_mlps]
+        self.mlps = [SwiGLU(width, name=f"mlp_{index}") for index, width in enumerate(widths)]
+        self.output_map = Dense(
+            spec.hidden_dim, use_bias=False, kernel_initializer="identity", name="output_map"
+        )
+        for mlp in self.mlps:
+            mlp.build((None, None, spec.hidden_dim))
+        self.output_map.build((None, None, spec.hidden_dim))
+        _start_as_induction_heads(*self.attentions)
+
+    def iterate(
+        self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
+    ) -> Tensor:
+        (near, far), seed = self.attentions, training.seed if training else None
+        state = hooks("input", ops.cast(state, self.compute_dtype))
+        hidden = hooks("after_attention_0", state + near(state, hooks=hooks.of_layer(0)))
+        hidden = self._through_mlp(0, hidden, hooks)
+        hidden += far(rms_norm(hidden), state, seed=seed, hooks=hooks.of_layer(1))
+        hidden = hooks("after_attention_1", hidden)
+        for index in range(1, len(self.mlps)):
+            hidden = self._through_mlp(index, hidden, hooks)
+        return self.output_map(hidden)
+
+    def _through_mlp(self, index: int, hidden: Tensor, hooks: Hooks) -> Tensor:
+        mlp, here = self.mlps[index], hooks.of_layer(index)
+        return here("after_mlp", hidden + mlp.down(here("neurons", mlp.neurons(rms_norm(hidden)))))
+
+    @property
+    def activation_names(self) -> list[str]:
+        near = [f"{stem}_0" for stem in self.attention_points]
+        far = [f"{stem}_1" for stem in ("queries", "keys", "scores", *self.attention_points)]
+        mlps = [f"{stem}_{n}" for n in range(len(self.mlps)) for stem in ("neurons", "after_mlp")]
+        return ["input", *near, *mlps[:2], *far, *mlps[2:]]
+
+    @property
+    def stream_names(self) -> list[str]:
+        return [name for name in self.activation_names if name.startswith("after_")]
+
+    def head_maps(self) -> list[np.ndarray]:
+        return [head for layer in self.attentions for head in layer.head_maps()]

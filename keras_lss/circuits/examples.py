@@ -3,33 +3,32 @@
 The order of the draws from `rng` is part of what a seed means, and must not change.
 """
 
+from __future__ import annotations
+
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from keras_lss.circuits.baselines.working import token_rows
 from keras_lss.circuits.circuit import ABSENT, Batch, Ints, stack
 from keras_lss.circuits.exact import depths
 from keras_lss.circuits.generator import Sampler
 from keras_lss.circuits.inputs import renamed_inputs
-from keras_lss.circuits.models import ChainOfThoughtModel
+from keras_lss.circuits.models import ITERATIONS_PAST_DEPTH, ChainOfThoughtModel
 from keras_lss.circuits.names import SHORT_CAPACITY, random_names, similar_names
-from keras_lss.circuits.settings import (
-    ITERATIONS_PAST_DEPTH,
-    CircuitExamples,
-    CircuitRecipe,
-    CircuitStage,
-    CircuitUnroll,
-)
+from keras_lss.circuits.working import token_rows
 from keras_lss.core.faults import Occasion, schedule
 from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError
+from keras_lss.recipe.settings import Unroll
 from keras_lss.runtime import progress
 from keras_lss.runtime.machine import refuse_over_memory
+
+if TYPE_CHECKING:
+    from keras_lss.circuits.settings import CircuitExamples, CircuitRecipe, CircuitStage
 
 
 @dataclass(frozen=True)
@@ -157,13 +156,9 @@ def _examples(
         answers = task.correct_step(circuits, answers)
 
     deepest = np.where(padding, 0, depths).max(axis=1)
-    start, past, iterations, bound = (
-        empty,
-        np.zeros((count, 1), int),
-        1,
-        1,
-    )  # `past` led to `start`.
-    if isinstance(examples, CircuitUnroll):
+    start, past = empty, np.zeros((count, 1), int)  # `past` iterations led to `start`.
+    iterations = bound = 1
+    if isinstance(examples, Unroll):
         bound = examples.iterations or max_depth + ITERATIONS_PAST_DEPTH
         iterations = examples.iterations or deepest.max() + ITERATIONS_PAST_DEPTH
     elif recipe.loss.sees_depths:  # A true state that has something left to compute.

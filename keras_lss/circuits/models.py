@@ -15,12 +15,15 @@ from keras_lss.recipe.models import (
     ModelTable,
     Workload,
 )
-from keras_lss.recipe.table import Fraction, Options, named_part
+from keras_lss.recipe.table import Fraction, Options, Weight, named_part
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
 MAX_LEARNED_NAMES = 4_096
 
 Sharpness = Annotated[float, Field(gt=0)]
+
+# Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
+ITERATIONS_PAST_DEPTH = 2
 
 
 class CircuitModel(ModelTable):
@@ -99,11 +102,58 @@ class NodeModel(_NameAttentionSizes, LatentModel):
 
 class TokenModel(_TransformerSizes, LatentModel):
     title = "the token layout"
-    block_class = "keras_lss.blocks.tokens.TokenBlock"
+    block_class = "keras_lss.blocks.deberta.TokenBlock"
     causal = True
 
     layout: Literal["tokens"] = "tokens"
     sharpness: Sharpness = 4.0
+    window: Annotated[int, Field(gt=0, le=4_096)] = 64
+    attention_dropout: Fraction = 0.0
+
+
+class FactorModel(CircuitModel, LatentModel):
+    """The paper's model, at a size that trains on one core."""
+
+    title = "the four-factor token model"
+    block_class = "keras_lss.blocks.tokens.FactorBlock"
+    causal = whole_attention = True
+
+    block: Literal["factors"] = "factors"
+    name_capacity: Annotated[int, Field(gt=0, le=MAX_LEARNED_NAMES)] = 256
+    hidden_dim: Annotated[int, Field(ge=12, le=4_096)] = 128
+    near_heads: Heads = 6
+    window: Annotated[int, Field(gt=0, le=64)] = 8
+    num_heads: Heads = 4
+    value_dim: HeadWidth = 24  # Of keys too.
+    num_mlps: Layers = 2
+    mlp_dim: MlpWidth = 128
+    score_noise: Weight = 0.0
+
+    @property
+    def workload(self) -> Workload:
+        far = 2 * self.num_heads * self.value_dim
+        heads = far + (self.near_heads + 3) * self.value_dim
+        mlps = 3 * (self.num_mlps * self.mlp_dim + self.mlp_dim // 2)
+        columns = heads + mlps + self.hidden_dim + self.name_capacity
+        return Workload(self.hidden_dim * columns, 2 * columns, self.num_heads, far)
+
+    @model_validator(mode="after")
+    def _each_head_has_a_near_one(self) -> Self:
+        if self.num_heads > self.near_heads:
+            raise ValueError("num_heads exceeds near_heads, whose findings they start from")
+        return self
+
+
+class DebertaModel(_TransformerSizes, LatentModel):
+    """The paper's model, with the authors' layers."""
+
+    title = "the four-factor token model with DeBERTa's attention"
+    block_class = "keras_lss.blocks.deberta.DebertaBlock"
+    causal = True
+
+    block: Literal["deberta"] = "deberta"
+    name_capacity: Annotated[int, Field(gt=0, le=MAX_LEARNED_NAMES)] = 256
+    hidden_dim: Annotated[int, Field(ge=12, le=4_096)] = 96
     window: Annotated[int, Field(gt=0, le=4_096)] = 64
     attention_dropout: Fraction = 0.0
 
@@ -136,15 +186,15 @@ class UserBlockModel(CircuitModel, LatentModel):
     title = "a block of your own"
     block_class = "keras_lss.blocks.user.UserLayerBlock"  # Unless it is a `Block` itself.
 
-    block: Annotated[str, named_part("nodes", "tokens", "lookup")]
+    block: Annotated[str, named_part("nodes", "tokens", "lookup", "factors", "deberta")]
     block_options: Options = None
     sharpness: Sharpness = 4.0
 
 
 class EndToEndModel(_NameAttentionSizes):
     title = "end_to_end"
-    solver_class = "keras_lss.circuits.baselines.end_to_end.EndToEndSolver"
-    trainer_class = "keras_lss.circuits.baselines.trainers.FinalOutputTrainer"
+    solver_class = "keras_lss.baselines.end_to_end.EndToEndSolver"
+    trainer_class = "keras_lss.baselines.trainers.FinalOutputTrainer"
 
     kind: Literal["end_to_end"] = "end_to_end"
     num_layers: Layers = 4
@@ -157,7 +207,7 @@ class EndToEndModel(_NameAttentionSizes):
 
 class FixedDepthModel(_TransformerSizes):
     title = "fixed_depth"
-    solver_class = "keras_lss.circuits.baselines.fixed_depth.FixedDepthSolver"
+    solver_class = "keras_lss.baselines.fixed_depth.FixedDepthSolver"
     trainer_class = EndToEndModel.trainer_class
     needs_keras_nlp = True
 
@@ -195,8 +245,8 @@ class FixedDepthTokenModel(FixedDepthModel):
 
 class ChainOfThoughtModel(_TransformerSizes):
     title = "cot"
-    solver_class = "keras_lss.circuits.baselines.chain_of_thought.ChainOfThoughtSolver"
-    trainer_class = "keras_lss.circuits.baselines.trainers.NextTokenTrainer"
+    solver_class = "keras_lss.baselines.chain_of_thought.ChainOfThoughtSolver"
+    trainer_class = "keras_lss.baselines.trainers.NextTokenTrainer"
     needs_keras_nlp = True
     causal = True
 
@@ -217,8 +267,10 @@ def _repeated(once: Workload, model: EndToEndModel | FixedDepthModel) -> Workloa
     )
 
 
-# By kind, and by block or else layout.
+# By kind, and by block or else layout. Where defaults differ, `DEFAULTS` has the last table's.
 _TABLES: dict[tuple[str, str], type[CircuitModel]] = {
+    ("latent", "factors"): FactorModel,
+    ("latent", "deberta"): DebertaModel,
     ("latent", "nodes"): NodeModel,
     ("latent", "tokens"): TokenModel,
     ("latent", "lookup"): LookupModel,
@@ -245,7 +297,10 @@ def model_table(keys: Any) -> Any:
     if layout not in ("nodes", "tokens"):
         raise ValueError(f"layout is nodes or tokens, not {layout!r}")
     variant = layout
-    if block is not None and (kind, layout) == ("latent", "nodes"):
+    if kind == "latent" and block in ("factors", "deberta"):
+        variant = block
+        keys.pop("layout", None)
+    elif block is not None and (kind, layout) == ("latent", "nodes"):
         variant = "lookup" if block == "lookup" else "user"
     if (kind, variant) not in _TABLES:
         raise ValueError(f'{kind} needs layout = "{"tokens" if layout == "nodes" else "nodes"}"')
@@ -258,7 +313,7 @@ def model_table(keys: Any) -> Any:
     checked = table.model_validate(keys)
     if isinstance(checked, NodeModel):
         checked.refuse_to_forget()
-    elif not getattr(checked, "recall", True):
+    elif not (isinstance(checked, FactorModel | DebertaModel) or getattr(checked, "recall", True)):
         raise ValueError(f"recall = false has no effect with {table.title}")
     return checked
 

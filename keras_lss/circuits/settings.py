@@ -11,7 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from keras_lss.circuits.circuit import MAX_OPERANDS, MODULUS, OPERATORS, Signature
-from keras_lss.circuits.models import Architecture, ChainOfThoughtModel, NodeModel
+from keras_lss.circuits.models import (
+    ITERATIONS_PAST_DEPTH,
+    Architecture,
+    ChainOfThoughtModel,
+    NodeModel,
+)
 from keras_lss.circuits.tables import with_plain_tables
 from keras_lss.recipe.models import LatentModel
 from keras_lss.recipe.settings import Examples, Recipe, Stage, TaskTable, Unroll
@@ -20,9 +25,6 @@ from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_MODULUS, MAX_NODES
 
 if TYPE_CHECKING:
     from keras_lss.circuits.task import CircuitTask
-
-# Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
-ITERATIONS_PAST_DEPTH = 2
 
 _FEWEST_TOKENS_A_NODE = 8
 _WORD = re.compile(r"[A-Z][A-Z0-9_]*")

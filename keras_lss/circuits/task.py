@@ -44,7 +44,8 @@ class CircuitTask(BaseTask):
         circuit, given = example[:2] if isinstance(example, Record) else (example, {})
         answers = self.answers(circuit) | given
         right = np.array([solution.values[name] == answers[name] for name in circuit.names])
-        return Attempt(circuit, solution, len(right), right, solution.converged and right.all())
+        solved = solution.converged and bool(right.all())
+        return Attempt(circuit, solution, len(right), right, solved)
 
     def places(self, example: Circuit) -> tuple[Any, Ints]:
         return example.names, exact.depths(example)[: len(example.names)]

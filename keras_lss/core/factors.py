@@ -1,54 +1,78 @@
 """A state of several factors: a symbol of each, at every position of the block's own layout.
 
-    logits_f = Head_f(hidden)        state = the mean over f of Anchor_f(hidden, logits_f)
+    hidden   = Block(norm(state))            with recall, Block(norm(state + the first state))
+    logits_f = Head(hidden, Embedding_f)
+    state    = the mean over f of Anchor_f(hidden, logits_f)
 
-The model's own head and anchor serve the factor `value`, which holds the answers at some of the
-positions. A block that asks for factors says where those are, and what the others hold.
+The model's own anchor serves the factor `value`, which holds the answers at some of the positions.
+A block that asks for factors says where those are, and what the others hold.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_lss.core.anchors import make_anchor
-from keras_lss.core.block import Hooks
-from keras_lss.core.layers import ValueHead
+from keras_lss.core.block import Hooks, Training
+from keras_lss.core.layers import rms_norm, times_matrix
 from keras_lss.core.supervision import cross_entropy
 from keras_lss.core.task import ABSENT
 from keras_lss.runtime.backend import Tensor
+
+_LARGEST_LOGIT = 15.0
+
+
+class TiedHead(keras.layers.Layer):
+    """logits = 15 · cosine(hidden, each row of `table`).
+
+    To be sure of every factor, a hidden vector must be close to the sum of their embeddings and
+    hold little else. So a state that is never rounded stays readable to the next iteration.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.built = True
+
+    def call(self, hidden: Tensor, table: Tensor) -> Tensor:
+        rows = rms_norm(table) * (_LARGEST_LOGIT / table.shape[1])
+        return times_matrix(rms_norm(hidden), ops.transpose(rows))
 
 
 class Factors(keras.layers.Layer):
     """Subclass it, and write the last three methods. `classes` sizes each factor but `value`."""
 
     def __init__(self, settings: Any, classes: Mapping[str, int]) -> None:
-        super().__init__(name="factors")
+        super().__init__(name="factors", dtype="float32")
         self.names = ("value", *classes)
         self.positions_a_node = settings.positions_a_node
-        self.heads, self.anchors = [], []
-        for name, count in classes.items():
-            self.heads.append(ValueHead(count - 1, name=f"{name}_head", dtype="float32"))
-            self.heads[-1].build((None, None, settings.hidden_dim))
-            self.anchors.append(make_anchor(settings, count, f"{name}_anchor"))
+        self.anchors = [make_anchor(settings, n, f"{name}_anchor") for name, n in classes.items()]
         self.built = True
 
     @property
     def logit_names(self) -> list[str]:
         return [f"{name}_logits" for name in self.names]
 
-    def read_out(self, head: Any, anchor: Any, hidden: Tensor) -> Tensor:
-        return head(hidden)
+    def embeddings(self, model: Any) -> dict[str, np.ndarray]:
+        """Each factor's table, [classes, hidden_dim]."""
+        tables = (anchor.table.numpy() for anchor in (model.anchor, *self.anchors))
+        return dict(zip(self.names, tables, strict=True))
 
     def step(
-        self, model: Any, prepared: Any, hidden: Tensor, seed: Tensor | None, hooks: Hooks
+        self, model: Any, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> tuple[Tensor, Tensor]:
         """The logits of the answers, and the next state."""
-        heads, anchors = [model.head, *self.heads], [model.anchor, *self.anchors]
+        anchors, seed = [model.anchor, *self.anchors], training.seed if training else None
+        state = rms_norm(state)
+        if model.spec.recall:
+            empty = ops.zeros_like(self.at_answers(prepared, state)[..., 0], "int32") + model.empty
+            state = rms_norm(state + rms_norm(self.hold(model, prepared, empty)))
+        hidden = ops.cast(model.block.iterate(prepared, state, training, hooks), "float32")
         logits = [
-            hooks(name, self.read_out(head, anchor, hidden))
-            for name, head, anchor in zip(self.logit_names, heads, anchors, strict=True)
+            hooks(name, model.head(hidden, ops.convert_to_tensor(anchor.table)))
+            for name, anchor in zip(self.logit_names, anchors, strict=True)
         ]
         answers = self.at_answers(prepared, logits[0])
         if "logits" in hooks:  # What a hook changes reaches the state.

@@ -40,7 +40,7 @@ class LatentSolver(Solver):
         self.block = _make_block(spec)
         self.head = self.block.make_head() or _linear_head(spec)
         self.anchor = make_anchor(spec.architecture, self.empty + 1)
-        self.factors = self.block.make_factors()
+        self.factors = self.block.make_factors(self.anchor)
         self.stopping = make_stopping_rule(spec.architecture)
         if spec.architecture.imports:
             self._try_users_parts()
@@ -56,10 +56,10 @@ class LatentSolver(Solver):
         hooks: Hooks = NO_HOOKS,
     ) -> tuple[Tensor, Tensor]:
         """One iteration, after `block.prepare`. Returns the answers' logits and the next state."""
+        if self.factors:
+            return self.factors.step(self, prepared, hooks("state", state), training, hooks)
         hidden = self.block.iterate(prepared, hooks("state", state), training, hooks)
         hidden, seed = ops.cast(hidden, "float32"), training.seed if training else None
-        if self.factors:
-            return self.factors.step(self, prepared, hidden, seed, hooks)
         logits = hooks("logits", self.head(hidden))
         return logits, self.anchor.next_state(hidden, logits, seed)
 
@@ -147,7 +147,7 @@ class LatentSolver(Solver):
 
 
 def _make_block(spec: Any) -> Block:
-    if not is_import_path(name := getattr(spec, "block", None)):
+    if not is_import_path(name := getattr(spec, "block", None) or ""):
         return resolve_name(spec.block_class)(spec)
     with users_code(f"model.block {name}"):
         found = imported(name)

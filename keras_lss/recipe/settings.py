@@ -137,7 +137,7 @@ class Recipe(Table):
 
     format: Literal[3] = 3
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    task: TaskTable
+    task: Any  # A `TaskTable`, whose other keys are its family's.
     model: ModelTable
     loss: Loss = Loss()
     optimizer: Optimizer = Optimizer()

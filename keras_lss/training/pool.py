@@ -67,7 +67,8 @@ class Pools(keras.layers.Layer):
 
     def __init__(self, recipe: Recipe, solver: Any, given: Any = None) -> None:
         super().__init__()
-        self.shapes, self.pools = [], []
+        self.shapes: list[str] = []
+        self.pools: list[Pool] = []
         for stage in recipe.stages.values():
             if (settings := stage.examples.get("unroll")) and settings.pool:
                 rng = np.random.default_rng(0)

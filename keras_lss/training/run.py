@@ -14,9 +14,9 @@ from keras_lss.core.storage import save
 from keras_lss.errors import InputError, RunError
 from keras_lss.recipe.loading import to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.runtime.environment import describe_environment
 from keras_lss.runtime.machine import is_out_of_memory
 from keras_lss.runtime.parallel import data_parallel, on_every_rank
+from keras_lss.runtime.startup import describe_environment
 from keras_lss.training.callbacks import Progress, Relay, ScalarLog, checked_callbacks
 from keras_lss.training.checkpoint import (
     Position,

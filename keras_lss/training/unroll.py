@@ -94,7 +94,8 @@ class LatentTrainer(Trainer):
         self, examples: Examples, settings: Any, prepared: Any, index: Tensor, old: Course
     ) -> tuple[Course, Tensor, Tensor]:
         """The next course; and for each answer its loss, and whether it is wrong."""
-        solver, seen, number = self.solver, {}, old.iterations + 1
+        solver, number = self.solver, old.iterations + 1
+        seen: dict[str, Tensor] = {}
         if settings.faulty:
             old = self._with_faults(ops.take(examples["faults"], index, axis=1), prepared, old)
         training = Training(examples["sharpness"], examples["seed"][0] + index)
