@@ -25,10 +25,10 @@ def small(task=None, steps=300, **unroll):
     return {
         "task": task or {"kind": "arrays"},
         "model": {"hidden_dim": 16, "mlp_dim": 16, "num_layers": 1},
-        "loss": {"kind": "self_scheduled", "options": {"normalised": True, "guess_weight": 0.1}},
+        "loss": {"kind": "self_scheduled", "options": {"normalised": True, "guess_weight": 1.0}},
         "optimizer": {"kind": "adamw", "learning_rate": 0.02, "weight_decay": 0.0},
         "validation": {"count": 8},
-        "stages": {"all": {"steps": steps, "unroll": {"alpha": [0.6, 0.9], **unroll}}},
+        "stages": {"all": {"steps": steps, "unroll": {"alpha": [0.5, 0.7], **unroll}}},
     }
 
 

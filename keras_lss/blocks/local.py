@@ -1,28 +1,29 @@
-"""A block for sequences and grids, in which each position reads its fixed neighbours.
+"""A block in which each position of a sequence or a grid reads only the positions beside it.
 
-h = state + Embed(x)
-h = h + Mix([norm(h) here, and at each neighbour]);  h = h + MLP(norm(h)),  for each layer
+It starts from h = state + Embed(x). Each layer passes a short message one step along every axis:
+
+    z = norm(h);  m = W z;  h = h + MLP([z, m before, m after, ...])
+
+Nothing depends on where a position is, so the same weights serve any length or size.
 """
 
 from typing import Any
 
+import keras
 from keras import ops
 
+from keras_lss.blocks.local_solving import solve_locally
 from keras_lss.core.block import Block, Hooks, Inputs, Training
-from keras_lss.core.layers import SwiGLU, embed, embedding_table, linear, rms_norm
-from keras_lss.core.task import ABSENT
+from keras_lss.core.layers import embed, embedding_table, linear, rms_norm
+from keras_lss.core.task import ABSENT, Ending
 from keras_lss.runtime.backend import Tensor
 
 
 class LocalBlock(Block):
     def __init__(self, spec: Any) -> None:
         super().__init__(spec)
-        width, read = spec.hidden_dim, 1 + 2 * len(spec.axes)
-        self.table = embedding_table(self, "input", spec.input_symbols, width)
-        self.mixes = [linear(read * width, width, f"mix_{i}") for i in range(spec.num_layers)]
-        self.mlps = [SwiGLU(spec.mlp_dim, name=f"mlp_{i}") for i in range(spec.num_layers)]
-        for mlp in self.mlps:
-            mlp.build((None, width))
+        self.table = embedding_table(self, "input", spec.input_symbols, spec.hidden_dim)
+        self.exchanges = [Exchange(spec, f"exchange_{i}") for i in range(spec.num_layers)]
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         x = inputs["x"]
@@ -34,23 +35,46 @@ class LocalBlock(Block):
     def iterate(
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
-        embedding, present = prepared
-        hidden = hooks("input", state + embedding if self.spec.recall else state)
-        for index, (mix, mlp) in enumerate(zip(self.mixes, self.mlps, strict=True)):
-            hidden += mix(_with_neighbours(ops.where(present, rms_norm(hidden), 0)))
-            hidden = hooks(f"after_mlp_{index}", hidden + mlp(rms_norm(hidden)))
+        hidden = hooks("input", self.with_input(prepared, state) if self.spec.recall else state)
+        for index, exchange in enumerate(self.exchanges):
+            hidden = exchange.update(hidden, prepared[1], hooks.of_layer(index))
         return hidden
 
     @property
     def activation_names(self) -> list[str]:
-        return ["input", *(f"after_mlp_{index}" for index in range(len(self.mlps)))]
+        stems, layers = ("messages", "neurons", "after_mlp"), range(len(self.exchanges))
+        return ["input", *(f"{stem}_{index}" for index in layers for stem in stems)]
+
+    def solve_finite(self, model: Any, examples: list[Any], caps: list[int]) -> list[Ending]:
+        return solve_locally(model, [example.x for example in examples], caps)
 
 
-def _with_neighbours(x: Tensor) -> Tensor:
-    """Beyond the edge there are zeros."""
-    parts = [x]
-    for axis in range(1, len(x.shape) - 1):
-        padded = ops.pad(x, [[int(a == axis)] * 2 for a in range(len(x.shape))])
-        before = (slice(None),) * axis
-        parts += [padded[*before, :-2], padded[*before, 2:]]
-    return ops.concatenate(parts, axis=-1)
+class Exchange(keras.layers.Layer):
+    """One layer: a message out, and an update from those that come in."""
+
+    def __init__(self, spec: Any, name: str) -> None:
+        super().__init__(name=name)
+        heard_dim = spec.hidden_dim + 2 * len(spec.axes) * spec.message_dim
+        self.message = linear(spec.hidden_dim, spec.message_dim, "message")
+        self.gate = linear(heard_dim, spec.mlp_dim, "gate")
+        self.up = linear(heard_dim, spec.mlp_dim, "up")
+        self.down = linear(spec.mlp_dim, spec.hidden_dim, "down", gain=0.5)
+        self.built = True
+
+    def update(self, hidden: Tensor, present: Tensor, hooks: Hooks) -> Tensor:
+        """Padding sends no message, so it reads as the edge does."""
+        own = ops.cast(rms_norm(hidden), self.compute_dtype)
+        messages = hooks("messages", ops.where(present, self.message(own), 0))
+        heard = ops.concatenate([own, *_beside(messages)], axis=-1)
+        neurons = hooks("neurons", ops.silu(self.gate(heard)) * self.up(heard))
+        return hooks("after_mlp", hidden + ops.cast(self.down(neurons), hidden.dtype))
+
+
+def _beside(messages: Tensor) -> list[Tensor]:
+    """What each position hears from before it and from after it, along each axis."""
+    heard, rank = [], len(messages.shape)
+    for axis in range(1, rank - 1):
+        padded = ops.pad(messages, [(1, 1) if each == axis else (0, 0) for each in range(rank)])
+        leading = (slice(None),) * axis
+        heard += [padded[(*leading, slice(None, -2))], padded[(*leading, slice(2, None))]]
+    return heard

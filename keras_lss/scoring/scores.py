@@ -63,7 +63,7 @@ def summarise(marked: Iterable[Attempt], **labels: Any) -> Score:
     for attempt in marked:
         count += 1
         solved += bool(attempt.solved)
-        converged += attempt.solution.converged
+        converged += bool(attempt.solution.converged)
         nodes += len(attempt.right)
         right_nodes += int(attempt.right.sum())
         iterations += attempt.solution.iterations

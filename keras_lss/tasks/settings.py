@@ -19,6 +19,9 @@ from keras_lss.tasks.task import AXES, Task
 
 TASKS = {
     "arrays": "keras_lss.tasks.arrays.Arrays",
+    "maze": "keras_lss.tasks.grids.maze.Maze",
+    "shortest_path": "keras_lss.tasks.grids.shortest_path.ShortestPath",
+    "sudoku": "keras_lss.tasks.grids.sudoku.Sudoku",
 }
 
 
@@ -54,14 +57,54 @@ class LocalModel(ArrayModel):
     block_class = "keras_lss.blocks.local.LocalBlock"
 
     block: Literal["local"] = "local"
-    num_layers: Layers = 2
+    num_layers: Layers = 2  # Also how many positions news can travel in an iteration.
+    message_dim: MlpWidth = 16
     mlp_dim: MlpWidth = 64
 
     @property
     def workload(self) -> Workload:
-        weights = self.hidden_dim * (5 * self.hidden_dim + 3 * self.mlp_dim)
-        kept = 6 * self.hidden_dim + 4 * self.mlp_dim
+        heard = self.hidden_dim + 4 * self.message_dim
+        weights = self.hidden_dim * (self.message_dim + self.mlp_dim) + 2 * heard * self.mlp_dim
+        kept = 2 * self.hidden_dim + heard + 4 * self.mlp_dim
         return Workload(self.num_layers * weights, self.num_layers * kept)
+
+    @property
+    def is_finite(self) -> bool:
+        """With more layers, neighbourhoods are so large that the plain loop costs less."""
+        return (self.anchor, self.stopping_name) == (
+            "argmax",
+            "fixed_point",
+        ) and self.num_layers < 3
+
+    def solving_bytes(self, nodes: int) -> int:
+        return 50 * nodes if self.is_finite else super().solving_bytes(nodes)
+
+
+class CandidateModel(ArrayModel):
+    title = "the candidates block"
+    block_class = "keras_lss.blocks.candidates.CandidateBlock"
+
+    block: Literal["candidates"] = "candidates"
+    message_dim: MlpWidth = 4
+    mlp_dim: MlpWidth = 48
+    nudge: Annotated[float, Field(ge=0)] = 0.4  # The height of the waves on the scores.
+    nudge_period: Positive = 128
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9  # A cell that is less sure stays empty.
+
+    @property
+    def workload(self) -> Workload:
+        width = self.hidden_dim // 9
+        heard = width + 4 * self.message_dim
+        weights = width * (self.message_dim + self.mlp_dim) + 2 * heard * self.mlp_dim
+        return Workload(weights, 9 * (3 * heard + 4 * self.mlp_dim), passes=9)
+
+    @model_validator(mode="after")
+    def _suits_the_block(self) -> Self:
+        if self.hidden_dim % 9:
+            raise ValueError("hidden_dim must be a multiple of 9: a share for each digit")
+        if not self.recall:
+            raise ValueError(f"{self.title} needs recall: it reads the clues at every iteration")
+        return self
 
 
 class OwnBlockModel(ArrayModel):
@@ -71,7 +114,7 @@ class OwnBlockModel(ArrayModel):
     block_options: Options = None
 
 
-_BLOCKS: dict[str, type[ArrayModel]] = {"local": LocalModel}
+_BLOCKS: dict[str, type[ArrayModel]] = {"local": LocalModel, "candidates": CandidateModel}
 
 
 def _model_table(keys: Any) -> Any:
@@ -141,7 +184,7 @@ class ArrayRecipe(Recipe):
     def batch_bytes(self, examples: Any, with_activations: bool) -> float:
         """A grid counts as its longer side alone, if it was given and may be narrow."""
         axes = 1 if self.task.kind == "arrays" else len(AXES[self.task.task.positions])
-        cells = (examples.size or self.task.size) ** axes
+        cells = (examples.size or self.task.size or 0) ** axes
         iterations = min(examples.iterations, examples.gradient_iterations or examples.iterations)
         kept = with_activations * examples.batch * iterations * self.model.workload.activations
         return 4 * cells * (kept + (examples.pool or 0) * self.model.hidden_dim)

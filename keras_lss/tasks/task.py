@@ -216,5 +216,5 @@ def _from_json(text: str) -> Example:
         entry = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"expected a JSON list, or an object with x and y ({error})") from None
-    entry = entry if isinstance(entry, dict) else {"x": entry}
-    return Example(entry.get("x"), entry.get("y"))
+    fields: Any = entry if isinstance(entry, dict) else {"x": entry}
+    return Example(fields.get("x"), fields.get("y"))

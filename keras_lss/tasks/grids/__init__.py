@@ -1,0 +1,1 @@
+"""Tasks on a grid: mazes, shortest paths and Sudoku."""

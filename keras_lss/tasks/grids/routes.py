@@ -1,0 +1,214 @@
+"""What mazes and shortest paths share: a map, and a path that the network marks on it."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_lss.core.task import ABSENT, Ending, Solution
+from keras_lss.errors import InputError, located
+from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.tasks.grids import maps
+from keras_lss.tasks.grids.maps import GOAL, OPEN, START, WALL, Point
+from keras_lss.tasks.task import Example, Task
+
+# A cell's part in a search from the goal. Up, right, down and left lead one move nearer to it.
+UNREACHED = 0
+POINTERS = (1, 2, 3, 4)
+MARKED_POINTERS = (5, 6, 7, 8)  # The same, on the path.
+ARRIVED = 9
+
+# How a cell looks: a wall, open ground that is decided or not, an end, the path, a marked wall.
+_CHARACTERS = np.frombuffer(b"# SG.*X", np.uint8)
+_COLOURS = np.array(
+    [
+        (38, 42, 54),
+        (255, 255, 255),
+        (0, 158, 115),
+        (0, 114, 178),
+        (190, 198, 212),
+        (230, 110, 0),
+        (204, 0, 102),
+    ],
+    np.uint8,
+)
+_UNDECIDED, _PATH, _MARKED_WALL = 4, 5, 6
+_PICTURE_SIDE = 400  # Pixels, which a small map is enlarged to.
+
+
+@dataclass(frozen=True)
+class Route(Solution):
+    """`path` lists (x, y) from start to goal, or is `None` if the marks are not exactly one path.
+
+    `converged` is true only if the model stopped by its rule on a shortest path. If it did not,
+    `problem` says why.
+    """
+
+    path: list[Point] | None
+    problem: str | None
+
+    def as_dict(self) -> dict[str, Any]:
+        path = [list(point) for point in self.path] if self.path else None
+        return {"path": path, "iterations": self.iterations, "converged": self.converged}
+
+
+class RouteTask(Task):
+    input_symbols = 4
+    positions = "grid"
+    flags = ("start", "goal", "scenarios")
+
+    def marks(self, values: np.ndarray) -> np.ndarray:
+        """The cells that these values put on the path."""
+        raise NotImplementedError
+
+    def undecided(self, values: np.ndarray) -> np.ndarray:
+        return values == ABSENT
+
+    def is_shortest(self, x: np.ndarray, path: list[Point]) -> bool:
+        return len(path) == int(np.sum(searched(x[None]) >= MARKED_POINTERS[0]))
+
+    def check(self, x: np.ndarray) -> None:
+        starts, goals = np.count_nonzero(x == START), np.count_nonzero(x == GOAL)
+        if starts > 1 or goals != 1:
+            raise InputError(
+                f"a map has one start ({START}) and one goal ({GOAL}), not {starts} and {goals}"
+            )
+
+    def parse(self, text: str) -> np.ndarray:
+        found = [cells for cells, _ in maps.read_maps(io.StringIO(text, newline=None))]
+        if len(found) > 1:
+            raise InputError(f"expected one map, not {len(found)}")
+        return maps.with_ends(found[0], None, None)
+
+    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
+        """`start` and `goal` are X,Y. `scenarios` is a `.scen` file, with an example a row."""
+        start, goal = (maps.parse_point(f"--{end}", flags.get(end)) for end in ("start", "goal"))
+        if (scenarios := flags.get("scenarios")) and (start or goal):
+            raise InputError("--scenarios gives the starts and goals; drop --start and --goal")
+        for cells, place in _maps_in(path):
+            rows = [(start, goal, place)]
+            if scenarios:
+                found = maps.read_scenarios(Path(scenarios), cells)
+                rows = [(first, last, f"{scenarios}: line {line}") for first, last, line in found]
+            for first, last, name in rows:
+                with located(place):
+                    x = maps.with_ends(cells, first, last)
+                yield Example(x, None, name)
+
+    def to_text(self, example: Example) -> str:
+        return _text(np.frombuffer(b"#.SG", np.uint8)[example.x]) + "\n"
+
+    def max_iterations(self, x: np.ndarray) -> int:
+        """News crosses the open cells at most twice: out from an end, and back."""
+        return 2 * int(np.count_nonzero(x > WALL)) + 8
+
+    def is_right(self, x: np.ndarray, y: np.ndarray | None, values: np.ndarray) -> bool:
+        """Any shortest path is right."""
+        path = path_of(x, self.marks(values))
+        return path is not None and self.is_shortest(x, path)
+
+    def solution(self, x: np.ndarray, ending: Ending) -> Route:
+        values = super().solution(x, ending).values
+        path = path_of(x, self.marks(values))
+        solved = ending.stopped and path is not None and self.is_shortest(x, path)
+        problem = None if solved else _problem(x, path, ending.stopped)
+        return Route(values, ending.iterations, solved, path, problem)
+
+    def show(self, x: np.ndarray, values: np.ndarray) -> str:
+        return _text(_CHARACTERS[self._looks(x, values)])
+
+    def picture(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        scale = max(1, _PICTURE_SIDE // max(x.shape))
+        return _COLOURS[self._looks(x, values)].repeat(scale, axis=0).repeat(scale, axis=1)
+
+    def _looks(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        looks, marks = x.astype(np.int8), self.marks(values)
+        looks[(x == OPEN) & self.undecided(values)] = _UNDECIDED
+        looks[(x == OPEN) & marks] = _PATH
+        looks[(x == WALL) & marks] = _MARKED_WALL
+        return looks
+
+
+def path_of(x: np.ndarray, marks: np.ndarray) -> list[Point] | None:
+    """The marked cells from start to goal, if they are one path with no branch and no other."""
+    if (marks & (x == WALL)).any() or not marks[x >= START].all():
+        return None
+    left = set(zip(*(axis.tolist() for axis in np.nonzero(marks)[::-1]), strict=True))
+    row, column = np.argwhere(x == (START if (x == START).any() else GOAL))[0].tolist()
+    path = [(column, row)]
+    left.remove(path[0])
+    while left:
+        column, row = path[-1]
+        onward = left & {(column, row - 1), (column + 1, row), (column, row + 1), (column - 1, row)}
+        if len(onward) != 1:
+            return None
+        path += onward
+        left -= onward
+    return path if x[path[-1][::-1]] == GOAL else None
+
+
+def searched(x: np.ndarray) -> np.ndarray:
+    """Exact answers for maps [count, height, width], by a breadth-first search from each goal.
+
+    It makes training data and labels finished answers. It plays no part in solving.
+    """
+    padded = np.pad(x, [(0, 0), (1, 1), (1, 1)], constant_values=WALL)
+    cells, width = padded.ravel(), padded.shape[-1]
+    moves = np.array([-width, 1, width, -1])
+    found = np.zeros(cells.shape, np.int8)
+    front, free = np.flatnonzero(cells == GOAL), (cells > WALL) & (cells != GOAL)
+    found[front] = ARRIVED
+    while len(front):
+        reached = []
+        for pointer, move in zip(POINTERS, moves, strict=True):
+            behind = front - move
+            reached.append(behind[free[behind]])
+            free[reached[-1]], found[reached[-1]] = False, pointer
+        front = np.concatenate(reached)
+    walkers = np.flatnonzero((cells == START) & ~free)
+    while len(walkers := walkers[found[walkers] != ARRIVED]):
+        pointers = found[walkers]
+        found[walkers] = pointers + len(POINTERS)
+        walkers = walkers + moves[pointers - 1]
+    return found.reshape(padded.shape)[:, 1:-1, 1:-1].astype(np.int32)
+
+
+def neighbours(grids: Any, xp: Any = np) -> list[Any]:
+    """What lies above, right of, below and left of each cell of [count, height, width]; or 0."""
+    padded = xp.pad(grids, [(0, 0), (1, 1), (1, 1)])
+    return [padded[:, :-2, 1:-1], padded[:, 1:-1, 2:], padded[:, 2:, 1:-1], padded[:, 1:-1, :-2]]
+
+
+def place_end(rng: np.random.Generator, x: np.ndarray, end: int, allowed: np.ndarray) -> None:
+    """Put `end` on one of the allowed cells of each map."""
+    chosen = (rng.random(x.shape) + allowed).reshape(len(x), -1).argmax(axis=1)
+    x[(np.arange(len(x)), *np.divmod(chosen, x.shape[-1]))] = end
+
+
+def check_side(size: int) -> None:
+    if size < 5:
+        raise InputError(f"a generated map is at least 5 cells wide, not {size}")
+    maps.refuse_over_limit(size, size)
+
+
+def _maps_in(path: Path) -> Iterator[tuple[np.ndarray, str]]:
+    with located(source_name(path)), open_text(source_of(path)) as file:
+        for cells, line in maps.read_maps(file):
+            yield cells, f"{source_name(path)}: the map at line {line}"
+
+
+def _problem(x: np.ndarray, path: list[Point] | None, stopped: bool) -> str:
+    if (searched(x[None])[0][x == START] == UNREACHED).any():
+        return "the goal cannot be reached from the start"
+    if not stopped:
+        return "the model had not stopped by the last iteration allowed"
+    if path is None:
+        return "the cells that the model marked are not one path from the start to the goal"
+    return "the path that the model marked is not a shortest one"
+
+
+def _text(characters: np.ndarray) -> str:
+    return "\n".join(row.tobytes().decode() for row in characters)

@@ -1,0 +1,161 @@
+"""Sudoku. An input is a clue from 1 to 9, or 0 for a blank; the answer d − 1 is the digit d."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_lss.core.task import Ending, Solution
+from keras_lss.errors import InputError, located
+from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.tasks.grids.sudoku_generator import UNITS, hard_puzzles, minimal_puzzles
+from keras_lss.tasks.grids.sudoku_text import as_line, as_rows, read_grids
+from keras_lss.tasks.task import Example, Task
+
+_BANK_SEED = [0, 0, 81]  # No seed of `generate` gives this stream.
+_MADE_FOR_EACH_KEPT = 6
+_CELL_PIXELS, _MARGIN_PIXELS = 44, 2
+_CLUE_PAPER, _INK, _FOUND_INK, _WRONG_INK = "#e4e8ee", "#262a36", "#0072b2", "#cc0066"
+
+
+@dataclass(frozen=True)
+class FilledGrid(Solution):
+    """`grid` is the 81 digits that the model gave, with `.` where it stayed empty.
+
+    `converged` is true only if the model stopped by its rule on a grid that keeps the clues and
+    the rules. If it did not, `problem` says why.
+    """
+
+    grid: str
+    problem: str | None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"grid": self.grid, "iterations": self.iterations, "converged": self.converged}
+
+
+class Sudoku(Task):
+    """Training draws from `bank` hard puzzles, which are made once and are the same in each run."""
+
+    symbols = 9
+    input_symbols = 10
+    symbol_names = tuple("123456789")
+    positions = "grid"
+
+    def __init__(self, bank: int = 4096) -> None:
+        if type(bank) is not int or not 0 < bank <= 2**20:
+            raise InputError(f"bank is a whole number from 1 to {2**20:,}, not {bank!r}")
+        self.bank = bank
+
+    def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
+        _refuse_other_shapes((size, size))
+        return _as_examples(*minimal_puzzles(rng, count))
+
+    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
+        _refuse_other_shapes((size, size))
+        (x, y), rows = _bank(self.bank), rng.integers(self.bank, size=count)
+        return x[rows], y[rows]
+
+    def check(self, x: np.ndarray) -> None:
+        _refuse_other_shapes(x.shape)
+        if clash := _first_clash(x):
+            raise InputError(f"the clues clash: {clash}")
+
+    def parse(self, text: str) -> np.ndarray:
+        found = [grid for grid, _ in read_grids(io.StringIO(text, newline=None))]
+        if len(found) != 1:
+            raise InputError(f"expected one puzzle, not {len(found)}")
+        return found[0]
+
+    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
+        name = source_name(path)
+        with located(name), open_text(source_of(path)) as file:
+            for grid, line in read_grids(file):
+                yield Example(grid, None, f"{name}: line {line}")
+
+    def to_text(self, example: Example) -> str:
+        return as_line(example.x)
+
+    def max_iterations(self, x: np.ndarray) -> int:
+        return 4096
+
+    def is_right(self, x: np.ndarray, y: np.ndarray | None, values: np.ndarray) -> bool:
+        return _problem(x, values + 1) is None
+
+    def solution(self, x: np.ndarray, ending: Ending) -> FilledGrid:
+        values = super().solution(x, ending).values
+        problem = _problem(x, values + 1)
+        if not (problem or ending.stopped):
+            problem = "the model had not stopped by the last iteration allowed"
+        return FilledGrid(values, ending.iterations, not problem, as_line(values + 1), problem)
+
+    def show(self, x: np.ndarray, values: np.ndarray) -> str:
+        return as_rows(values + 1)
+
+    def picture(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Clues are shaded. A digit that clashes with another, or replaces a clue, is red."""
+        from PIL import Image, ImageDraw, ImageFont
+
+        digits, edges = values + 1, [_MARGIN_PIXELS + _CELL_PIXELS * n for n in range(10)]
+        wrong = (digits > 0) & (x > 0) & (digits != x)
+        wrong.flat[UNITS[_repeated(digits)]] = True
+        image = Image.new("RGB", (edges[-1] + _MARGIN_PIXELS + 1,) * 2, "white")
+        pen, font = ImageDraw.Draw(image), ImageFont.load_default(0.65 * _CELL_PIXELS)
+        for (row, column), digit in np.ndenumerate(np.where(digits > 0, digits, x)):
+            left, top, is_clue = edges[column], edges[row], x[row, column] > 0
+            square = left, top, left + _CELL_PIXELS, top + _CELL_PIXELS
+            pen.rectangle(square, _CLUE_PAPER if is_clue else None, "darkgrey")
+            ink = _WRONG_INK if wrong[row, column] else _INK if is_clue else _FOUND_INK
+            centre = left + _CELL_PIXELS / 2, top + _CELL_PIXELS / 2
+            pen.text(centre, str(digit or ""), ink, font, "mm")
+        for edge in edges[::3]:
+            pen.line((edge, 0, edge, image.height), _INK, 3)
+            pen.line((0, edge, image.width, edge), _INK, 3)
+        return np.asarray(image)
+
+
+@cache
+def _bank(count: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(_BANK_SEED)
+    return _as_examples(*hard_puzzles(rng, count, among=count * _MADE_FOR_EACH_KEPT))
+
+
+def _as_examples(puzzles: np.ndarray, solutions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return puzzles.reshape(-1, 9, 9), solutions.reshape(-1, 9, 9) - 1
+
+
+def _refuse_other_shapes(shape: tuple[int, ...]) -> None:
+    if shape != (9, 9):
+        raise InputError(f"a Sudoku is 9 × 9, not {shape[0]} × {shape[1]}")
+
+
+def _repeated(digits: np.ndarray) -> np.ndarray:
+    """[27, 9]: whether each cell of each unit holds a digit that another there holds too."""
+    held = digits.ravel()[UNITS]
+    return (held > 0) & ((held[:, :, None] == held[:, None]).sum(axis=-1) > 1)
+
+
+def _first_clash(digits: np.ndarray) -> str | None:
+    for unit, member in np.argwhere(_repeated(digits)):
+        cells = UNITS[unit]
+        digit = digits.flat[cells[member]]
+        first, second, *_ = map(_place, cells[digits.flat[cells] == digit])
+        kind = ("row", "column", "box")[unit // 9]
+        return f"{kind} {unit % 9 + 1} has {digit} twice, at {first} and at {second}"
+    return None
+
+
+def _place(cell: int) -> str:
+    return f"row {cell // 9 + 1}, column {cell % 9 + 1}"
+
+
+def _problem(x: np.ndarray, digits: np.ndarray) -> str | None:
+    if empty := np.count_nonzero(digits == 0):
+        return f"the model left {empty} of the 81 cells empty; the puzzle may have no solution"
+    if len(changed := np.flatnonzero((x > 0) & (digits != x))):
+        return f"the model's grid is wrong: it changes the clue at {_place(changed[0])}"
+    clash = _first_clash(digits)
+    return clash and f"the model's grid is wrong: {clash}"
