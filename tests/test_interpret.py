@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from helpers import json_lines
 
-from keras_lss import InputError, LatentSolver, interpret
+from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.core.layers import blank_weights
-from keras_lss.interpret import findings
+from keras_lss.interpret.circuits import findings
 from keras_lss.interpret.circuits.fourier import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.report import write_report
 
@@ -32,7 +32,7 @@ def fetcher(slot=0, memory=0.0, state="discrete"):
 
     attention, values, symbols = model.block.attention, np.eye(5), np.eye(6)
     put(model.anchor.table, 0, 0, symbols)  # Dimensions 0-5 hold the state, 8-13 the answer.
-    put(model.node_embedding.literal, 1, 8, 9 * values)
+    put(model.block.node_embedding.literal, 1, 8, 9 * values)
     put(attention.query.kernel, 32 + 32 * slot, 64, np.eye(32))
     put(attention.key.kernel, 32, 64, np.eye(32))
     put(attention.value.kernel, 0, 16, symbols)
@@ -147,7 +147,7 @@ def test_the_shipped_model_recovers_from_every_fault_and_does_not_drift(cli):
 def test_drift_measures_a_state_that_is_known_to_turn():
     model = fetcher(state="continuous")
     model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
-    model.node_embedding.literal.assign(model.node_embedding.literal / 9)
+    model.block.node_embedding.literal.assign(model.block.node_embedding.literal / 9)
     # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
     states = [np.eye(32)[5]]
     for _ in range(6):
@@ -216,19 +216,27 @@ def test_a_chain_of_copies_fills_one_node_an_iteration(copier):
 
 @pytest.fixture
 def short_report(monkeypatch):
-    for name, value in {"_CIRCUITS": 4, "_DRIFT_NODES": 16, "_DRIFT_ITERATIONS": 5}.items():
+    for name, value in {"EXAMPLES": 4, "DRIFT_NODES": 16, "_DRIFT_ITERATIONS": 5}.items():
         monkeypatch.setattr(f"keras_lss.interpret.report.{name}", value)
+    monkeypatch.setattr("keras_lss.cli.inside._REPORT_EXAMPLES", 4)
     for name, value in {"_BASES": 2, "_ABLATION_PROBES": 16}.items():
         monkeypatch.setattr(f"keras_lss.interpret.circuits.heads.{name}", value)
 
 
+def claims_on(model, folder, monkeypatch):
+    """The report's claims. Drawing its figures would take most of the time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
+    circuits = list(model.task.generate(16, 4))
+    text = write_report({"new": model}, folder / "out", circuits, trained_depth=3, seed=0)
+    return [line[2:] for line in text.splitlines() if line.startswith("- ")]
+
+
 @pytest.mark.usefixtures("short_report")
-def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path):
-    text = write_report({"new": untrained}, tmp_path / "out", nodes=32, trained_depth=3, seed=0)
-    claims = [line for line in text.splitlines() if line.startswith("- ")]
+def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path, monkeypatch):
+    claims = claims_on(untrained, tmp_path, monkeypatch)
     assert len(claims) == 8
-    assert all(claim.startswith("- Nothing found") for claim in claims)
-    outcomes = interpret.fault_recovery(untrained, generate(32, 16, modulus=7), max_iterations=9)
+    assert all(claim.startswith("Nothing found") for claim in claims)
+    outcomes = interpret.fault_recovery(untrained, generate(16, 4, modulus=7), max_iterations=9)
     assert not any(outcome.solved.any() for outcome in outcomes.values())
 
 
@@ -253,11 +261,11 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
     ids=["tokens", "own block"],
 )
 @pytest.mark.usefixtures("short_report")
-def test_the_report_takes_every_latent_model(settings, skipped, tmp_path):
+def test_the_report_takes_every_latent_model(settings, skipped, tmp_path, monkeypatch):
     keras.utils.set_random_seed(0)
     model = LatentSolver(modulus=3, operators=["ADD"], hidden_dim=32, **settings)
-    text = write_report({"new": model}, tmp_path / "out", nodes=16, trained_depth=3, seed=0)
-    assert (text.count("- Skipped"), text.count("- Nothing found")) == (skipped, 6 - skipped)
+    starts = [claim.split()[0] for claim in claims_on(model, tmp_path, monkeypatch)]
+    assert (starts.count("Skipped:"), starts.count("Nothing")) == (skipped, 6 - skipped)
 
 
 def test_the_cache_holds_every_activation_of_every_iteration(shipped):
@@ -267,6 +275,30 @@ def test_the_cache_holds_every_activation_of_every_iteration(shipped):
     assert (cache["attention_0"].shape, cache["after_mlp_3"].shape) == ((5, 4, 4, 4), (5, 4, 96))
     assert cache["logits"][1].argmax(axis=-1).tolist() == [3, 3, 23, 23]
     np.testing.assert_array_equal(cache["state"][2, 1], shipped.anchor.table.numpy()[3])
+    scores = cache["queries_0"] @ cache["keys_0"].swapaxes(-1, -2)
+    np.testing.assert_allclose(cache["scores_0"], scores, rtol=1e-3, atol=1e-3)
+    weights = np.exp(scores.astype(float))
+    weights /= 1 + weights.sum(-1, keepdims=True)  # The sink has a score of 0.
+    np.testing.assert_allclose(cache["attention_0"], weights, atol=1e-3)
+    assert cache["neurons_3"].shape == (5, 4, shipped.spec.mlp_dim)
+
+
+def test_a_batch_is_cached_and_hooked_as_its_examples_are(copier):
+    texts = [CHAIN, "a = 1; b = a + 2"]
+    solutions, cache = interpret.run_with_cache(copier, texts, "logits")
+    assert cache.labels == [["a", "b", "c", "d"], ["a", "b", "_1"]]
+    for row, text in enumerate(texts):
+        solution, alone = interpret.run_with_cache(copier, text, "logits")
+        iterations, nodes, _ = alone["logits"].shape
+        assert (solutions[row], len(alone.labels)) == (solution, nodes)
+        together = cache["logits"][:iterations, row, :nodes]
+        np.testing.assert_allclose(together, alone["logits"], atol=1e-4)
+    hooks = {"logits": interpret.patch(cache["logits"][:, ::-1], (1, 0))}
+    patched = interpret.run_with_hooks(copier, texts, hooks)
+    assert (patched[0], patched[1].values) == (solutions[0], {"a": 3, "b": 3})
+    for batch, cause in (([], "no circuit"), ([CHAIN, "a = z"], "circuit 2")):
+        with pytest.raises(InputError, match=cause):
+            interpret.run_with_cache(copier, batch)
 
 
 @pytest.mark.both_backends
@@ -318,6 +350,63 @@ def test_a_layer_that_is_replaced_after_a_solve_is_not_ignored():
     assert model.solve(CHAIN).values["d"] == 3
     model.block.attention.mix.call = lambda x, training=None: 0 * x
     assert model.solve(CHAIN).values["d"] != 3
+
+
+def echo(positions):
+    """A model of arrays with set weights, whose answer is its input."""
+    options = {"positions": positions, "symbols": 3, "input_symbols": 3}
+    task = {"kind": "arrays", "size": 4, "options": options}
+    with blank_weights():
+        model = LatentSolver(task=task, hidden_dim=8, num_layers=1, mlp_dim=8)
+    model.block.table.assign(np.eye(*model.block.table.shape))
+    model.anchor.table.assign(np.eye(4, 8, 4))
+    model.head.read_out.kernel.assign(np.eye(8, 4))
+    return model
+
+
+@pytest.mark.parametrize(("positions", "shape"), [("sequence", (4, 6)), ("grid", (4, 2, 3))])
+def test_the_analyses_take_a_task_on_arrays(positions, shape):
+    model, x = echo(positions), np.random.default_rng(0).integers(3, size=shape)
+    y = x.copy()
+    y[0] = (y[0] + 1) % 3
+    outcomes = interpret.fault_recovery(model, (x, y))
+    assert "edited_leaf" not in outcomes
+    assert [o.solved.tolist() for o in outcomes.values()] == [[False, True, True, True]] * 5
+    assert (outcomes["one_node"].iterations == outcomes["clean"].iterations + 1).all()
+    distance, right = interpret.state_drift(model, ArrayTask(x, y), 2)
+    assert (distance.tolist(), right.tolist()) == ([[0] * 3] * 3, [[1] * 3] * 3)
+    fills = interpret.first_fill(model, x)
+    assert (fills.depth.tolist(), set(fills.iteration)) == ([*range(6)] * 4, {1})
+
+    solution, cache = interpret.run_with_cache(model, x[1].tolist(), "logits")
+    assert solution.values.tolist() == cache["logits"][0].argmax(-1).tolist() == x[1].tolist()
+    solutions = interpret.run_with_hooks(model, x, {"input": interpret.ablate(2)})
+    assert [s.values.tolist() for s in solutions[1:3]] == [x[1].tolist(), (0 * x[2]).tolist()]
+    with pytest.raises(InputError, match="one shape"):
+        interpret.run_with_cache(model, [x[0], x[1][:1]])
+
+
+@pytest.mark.parametrize(
+    "analysis", ["relative_variance", "head_ablation", "norm_amplification", "fourier_spectrum"]
+)
+def test_an_analysis_of_circuits_refuses_another_task(analysis):
+    with pytest.raises(InputError, match="needs a model of circuits"):
+        getattr(interpret, analysis)(echo("grid"), *["ADD"] * (analysis == "fourier_spectrum"))
+
+
+@pytest.mark.usefixtures("short_report")
+def test_stress_and_interpret_read_given_arrays(cli, tmp_path):
+    x = np.random.default_rng(0).integers(3, size=(4, 2, 3))
+    echo("grid").save(tmp_path / "echo.keras")
+    np.savez(tmp_path / "d.npz", x=x, y=x)
+    model, data = ("--model", tmp_path / "echo.keras"), ("--data", tmp_path / "d.npz")
+    *faults, drift = json_lines(cli("stress", *model, *data, "--drift-iterations=2", "--json").out)
+    assert ([row["recovered"] for row in faults], drift["solved_throughout"]) == ([4] * 5, 4)
+    report = cli("interpret", *model, *data, "--out", tmp_path / "out").out
+    assert "iterations 1 to 1; 0 of 24 never fill" in report
+    assert "solves 4 of 4 examples" in report
+    refused = cli("stress", *model)
+    assert (refused.status, "pass --data" in refused.err) == (2, True)
 
 
 def test_token_attention_is_summed_by_equation():

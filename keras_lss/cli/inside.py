@@ -2,39 +2,61 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError
+from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file, refuse_occupied, write_text
 from keras_lss.runtime.limits import MAX_NODES
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
+if TYPE_CHECKING:
+    from keras_lss.api.opening import Opened
+
 MAX_PAGE_NODES = 1_024
+
+_REPORT_EXAMPLES = 32
+
+Data = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Examples to use, such as a .npz of x and y.")
+]
+
+
+def size_option(help: str) -> Any:
+    return typer.Option("--size", "--nodes", min=1, max=MAX_NODES, help=help)
 
 
 def trace(
-    file: Annotated[Path, typer.Argument(help="Circuits, or a netlist; - is standard input.")],
+    file: Annotated[Path, typer.Argument(help="Examples, or a netlist; - is standard input.")],
     model: Annotated[
         str | None, options.model_option("As for solve.  [default: ds_ec; for a netlist, boolean]")
     ] = None,
     inputs: options.NetlistInputs = None,
-    number: Annotated[int, typer.Option("--circuit", min=1, help="Which circuit of the file.")] = 1,
+    number: Annotated[
+        int, typer.Option("--circuit", "--example", min=1, help="Which one of the file.")
+    ] = 1,
     faults: Annotated[
         list[str] | None,
         typer.Option(
             "--fault",
             metavar="NODE=VALUE@ITERATION",
-            help="Overwrite a node after that iteration; repeatable. VALUE may be 'empty'.",
+            help="Overwrite a node, or the cell X,Y, after that iteration. VALUE may be 'empty'.",
         ),
     ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a page in place of the table.")
     ] = None,
+    image: Annotated[
+        Path | None, typer.Option(metavar="FILE.gif", help="For a grid: write an animation.")
+    ] = None,
+    start: options.Start = None,
+    goal: options.Goal = None,
     max_iterations: options.MaxIterations = None,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
@@ -50,13 +72,24 @@ def trace(
 
     wired = bool(inputs) or is_netlist(file)
     opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
+    if not wired and opened.spec.noun != "circuit":
+        if html:
+            raise InputError("--html draws circuits; for a grid or a sequence, use --image")
+        if image:
+            if image.suffix.lower() not in (".gif", ".png"):
+                raise InputError(f"--image {image}: takes a .gif or a .png file")
+            check_output_file("--image", image, file)
+        example = _chosen(opened.records(file, start=start, goal=goal), number, file, "examples")
+        _trace_array(opened, example, faults or [], max_iterations, image, as_json)
+        return
+    if image or start or goal:
+        raise InputError("--image, --start and --goal have no effect on circuits")
     if wired:
         netlist, only = netlist_circuit(file, inputs or [], opened)
         circuits = iter([only])
     else:
         netlist, circuits = None, (record.circuit for record in opened.records(file))
-    if (circuit := next(islice(circuits, number - 1, None), None)) is None:
-        raise InputError(f"{file}: holds fewer than {number} circuits")
+    circuit = _chosen(circuits, number, file, "circuits")
     parse_faults(faults or [], circuit)
     if html:
         check_output_file("--html", html, file)
@@ -89,11 +122,50 @@ def trace(
         raise typer.Exit(1)
 
 
+def _chosen(examples: Iterator[Any], number: int, file: Path, nouns: str) -> Any:
+    if (example := next(islice(examples, number - 1, None), None)) is None:
+        raise InputError(f"{file}: holds fewer than {number} {nouns}")
+    return example
+
+
+def _trace_array(
+    opened: "Opened",
+    example: Any,
+    faults: list[str],
+    max_iterations: int | None,
+    image: Path | None,
+    as_json: bool,
+) -> None:
+    solver = opened.latent("trace")
+    from keras_lss.interpret.array_trace import trace_array
+
+    result = trace_array(solver, example, faults, max_iterations=max_iterations)
+    if image:
+        result.write_animation(image)
+        print(f"wrote {image}", file=sys.stderr)
+    if as_json:
+        print(json.dumps(result.as_dict()))
+    elif not image:
+        print(*result.drawings(), sep="\n")
+    if not result.solution.converged:
+        print(getattr(result.solution, "problem", "it did not converge"), file=sys.stderr)
+        raise typer.Exit(1)
+
+
 def stress(
     model: options.Model = DEFAULT_MODEL,
-    nodes: options.Nodes = 128,
-    count: Annotated[int, typer.Option(min=1, help="Circuits, for each kind of fault.")] = 1_024,
-    drift_count: Annotated[int, typer.Option(min=0, help="Circuits to keep iterating.")] = 32,
+    size: Annotated[
+        int | None,
+        size_option("Of the examples drawn.  [default: 128 nodes; else as in training]"),
+    ] = None,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Examples for each fault.  [default: 1,024 circuits, 128 others, or all]"
+        ),
+    ] = None,
+    data: Data = None,
+    drift_count: Annotated[int, typer.Option(min=0, help="Examples to keep iterating.")] = 32,
     drift_iterations: Annotated[int, typer.Option(min=1, help="How long past their stop.")] = 1_000,
     seed: options.Seed = 0,
     max_iterations: options.MaxIterations = None,
@@ -104,19 +176,20 @@ def stress(
     from keras_lss.api.opening import Opened
 
     opened = Opened(model, allow_import)
-    opened.spec.check_size(nodes)
-    opened.warn_if_slow(nodes)
+    if not data:
+        count = count or (1_024 if opened.spec.noun == "circuit" else 128)
+    examples = _examples(opened, data, size, 128, count and max(count, drift_count), seed)
     solver = opened.latent("stress")
-    from keras_lss.interpret.stress import stress_rows, stress_table
+    from keras_lss.interpret.stress import drift_row, recovery_rows, stress_table
 
-    recoveries, drifted = stress_rows(
-        solver, nodes, count, (drift_count, drift_iterations), seed, max_iterations
-    )
+    recoveries = recovery_rows(solver, examples[:count], seed, max_iterations)
+    drifted = drift_row(solver, examples[:drift_count], drift_iterations)
     if as_json:
+        nodes = max(max(opened.spec.shape(example)) for example in examples)
         for row in (*recoveries, drifted):
             print(json.dumps({"nodes": nodes, **row}))
     else:
-        print(stress_table(recoveries, drifted))
+        print(stress_table(recoveries, drifted, opened.spec.noun))
 
 
 def interpret(
@@ -128,12 +201,14 @@ def interpret(
         str | None,
         typer.Option(
             metavar="M",
-            help="The model to compare drift with.  [default: the shipped one of the other kind]",
+            help="The model to compare drift with.  [default: a shipped one of the other kind]",
         ),
     ] = None,
-    nodes: Annotated[
-        int, typer.Option(min=1, max=MAX_NODES, help="For first fill; at most the model's names.")
-    ] = 256,
+    size: Annotated[
+        int | None,
+        size_option("For first fill.  [default: 256 nodes; else as in training]"),
+    ] = None,
+    data: Data = None,
     trained_depth: Annotated[
         int | None,
         typer.Option(min=1, help="The deepest it saw.  [default: from the recipe beside it, or 6]"),
@@ -143,19 +218,46 @@ def interpret(
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
     from keras_lss.api.opening import Opened
-    from keras_lss.circuits.settings import TaskSettings
-    from keras_lss.recipe.loading import load_recipe
 
     refuse_occupied(out)
-    opened = {model: Opened(model, allow_import)}
-    beside = beside or ("continuous" if opened[model].spec.state == "discrete" else DEFAULT_MODEL)
-    opened[beside] = Opened(beside, allow_import)
-    if trained_depth is None:
-        recipe = find_model(model).with_name("recipe.toml")
-        trained_depth = (load_recipe(recipe).task if recipe.exists() else TaskSettings()).max_depth
+    opened = {model: (first := Opened(model, allow_import))}
+    if first.spec.noun == "circuit":
+        beside = beside or ("continuous" if first.spec.state == "discrete" else DEFAULT_MODEL)
+        size = size and min(size, first.spec.name_capacity)
+        trained_depth = trained_depth or _trained_depth(model)
+    if beside:
+        opened[beside] = Opened(beside, allow_import)
+        if opened[beside].spec.task_table.kind != first.spec.task_table.kind:
+            raise InputError(f"--beside {beside} is a model of another task than {model}")
+    examples = _examples(first, data, size, 256, _REPORT_EXAMPLES, seed)
 
     models = {name: each.latent("interpret") for name, each in opened.items()}
     from keras_lss.interpret.report import write_report
 
-    print(write_report(models, out, nodes=nodes, trained_depth=trained_depth, seed=seed), end="")
+    print(write_report(models, out, examples, trained_depth=trained_depth or 0, seed=seed), end="")
     print(f"wrote {out / 'report.md'}", file=sys.stderr)
+
+
+def _trained_depth(model: str) -> int:
+    from keras_lss.circuits.settings import TaskSettings
+    from keras_lss.recipe.loading import load_recipe
+
+    recipe = find_model(model).with_name("recipe.toml")
+    task: Any = load_recipe(recipe).task if recipe.exists() else TaskSettings()
+    return task.max_depth
+
+
+def _examples(
+    opened: "Opened", data: Path | None, size: int | None, nodes: int, count: int | None, seed: int
+) -> list[Any]:
+    """The first `count` of `data`, or else drawn. `nodes` is the default size for circuits."""
+    spec = opened.spec
+    if data and size:
+        raise InputError("--size and --data exclude each other")
+    if data:
+        return [spec.example(record) for record in islice(opened.records(data), count)]
+    size = size or (min(nodes, spec.name_capacity) if spec.noun == "circuit" else spec.size)
+    spec.check_size(size)
+    opened.warn_if_slow(size)
+    with progress.shown("drawing", None):
+        return list(spec.task.generate(size, count, seed=seed))

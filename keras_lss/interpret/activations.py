@@ -1,31 +1,25 @@
 """Read and patch the activations inside each iteration, by name.
 
-`model.activation_names` lists them. For a circuit of N nodes:
-
-    state, input, after_attention_L, after_mlp_L     [N, hidden_dim]
-    attention_L                                      [heads, N, N]
-    heads_L                                          [heads, N, width of a head]
-    logits                                           [N, modulus + 1]
-
-In the token layout, all but `state` and `logits` have a position for each token, not each node.
+`model.activation_names` lists them, and docs/inside.md gives their shapes.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.spec import default_cap
+from keras_lss.circuits import Circuit
+from keras_lss.circuits.printer import node_names
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Patches, Rollout
 from keras_lss.core.task import Ending, Solution
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.machine import refuse_over_memory
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.
@@ -33,26 +27,38 @@ Hook = Callable[[np.ndarray, int], Any]
 Hooks = Mapping[str, Hook] | Iterable[tuple[str, Hook]]
 Iterations = int | Iterable[int] | None  # Counted from 1.
 
+_UNCHECKED_BYTES = 2**28
+
+
+class Cache(dict[str, np.ndarray]):
+    """Activations by name. Each has a first axis for the iterations, so row 0 is iteration 1.
+
+    For a circuit, `labels` names every node in the arrays' order, hidden nodes included, and
+    `tokens` spells the positions of the token layout. For a batch, each holds a list an example.
+    """
+
+    labels: list[Any] | None = None
+    tokens: list[Any] | None = None
+
 
 def run_with_cache(
     model: LatentSolver,
-    circuit: str | Circuit,
+    circuit: Any,
     names: str | Iterable[str] | None = None,
     *,
     hooks: Hooks = (),
     max_iterations: int | None = None,
-) -> tuple[Solution, dict[str, np.ndarray]]:
-    """Solve `circuit`, and keep the activations of `names` (by default all), after any hooks.
+) -> tuple[Any, Cache]:
+    """Solve an example, and keep the activations of `names` (by default all), after any hooks.
 
-    Each array has a first axis for the iterations, so row 0 is iteration 1.
+    `circuit` is whatever `model.solve` takes, or a batch of those. A batch gives a list of
+    solutions, and its activations have an axis for the examples, in the cache and in hooks.
+    It runs until the last example stops. Smaller circuits are padded.
     """
     model.spec.refuse_baseline("reading activations")
-    given = model.spec.example(circuit)
-    as_read = model.spec.as_read(given)
-    wanted = (
-        model.activation_names if names is None else [names] if isinstance(names, str) else [*names]
-    )
     pairs = list(hooks.items() if isinstance(hooks, Mapping) else hooks)
+    names = model.activation_names if names is None else names
+    wanted = [names] if isinstance(names, str) else list(names)
     for name in [*wanted, *(name for name, _ in pairs)]:
         if name not in model.activation_names:
             known = ", ".join(model.activation_names)
@@ -60,24 +66,85 @@ def run_with_cache(
     if max_iterations is not None and max_iterations < 1:
         raise InputError(f"max_iterations must be at least 1, not {max_iterations}")
 
-    rollout, steps = Rollout.of(model, [as_read]), []
-    cap = max_iterations or default_cap(len(as_read))
-    with progress.shown("iterating", cap):
-        for step in rollout.steps(cap, wanted, patches_at=partial(as_patches, pairs)):
-            steps.append(step)
-            progress.advance(1)
-            if step.stopped[0]:
-                break
-    ending = Ending(rollout.values[0], len(steps), bool(steps[-1].stopped[0]))
-    cache = {name: np.stack([step.activations[name][0] for step in steps]) for name in wanted}
-    return model.spec.solution(given, as_read, ending), cache
+    batched = is_batch(model, circuit)
+    rows: Any = slice(None) if batched else 0
+    given, as_read = _read_batch(model, circuit) if batched else _read(model, circuit)
+    caps = [max_iterations or model.spec.default_cap(example) for example in as_read]
+    patches_at = partial(as_patches, pairs, rows=rows)
+    endings, seen = _run(Rollout.of(model, as_read), caps, wanted, patches_at)
+
+    cache = Cache({name: np.stack([each[name][rows] for each in seen]) for name in wanted})
+    if isinstance(as_read[0], Circuit):
+        cache.labels = [node_names(each) for each in as_read][rows]
+        if model.spec.positions_a_node > 1:
+            cache.tokens = [_tokens(each) for each in as_read][rows]
+    return list(map(model.spec.solution, given, as_read, endings))[rows], cache
 
 
 def run_with_hooks(
-    model: LatentSolver, circuit: str | Circuit, hooks: Hooks, *, max_iterations: int | None = None
-) -> Solution:
-    """Solve `circuit` with `hooks` in place. The model itself is left as it was."""
+    model: LatentSolver, circuit: Any, hooks: Hooks, *, max_iterations: int | None = None
+) -> Solution | list[Solution]:
+    """Solve an example or a batch with `hooks` in place. The model itself is left as it was."""
     return run_with_cache(model, circuit, (), hooks=hooks, max_iterations=max_iterations)[0]
+
+
+def is_batch(model: LatentSolver, given: Any) -> bool:
+    """A list of numbers is one sequence, and a list of those is one grid or several sequences."""
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        return False
+    if model.spec.noun == "circuit" or not isinstance(given, list | tuple | np.ndarray):
+        return True
+    axes = 0
+    while isinstance(given, list | tuple | np.ndarray) and len(given):
+        given, axes = given[0], axes + 1
+    return axes > len(model.spec.axes) or not isinstance(given, Number | np.bool_)
+
+
+def _read(model: LatentSolver, given: Any) -> tuple[list[Any], list[Any]]:
+    example = model.spec.example(given)
+    return [example], [model.spec.as_read(example)]
+
+
+def _read_batch(model: LatentSolver, batch: Iterable[Any]) -> tuple[list[Any], list[Any]]:
+    examples, as_read = [], []
+    for number, given in enumerate(batch, 1):
+        with located(f"{model.spec.noun} {number}"):
+            examples.append(model.spec.example(given))
+            as_read.append(model.spec.as_read(examples[-1]))
+    if not examples:
+        raise InputError(f"the batch holds no {model.spec.noun}")
+    if len(shapes := set(map(model.spec.shape, as_read))) > 1 and model.spec.noun != "circuit":
+        raise InputError(f"a batch of arrays has one shape, not {sorted(shapes)}")
+    return examples, as_read
+
+
+def _run(
+    rollout: Rollout, caps: list[int], record: list[str], patches_at: Callable[[int], Patches]
+) -> tuple[list[Ending], list[dict[str, np.ndarray]]]:
+    """Where each example ends, and the activations of each iteration."""
+    endings: dict[int, Ending] = {}
+    seen = []
+    with progress.shown("iterating", max(caps)):
+        for number, stopped, activations in rollout.steps(None, record, patches_at=patches_at):
+            seen.append(activations)
+            if (size := number * sum(x.nbytes for x in activations.values())) > _UNCHECKED_BYTES:
+                refuse_over_memory(size, f"a cache of {number:,} iterations", "pass fewer names")
+            for row in np.flatnonzero(stopped | np.equal(caps, number)).tolist():
+                endings.setdefault(row, Ending(rollout.values[row], number, bool(stopped[row])))
+            progress.advance(1)
+            if len(endings) == len(caps):
+                break
+    return [endings[row] for row in range(len(caps))], seen
+
+
+def _tokens(circuit: Circuit) -> list[str]:
+    names, tokens = node_names(circuit), []
+    for node, parents in circuit.parents().items():
+        tokens.append(names[parents[0]] if parents else str(circuit.literals[node]))
+        for code, parent in zip(circuit.operators[node], parents[1:], strict=False):
+            tokens += [circuit.operator_words[code], names[parent]]
+        tokens += ["=", names[node], "<EQ_SEP>"]
+    return tokens
 
 
 def ablate(index: Any = ..., iterations: Iterations = None) -> Hook:
@@ -126,11 +193,11 @@ def _iteration_numbers(iterations: int | Iterable[int]) -> Collection[int]:
     return numbers
 
 
-def as_patches(hooks: Collection[tuple[str, Hook]], iteration: int) -> Patches:
-    """For a `Rollout` of one circuit. Hooks of one name run in order."""
+def as_patches(hooks: Collection[tuple[str, Hook]], iteration: int, rows: Any = 0) -> Patches:
+    """For a `Rollout`, whose `rows` the hooks are shown. Hooks of one name run in order."""
 
     def apply(name: str, tensor: Tensor) -> Tensor:
-        activation = np.array(tensor[0])
+        activation = np.array(tensor)[rows]
         for hook in (hook for at, hook in hooks if at == name):
             if (result := hook(activation, iteration)) is None:
                 continue
@@ -139,6 +206,6 @@ def as_patches(hooks: Collection[tuple[str, Hook]], iteration: int) -> Patches:
                     f"the hook on {name} returns shape {np.shape(result)}, not {activation.shape}"
                 )
             activation = np.array(result, activation.dtype)
-        return ops.convert_to_tensor(activation[None])
+        return ops.convert_to_tensor(activation.reshape(tensor.shape))
 
     return {name: partial(apply, name) for name, _ in hooks}

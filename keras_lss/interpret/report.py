@@ -1,177 +1,192 @@
 """Run every analysis, and write a folder: report.md, with a figure and its data for each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
-from keras_lss.interpret import figures, findings
-from keras_lss.interpret.circuits.fourier import GROUPS, fourier_spectrum
-from keras_lss.interpret.circuits.heads import (
-    FACTORS,
-    VARIED,
-    head_ablation,
-    norm_amplification,
-    relative_variance,
-)
-from keras_lss.interpret.drift import state_drift
-from keras_lss.interpret.filling import first_fill, fit_line
+from keras_lss.interpret.circuits import findings, layers
+from keras_lss.interpret.dynamics import Drift, FirstFill, first_fill, fit_line, state_drift
+from keras_lss.interpret.figures import Section, panels
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import markdown_text
 from keras_lss.runtime.files import new_folder, write_json, write_text
 
 FORMAT = 1
+LINEAR = 0.8  # R² above which first fill follows depth.
+EXAMPLES = 32
+DRIFT_NODES = 32
 
-_CIRCUITS = 32
-_DRIFT_NODES = 32
 _DRIFT_ITERATIONS = 100
 
-
-class Section(NamedTuple):
-    claims: list[str]
-    figure: Figure | None
-    data: dict[str, Any]
+Analysis = tuple[str, str, Callable[[], Section]]  # Its files' stem, its title, and itself.
 
 
 def write_report(
-    models: Mapping[str, LatentSolver], out: Path, *, nodes: int, trained_depth: int, seed: int
+    models: Mapping[str, LatentSolver],
+    out: Path,
+    examples: Sequence[Any],
+    *,
+    trained_depth: int,
+    seed: int,
 ) -> str:
-    """Analyse the first of `models`; a second is drawn beside it for drift. Returns the text."""
+    """Analyse the first of `models`; a second is drawn beside it for drift. Returns the text.
+
+    `examples` serve first fill, and for a task on arrays drift too.
+    """
     name, model = next(iter(models.items()))
-    analyses: list[tuple[str, str, Callable[[], Section]]] = [
-        ("slots", "Which head serves which operand", lambda: _slots(model, seed)),
-        ("factors", "What each head carries", lambda: _factors(model)),
-        ("fourier", "Where the arithmetic happens", lambda: _fourier(model)),
-        ("first_fill", "When nodes fill", lambda: _first_fill(model, nodes, trained_depth, seed)),
-        ("drift", "How far the state drifts", lambda: _drift(models, seed)),
+    if model.spec.noun == "circuit":
+        analyses = _on_circuits(model, seed)
+        filling = partial(_fill_by_depth, model, examples, trained_depth)
+    else:
+        analyses, filling = [], partial(_fill_by_position, model, examples)
+    analyses += [
+        ("first_fill", "When answers fill", filling),
+        ("drift", "How far the state drifts", partial(_drift, models, examples, seed)),
     ]
     with new_folder(out) as folder:
         lines = [f"# Inside {markdown_text(name)}"]
-        for stem, title, analyse in analyses:
-            try:
-                with progress.shown(stem, _CIRCUITS):
-                    section = analyse()
-            except InputError as error:
-                section = Section([f"Skipped: {error}."], None, {})
-            lines += ["", f"## {title}", "", *(f"- {claim}" for claim in section.claims)]
-            write_json(folder / f"{stem}.json", {"format": FORMAT, **_plain(section.data)})
-            if section.figure:
-                section.figure.savefig(folder / f"{stem}.png")
-                lines += [
-                    "",
-                    f"![{title}]({stem}.png)",
-                    "",
-                    f"Data: [{stem}.json]({stem}.json)",
-                ]
+        if model.spec.noun != "circuit":
+            lines += ["", "The analyses of heads and arithmetic need a model of circuits."]
+        for analysis in analyses:
+            lines += _written(folder, *analysis)
         text = "\n".join(lines) + "\n"
         write_text(folder / "report.md", text)
     return text
 
 
-def _slots(model: LatentSolver, seed: int) -> Section:
-    variance, ablation = relative_variance(model, seed), head_ablation(model, seed)
-    claims = [
-        f"Head {head} follows the {figures.SLOTS[slot]} operand (relative variance "
-        f"{variance[head, slot, 0]:.2f}). {'Confirmed' if confirmed else 'Not confirmed'}: without "
-        f"it, accuracy on {slot + 1}-operand nodes goes from {ablation[0, slot]:.0%} to "
-        f"{ablation[1 + head, slot]:.0%}."
-        for head, slot, confirmed in findings.slots_served(variance, ablation)
+def _on_circuits(model: LatentSolver, seed: int) -> list[Analysis]:
+    analyses: list[Analysis] = [
+        ("slots", "Which head serves which operand", partial(findings.slots, model, seed)),
+        ("factors", "What each head carries", partial(findings.factors, model)),
+        ("fourier", "Where the arithmetic happens", partial(findings.fourier, model)),
     ]
-    return Section(
-        claims or ["Nothing found: no head follows one operand alone."],
-        figures.slots(variance, ablation),
-        {"varied": VARIED, "relative_variance": variance, "ablation_accuracy": ablation},
-    )
-
-
-def _factors(model: LatentSolver) -> Section:
-    gains = norm_amplification(model)
-    claims = [
-        f"Head {head} amplifies the {factor} factor {gains[head, FACTORS.index(factor)]:.2f} times."
-        for head, factor in findings.factors_carried(gains)
+    if not model.factors:
+        return analyses
+    return [
+        ("layers", "What each layer brings", partial(layers.gathering, model, seed)),
+        *analyses,
+        ("sum", "Whether the sum's frequencies decide", partial(layers.summing, model, seed)),
     ]
-    return Section(
-        claims or ["Nothing found: no head amplifies a factor well above chance."],
-        figures.factors(gains),
-        {"factors": FACTORS, "amplification": gains},
-    )
 
 
-def _fourier(model: LatentSolver) -> Section:
-    spectra, claims = {}, []
-    for operator in dict.fromkeys(model.spec.operators):
-        try:
-            spectra[str(operator)] = spectrum = fourier_spectrum(model, operator)
-        except InputError as error:
-            claims.append(f"Skipped {operator}: {error}.")
-            continue
-        stage, shares = findings.result_stage(spectrum), spectrum.groups[:, GROUPS.index("result")]
-        if stage is None:
-            claims.append(
-                f"Nothing found for {operator}: "
-                f"the result holds at most {shares.max():.1%} of the variance."
-            )
-        else:
-            claims.append(
-                f"{operator}: the result appears after "
-                f"{f'MLP {stage}' if stage else 'the attention'}, "
-                f"with {shares[stage]:.0%} of the variance, and ends with {shares[-1]:.0%}."
-            )
-    data = {"group_names": GROUPS, **{name: s._asdict() for name, s in spectra.items()}}
-    return Section(claims, figures.fourier(spectra) if spectra else None, data)
+def _written(folder: Path, stem: str, title: str, analyse: Callable[[], Section]) -> list[str]:
+    """Write a section's figure and data, and give its lines."""
+    try:
+        with progress.shown(stem, EXAMPLES):
+            claims, figure, data = analyse()
+    except InputError as error:
+        claims, figure, data = [f"Skipped: {markdown_text(str(error))}."], None, {}
+    write_json(folder / f"{stem}.json", {"format": FORMAT, **_plain(data)})
+    lines = ["", f"## {title}", "", *(f"- {claim}" for claim in claims)]
+    if figure:
+        figure.savefig(folder / f"{stem}.png")
+        lines += ["", f"![{title}]({stem}.png)", "", f"Data: [{stem}.json]({stem}.json)"]
+    return lines
 
 
-def _first_fill(model: LatentSolver, nodes: int, trained_depth: int, seed: int) -> Section:
-    nodes = min(nodes, model.spec.name_capacity)
-    fills = first_fill(model, model.task.generate(nodes, _CIRCUITS, seed=seed))
+def _fill_by_depth(model: LatentSolver, circuits: Sequence[Any], trained_depth: int) -> Section:
+    fills = first_fill(model, circuits)
     data: dict[str, Any] = {"trained_depth": trained_depth, **fills._asdict()}
-    claims = []
-    for where, chosen in (
-        ("inside", fills.depth <= trained_depth),
-        ("beyond", fills.depth > trained_depth),
-    ):
+    claims, trained = [], fills.depth <= trained_depth
+    for where, chosen in (("inside", trained), ("beyond", ~trained)):
         depth, iteration = fills.depth[chosen], fills.iteration[chosen]
         line = fit_line(depth, iteration)
         data[where] = line and line._asdict()
-        if line and findings.follows_depth(line):
-            claims.append(
-                f"Depths {depth.min()} to {depth.max()}, {where} the training range: first fill = "
-                f"{line.slope:.2f} × depth {line.intercept:+.2f}, R² = {line.r_squared:.3f}; "
-                f"{np.isnan(iteration).sum()} of {len(depth)} nodes never fill."
-            )
-        else:
-            claims.append(
-                f"Nothing found {where} the training range: first fill does not follow depth."
-            )
-    return Section(claims, figures.first_fill(fills, trained_depth), data)
+        claims.append(
+            f"Depths {depth.min()} to {depth.max()}, {where} the training range: first fill = "
+            f"{line.slope:.2f} × depth {line.intercept:+.2f}, R² = {line.r_squared:.3f}; "
+            f"{np.isnan(iteration).sum()} of {len(depth)} nodes never fill."
+            if line and line.slope > 0 and line.r_squared > LINEAR
+            else f"Nothing found {where} the training range: first fill does not follow depth."
+        )
+    figure = _fill_figure(fills, "depth")
+    figure.axes[0].axvspan(
+        -0.5, trained_depth + 0.5, color="#e8ebf0", label="training range", zorder=0
+    )
+    figure.axes[0].legend(loc="lower right")
+    return Section(claims, figure, data)
 
 
-def _drift(models: Mapping[str, LatentSolver], seed: int) -> Section:
+def _fill_by_position(model: LatentSolver, examples: Sequence[Any]) -> Section:
+    fills = first_fill(model, examples)
+    data, never = {"position": fills.depth, "iteration": fills.iteration}, np.isnan(fills.iteration)
+    if never.all():
+        return Section(["Nothing found: no position ever fills."], None, data)
+    claims = [
+        f"Positions first fill at iterations {np.nanmin(fills.iteration):.0f} to "
+        f"{np.nanmax(fills.iteration):.0f}; {never.sum():,} of {never.size:,} never fill."
+    ]
+    if examples[0].x.ndim == 1:
+        if (line := fit_line(*fills)) and line.r_squared > LINEAR:
+            claims.append(
+                f"First fill = {line.slope:.2f} × position {line.intercept:+.2f}, "
+                f"R² = {line.r_squared:.3f}."
+            )
+        return Section(claims, _fill_figure(fills, "position"), data)
+    figure, ((axes,),) = panels(1, 1, 4.2)
+    grid, cells = np.full(examples[0].x.shape, np.nan), examples[0].x >= 0
+    grid[cells] = fills.iteration[: cells.sum()]
+    figure.colorbar(axes.imshow(grid), label="iteration of first fill")
+    axes.set_title("The first example", fontsize=10)
+    return Section(claims, figure, data)
+
+
+def _fill_figure(fills: FirstFill, against: str) -> Figure:
+    figure, ((axes,),) = panels(1, 1, 5)
+    filled = np.transpose(fills)[~np.isnan(fills.iteration)]
+    points, counts = np.unique(filled, axis=0, return_counts=True)
+    axes.scatter(*points.T, s=6 + 3 * np.sqrt(counts), label="nodes (larger: more)")
+    axes.set(xlabel=against, ylabel="iteration of first fill")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def _drift(models: Mapping[str, LatentSolver], examples: Sequence[Any], seed: int) -> Section:
     drifts, claims = {}, []
     for name, model in models.items():
-        nodes = min(_DRIFT_NODES, model.spec.name_capacity)
-        circuits = model.task.generate(nodes, _CIRCUITS, seed=seed)
+        kind = "examples"
+        if model.spec.noun == "circuit":  # Each draws its own, as their tasks may differ.
+            nodes = min(DRIFT_NODES, model.spec.name_capacity)
+            examples = list(model.task.generate(nodes, EXAMPLES, seed=seed))
+            kind = f"circuits of {nodes} nodes"
         label = f"{name} ({model.spec.state})"
-        drifts[label] = distance, right = state_drift(model, circuits, _DRIFT_ITERATIONS)
+        drifts[label] = distance, right = state_drift(model, examples, _DRIFT_ITERATIONS)
         claims.append(
-            f"{markdown_text(label)} solves {len(right)} of {_CIRCUITS} circuits "
-            f"of {nodes} nodes. "
+            f"{markdown_text(label)} solves {len(right)} of {len(examples)} {kind}. "
             f"{_DRIFT_ITERATIONS} iterations on, the state has moved by "
             f"{distance[:, -1].mean():.3f} of its norm, "
             f"and {(right[:, -1] == 1).sum()} are still solved."
             if len(right)
-            else f"Nothing found for {markdown_text(label)}: it solves none of {_CIRCUITS}."
+            else f"Nothing found for {markdown_text(label)}: it solves none of {len(examples)}."
         )
     means = {
         label: {"circuits": len(drift.right)}
         | {key: tracks.mean(axis=0) for key, tracks in drift._asdict().items() if len(tracks)}
         for label, drift in drifts.items()
     }
-    return Section(claims, figures.drift(drifts), means)
+    return Section(claims, _drift_figure(drifts), means)
+
+
+def _drift_figure(drifts: Mapping[str, Drift]) -> Figure:
+    figure, (both,) = panels(1, 2, 4.4)
+    titles = ("relative distance of the state", "share of nodes right")
+    for index, (axes, title) in enumerate(zip(both, titles, strict=True)):
+        for (label, tracks), style in zip(drifts.items(), ("-", "--"), strict=False):
+            if len(tracks[index]):
+                axes.plot(tracks[index].mean(axis=0), style, label=label)
+        axes.set(xlabel="iterations past the stop", ylabel=title)
+    both[1].set_ylim(-0.03, 1.03)
+    if both[0].lines:
+        both[0].legend()
+    return figure
 
 
 def _plain(data: Any) -> Any:

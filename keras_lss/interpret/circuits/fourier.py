@@ -11,7 +11,12 @@ import numpy as np
 from keras_lss.circuits.circuit import MAX_OPERANDS, OPERATORS
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
-from keras_lss.interpret.circuits.probes import next_activations, probe_circuits, with_leaves_filled
+from keras_lss.interpret.circuits.probes import (
+    next_activations,
+    probe_circuits,
+    require_open,
+    with_leaves_filled,
+)
 
 GROUPS = ("one operand", "first two combined", "result", "other")
 MAX_MODULUS = 47
@@ -35,8 +40,8 @@ def powers_of_a_generator(modulus: int) -> np.ndarray | None:
 
 def fourier_spectrum(model: LatentSolver, operator: str) -> Spectrum:
     """The spectrum of the residual stream of `a op b op c`, over all a, b and c."""
+    require_open(model, "the spectrum")
     modulus = model.spec.modulus
-    model.block.refuse_if_closed()
     if model.spec.tables or model.spec.max_operands < MAX_OPERANDS:
         raise InputError("the spectrum needs modular arithmetic on three operands")
     if operator not in model.spec.operators:

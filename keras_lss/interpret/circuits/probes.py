@@ -16,6 +16,13 @@ from keras_lss.core.spec import ModelSpec
 _PROBES_A_CIRCUIT = 128
 
 
+def require_open(model: LatentSolver, action: str) -> None:
+    """Refuse a model that cannot be probed, or whose heads and MLPs are unknown."""
+    model.spec.require_circuits(action)
+    model.spec.refuse_baseline(action)
+    model.block.refuse_if_closed()
+
+
 def with_leaves_filled(model: LatentSolver, batch: Batch) -> Rollout:
     model.spec.check_size(batch["literals"].shape[1])
     rollout = Rollout(model, model_inputs(batch))
@@ -35,7 +42,7 @@ def by_node(rollout: Rollout, step: Step) -> list[np.ndarray]:
 
 def attention_names(model: LatentSolver) -> list[str]:
     """Heads are numbered on through these layers."""
-    model.block.refuse_if_closed()
+    require_open(model, "reading attention")
     return [f"attention_{layer}" for layer in range(model.block.attention_layers)]
 
 

@@ -92,6 +92,7 @@ def trace(
     It runs until the model stops after the last fault. `attention` takes memory that grows
     with the square of the nodes. `effects` takes up to two more runs for each fault.
     """
+    model.spec.require_circuits("interpret.trace")
     model.spec.refuse_baseline("trace")
     circuit = model.spec.as_read(model.spec.example(circuit))
     by_place = {(fault.iteration, fault.node): fault for fault in parse_faults(faults, circuit)}
