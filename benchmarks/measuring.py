@@ -44,11 +44,14 @@ def start_as_a_command() -> None:
     startup.start_backend()
 
 
-def run_chosen(measures: Mapping[str, Callable[[], None]], chosen: list[str]) -> None:
-    """Run those named in `chosen`, or all."""
-    if unknown := set(chosen) - set(measures):
+def chosen(measures: Mapping[str, Result], names: list[str]) -> list[Result]:
+    """Those in `names`, or all."""
+    if unknown := set(names) - set(measures):
         sys.exit(f"no measure {min(unknown)!r}; there are: {', '.join(measures)}")
     sys.stdout.reconfigure(line_buffering=True)
-    for name, measure in measures.items():
-        if name in (chosen or measures):
-            measure()
+    return [measure for name, measure in measures.items() if name in (names or measures)]
+
+
+def run_chosen(measures: Mapping[str, Callable[[], None]], names: list[str]) -> None:
+    for measure in chosen(measures, names):
+        measure()

@@ -1,8 +1,8 @@
 import json
+import runpy
 import shutil
 import socket
 import subprocess
-import sys
 from unittest import mock
 
 import keras
@@ -153,7 +153,12 @@ def test_the_loop_stays_on_the_device_and_an_accelerator_gets_large_batches(ship
 
 
 @pytest.mark.skipif(not JAX, reason="it is written for JAX")
-def test_the_gpu_benchmark_runs_on_a_cpu():
-    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--tiny"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, "cpu:0" in result.stdout) == (0, True), result.stderr
+def test_the_gpu_benchmark_runs_on_a_cpu(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr("sys.argv", ["gpu.py", "--tiny"])
+    benchmark = runpy.run_path(ROOT / "benchmarks" / "gpu.py")
+    for part in ("train", "draw", "solve"):
+        for work in benchmark["PARTS"][part]():
+            benchmark["report"](work)
+    said = capsys.readouterr().out
+    assert all(words in said for words in ("steps/s", "batches/s", "2 of 2 right"))
