@@ -7,8 +7,9 @@ at the token that defines it. The block sees the state alone, and treats every t
 
     h = state + NearAttention(state);      h = h + MLP(norm(h))
     h = h + FarAttention(norm(h), state);  h = h + MLP(norm(h)),  for each further MLP
-    hidden = W h
+    hidden = state + sigmoid(G norm(h) + b) · (W h − state)
 
+The gate lets a channel pass untouched, which a state that is never rounded needs to keep its names.
 `deberta.py` has the authors' own layers, for the same state.
 """
 
@@ -183,7 +184,8 @@ class FarAttention(_SharedAttention):
 
     Each head learns its scale. Keys and values are read from the state, so a token answers to its
     own name and never to one that it has gathered. In training, `score_noise` adds Gumbel noise to
-    each key's scores: a margin that survives it also survives eight times as many tokens.
+    each key's scores. The noise grows with the scale, so only a wider margin between names escapes
+    it, and that margin holds among eight times as many tokens.
     """
 
     first_scale = 8.0
@@ -204,7 +206,8 @@ class FarAttention(_SharedAttention):
         noise = ops.zeros((batch, heads, 1, length))
         if seed is not None and self.score_noise:
             draws = uniform(ops.shape(noise), seed, ATTENTION_SITES)
-            noise -= self.score_noise * ops.log(-ops.log(ops.clip(draws, 1e-6, 1 - 1e-6)))
+            spread = self.score_noise * ops.exp(self.log_scale)[:, None, None]
+            noise -= spread * ops.log(-ops.log(ops.clip(draws, 1e-6, 1 - 1e-6)))
 
         def attend(start: Any, end: Any) -> Tensor:
             scores = ops.einsum("bhtk,bjk->bhtj", queries[:, :, start:end], keys[:, :end])
@@ -242,6 +245,8 @@ class FactorBlock(FactorReader):
         self.output_map = Dense(
             spec.hidden_dim, use_bias=False, kernel_initializer="identity", name="output_map"
         )
+        self.gate = linear(spec.hidden_dim, spec.hidden_dim, "gate", gain=0.1)
+        self.gate_bias = self.add_weight((spec.hidden_dim,), "zeros", name="gate_bias")
         for mlp in self.mlps:
             mlp.build((None, None, spec.hidden_dim))
         self.output_map.build((None, None, spec.hidden_dim))
@@ -258,7 +263,8 @@ class FactorBlock(FactorReader):
         hidden = hooks("after_attention_1", hidden)
         for index in range(1, len(self.mlps)):
             hidden = self._through_mlp(index, hidden, hooks)
-        return self.output_map(hidden)
+        opening = ops.sigmoid(self.gate(rms_norm(hidden)) + self.gate_bias)
+        return state + opening * (self.output_map(hidden) - state)
 
     def _through_mlp(self, index: int, hidden: Tensor, hooks: Hooks) -> Tensor:
         mlp, here = self.mlps[index], hooks.of_layer(index)

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+
+from keras_lss import InputError
+from keras_lss.core.task import Ending
+from keras_lss.tasks.grids.sudoku import Sudoku
+from keras_lss.tasks.grids.sudoku_generator import hard_puzzles, minimal_puzzles
+from keras_lss.tasks.grids.sudoku_text import as_line, as_rows
+
+(EXAMPLE,) = Sudoku().generate(9)
+LINE = as_line(EXAMPLE.x)
+ROWS = [LINE[start : start + 9] for start in range(0, 81, 9)]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (path := tmp_path / "puzzles.txt").write_bytes(text.encode())
+        examples = list(Sudoku().read(path))
+        for example in examples:
+            Sudoku().check(example.x)
+        return [as_line(example.x) for example in examples]
+
+    return read
+
+
+def solutions(puzzle):
+    """By plain backtracking, which shares nothing with the generator."""
+
+    def free(row, column):
+        box = puzzle[row // 3 * 3 :, column // 3 * 3 :][:3, :3]
+        return {*range(1, 10)} - {*puzzle[row], *puzzle[:, column], *box.flat}
+
+    if puzzle.all():
+        yield puzzle.copy()
+        return
+    cell = min(map(tuple, np.argwhere(puzzle == 0)), key=lambda cell: len(free(*cell)))
+    for digit in free(*cell):
+        puzzle[cell] = digit
+        yield from solutions(puzzle)
+    puzzle[cell] = 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINE,
+        "\ufeff" + LINE.replace(".", "0") + "\r\n",
+        f"# from the paper\n{LINE}  # hard\n\n",
+        "\r\n".join(ROWS),
+        "Grid 01\n" + "\n".join(ROWS),
+        "\n\n".join(map(" ".join, ROWS)),
+        "\n".join(",".join(row).replace(".", "") for row in ROWS),
+        as_rows(EXAMPLE.x),
+        "+---+\n" + "\n".join(f"|{row[:3]}|{row[3:]}|" for row in ROWS) + "\n+---+\n",
+    ],
+)
+def test_a_puzzle_reads_the_same_however_it_was_typed_or_saved(read, text):
+    assert read(text) == [LINE]
+
+
+def test_a_file_holds_many_puzzles_in_either_form(read):
+    assert read("\n".join([LINE, *ROWS, "", *ROWS, LINE])) == [LINE] * 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"{LINE}\n{LINE[1:]}", "line 2: has 80 cells"),
+        ("\n".join([*ROWS[:3], ROWS[3] + "1", *ROWS[4:]]), "line 4: has 10 cells"),
+        ("\n".join(ROWS[:8]), "lines 1 to 8: a grid has 9 rows, not 8"),
+        ("12x" + LINE[3:], "line 1: character 3 is 'x'"),
+        ("5.5" + "." * 78, "row 1 has 5 twice, at row 1, column 1 and at row 1, column 3"),
+        ("5" + "." * 9 + "5" + "." * 70, "box 1 has 5 twice"),
+    ],
+)
+def test_bad_input_is_refused_with_its_place(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_a_drawn_puzzle_has_one_solution_and_no_clue_to_spare():
+    (puzzle,), (solution,) = (
+        x.reshape(-1, 9, 9) for x in minimal_puzzles(np.random.default_rng(1), 1)
+    )
+    np.testing.assert_array_equal(list(solutions(puzzle)), [solution])
+    puzzle[*np.argwhere(puzzle)[0]] = 0
+    assert any((other != solution).any() for other in solutions(puzzle))
+
+
+def test_hard_puzzles_keep_their_own_solutions():
+    puzzles, answers = (x.reshape(-1, 9, 9) for x in hard_puzzles(np.random.default_rng(0), 3, 12))
+    assert all(Sudoku().is_right(x, None, y - 1) for x, y in zip(puzzles, answers, strict=True))
+    assert len(puzzles) == 3
+
+
+def test_a_grid_is_labelled_and_never_mended():
+    def ending(values, stopped=True):
+        return Sudoku().solution(EXAMPLE.x, Ending(values, 5, stopped))
+
+    assert ending(EXAMPLE.y).converged
+    assert "had not stopped" in ending(EXAMPLE.y, stopped=False).problem
+    assert "changes the clue" in ending((EXAMPLE.y + 1) % 9).problem
+    blank, values = tuple(np.argwhere(EXAMPLE.x == 0)[0]), EXAMPLE.y.copy()
+    values[blank] = (values[blank] + 1) % 9
+    wrong = ending(values)
+    assert (wrong.converged, wrong.grid) == (False, as_line(values + 1))
+    values[blank] = 9
+    assert (ending(values).converged, ending(values).grid.count(".")) == (False, 1)

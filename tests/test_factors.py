@@ -1,0 +1,99 @@
+"""The paper's model: four factors of every token, and the recall switch."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+from helpers import logged, tiny_recipe
+
+import keras_lss
+from keras_lss import InputError, LatentSolver, interpret
+from keras_lss.circuits import parse
+from keras_lss.core.rollout import Rollout
+from keras_lss.recipe.loading import differences, load_recipe
+
+SMALL = {"block": "factors", "hidden_dim": 24, "value_dim": 4, "mlp_dim": 8, "name_capacity": 8}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return keras_lss.load("tokens/ds_ec")
+
+
+@pytest.mark.both_backends
+def test_the_shipped_model_solves_past_its_trained_size_and_depth(model):
+    circuits = [*model.task.generate(48, 2, depth=15)]
+    for circuit, solution in zip(circuits, model.solve_many(circuits), strict=True):
+        assert (solution.values, solution.iterations) == (model.task.answers(circuit), 17)
+
+
+def test_it_refuses_what_it_cannot_read(model):
+    with pytest.raises(InputError, match="256"):
+        model.solve("; ".join(f"n{index} = 1" for index in range(257)))
+    with pytest.raises(InputError, match="b is used before it is defined"):
+        model.solve("a = 1; c = b + a; b = a")
+
+
+def test_every_factor_of_every_token_is_read_out_and_rounded(model):
+    _, cache = interpret.run_with_cache(model, "7 = a; a ADD a = b")
+    found = {f: cache[f"{f}_logits"][-1].argmax(-1)[:10].tolist() for f in model.factors.names}
+    assert found["value"] == [7, 23, 7, 23, 23, 23, 23, 23, 14, 23]
+    assert found["name"] == [256, 256, 0, 256, 0, 256, 0, 256, 1, 256]
+    assert found["syntax"] == [3, 0, 4, 1, 4, 2, 4, 0, 4, 1]
+    assert len(set(found["operator"][:5])) == 1
+    assert found["operator"][5] == 0
+    tables = model.factors.embeddings(model)
+    afresh = np.mean([tables[factor][symbols] for factor, symbols in found.items()], axis=0)
+    np.testing.assert_allclose(cache["state"][-1][:10], afresh, atol=1e-5)
+
+
+@pytest.mark.parametrize("recall", [True, False])
+def test_without_recall_only_the_state_carries_the_equations(recall):
+    keras.utils.set_random_seed(0)
+    model = LatentSolver(**SMALL, anchor="hidden", recall=recall)
+    rollout = Rollout.of(model, [parse("a = 1; b = a + a"), parse("a = 2; b = a + a")])
+    rollout.step()
+    rollout.state = np.asarray(rollout.state)[[0, 0]]
+    first, second = rollout.step(["logits"]).activations["logits"]
+    assert np.allclose(first, second, atol=1e-5) != recall
+
+
+def test_each_factor_adds_to_the_loss_and_the_model_learns(tmp_path):
+    recipe = tiny_recipe() | {"model": SMALL}
+    losses = []
+    for weight in (0.0, 1.0):
+        keras_lss.train(recipe, tmp_path / str(weight), overrides={"loss.factor_weight": weight})
+        losses.append(logged(tmp_path / str(weight), "loss"))
+    assert losses[1][5] > losses[0][5]
+    assert losses[1][10] < losses[1][5]
+
+
+@pytest.mark.parametrize(
+    ("rung", "before", "keys"),
+    [
+        ("self_scheduled", "continuous", {"kind", "alpha"}),
+        ("ds", "continuous", {"anchor", "states"}),
+        ("ds_own", "ds", {"states"}),
+        ("ds_ec", "ds_own", {"faulty", "fault_rate"}),
+    ],
+)
+def test_the_rungs_are_one_switch_apart(rung, before, keys):
+    changes = differences(load_recipe(f"tokens/{before}"), load_recipe(f"tokens/{rung}"))
+    assert {change.split(":")[0].split(".")[-1] for change in changes} == keys
+
+
+def test_the_report_confirms_what_each_layer_brings_by_patching(cli, tmp_path):
+    report = cli("interpret", "--model", "tokens/ds_ec", "--size", 8, "--out", tmp_path / "out").out
+    data = json.loads((tmp_path / "out" / "layers.json").read_text())
+    for ordinal in ("first", "second", "third"):
+        assert f"Layer 1 brings the {ordinal} operand's name" in report
+        assert f"Layer 2 brings the {ordinal} operand's value" in report
+        assert np.round([data[f"layer {n}, {ordinal}"] for n in (1, 2)]).tolist() == [[1, 0], [0, 1]]
+    assert "those frequencies decide the answer" in report
+
+
+def test_a_trace_shows_it_repair_a_fault(cli):
+    text = b"a = 3; b = a + a; c = b + a"
+    result = cli("trace", "-", "--model", "tokens/ds_ec", "--fault", "b=5@3", stdin=text)
+    assert (result.status, "6r" in result.out, "9r" in result.out) == (0, True, True)
