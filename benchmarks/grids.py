@@ -1,6 +1,6 @@
 """Mazes: one of 512 × 512 as a whole command, and how the time grows with the cells.
 
-    python benchmarks/grids.py [command] [growth]
+python benchmarks/grids.py [command] [growth]
 """
 
 import json
@@ -22,7 +22,9 @@ def whole_command() -> None:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "maze.txt"
         for seed in range(3):
-            file.write_text(command("generate", "--model=maze", "--size=512", "--seed", seed).output)
+            file.write_text(
+                command("generate", "--model=maze", "--size=512", "--seed", seed).output
+            )
             run = command("solve", file, "--model=maze", "--json")
             result = json.loads(run.output)
             print(

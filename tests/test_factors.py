@@ -89,7 +89,10 @@ def test_the_report_confirms_what_each_layer_brings_by_patching(cli, tmp_path):
     for ordinal in ("first", "second", "third"):
         assert f"Layer 1 brings the {ordinal} operand's name" in report
         assert f"Layer 2 brings the {ordinal} operand's value" in report
-        assert np.round([data[f"layer {n}, {ordinal}"] for n in (1, 2)]).tolist() == [[1, 0], [0, 1]]
+        assert np.round([data[f"layer {n}, {ordinal}"] for n in (1, 2)]).tolist() == [
+            [1, 0],
+            [0, 1],
+        ]
     assert "those frequencies decide the answer" in report
 
 

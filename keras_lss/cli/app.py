@@ -54,5 +54,5 @@ def _program(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Train a recurrent Transformer on small circuits, and solve far larger ones."""
+    """Train a recurrent network on small circuits, mazes or arrays, and solve far larger ones."""
     own_the_process()
