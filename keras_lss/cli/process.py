@@ -65,6 +65,9 @@ def stop_promptly() -> None:
         time.sleep(_GRACE_SECONDS)
         _leave(number)
 
+    from keras_lss.runtime.startup import own_the_process
+
+    own_the_process()
     threading.Thread(target=listen, daemon=True).start()
 
 

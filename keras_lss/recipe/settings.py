@@ -73,6 +73,7 @@ class Examples(Table):
     faults: Annotated[str, named_part("anywhere", "latest")] = "anywhere"
     faults_options: Options = None
     alpha: Annotated[list[Fraction], Field(min_length=2, max_length=2)] = [0.0, 0.0]
+    state_noise: Weight = 0.0
 
     @property
     def count(self) -> int:
@@ -86,7 +87,6 @@ class Unroll(Examples):
     min_iterations: Positive | None = None
     gradient_iterations: Positive | None = None
     state_gradient: Share = 1.0
-    state_noise: Weight = 0.0
     pool: Positive | None = None
     pool_iterations: Positive | None = None
     pool_until: Literal["converged", "solved"] | None = None

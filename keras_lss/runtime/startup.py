@@ -29,10 +29,13 @@ _backend_said = ""  # What was silenced, in case it explains an unused GPU.
 
 
 def own_the_process() -> None:
-    """Tune the allocator, and let `start_backend` change the environment and the streams."""
+    """Tune the allocator, and let `start_backend` change the environment and the streams.
+
+    Call it before any thread starts, since a thread takes an arena that ignores the tuning.
+    """
     global _owns_process
     _owns_process = True
-    _reuse_freed_memory()  # Before any thread starts, and takes an arena of its own.
+    _reuse_freed_memory()
 
 
 def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = None) -> None:

@@ -100,6 +100,10 @@ class LatentTrainer(Trainer):
             old = self._with_faults(ops.take(examples["faults"], index, axis=1), prepared, old)
         training = Training(examples["sharpness"], examples["seed"][0] + index)
         hooks = recording(solver.factors.logit_names if solver.factors else (), seen)
+        if settings.state_noise and not isinstance(settings, Unroll):
+            size = ops.stop_gradient(ops.std(old.state, axis=-1, keepdims=True))
+            noisy = _with_noise(old.state, settings.state_noise * size, training.seed)
+            old = old._replace(state=noisy)
         now = solver.block.at_iteration(prepared, number)
         logits, state = solver.step(now, old.state, training, hooks=hooks)
         values = ops.argmax(logits, axis=-1)
@@ -158,7 +162,8 @@ def _passed_on(state: Tensor, settings: Unroll, seed: Tensor) -> Tensor:
     if settings.state_gradient != 1:
         frozen = ops.stop_gradient(state)
         state = frozen + settings.state_gradient * (state - frozen)
-    if settings.state_noise:
-        unit_noise = (uniform(ops.shape(state), seed, NOISE_SITE) - 0.5) * 12**0.5
-        state += settings.state_noise * unit_noise
-    return state
+    return _with_noise(state, settings.state_noise, seed) if settings.state_noise else state
+
+
+def _with_noise(state: Tensor, deviation: Tensor, seed: Tensor) -> Tensor:
+    return state + deviation * (uniform(ops.shape(state), seed, NOISE_SITE) - 0.5) * 12**0.5
