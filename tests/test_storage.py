@@ -116,7 +116,9 @@ def example_parts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples" / "parts")
 
 
-@pytest.mark.parametrize("name", ["ladder/ds", "ladder/ds_own", "provable_long"])
+@pytest.mark.parametrize(
+    "name", ["ladder/ds", "ladder/ds_own", "provable_long", "tokens/ds", "tokens/continuous"]
+)
 def test_each_other_shipped_model_solves(name):
     values = keras_lss.load(name).solve("a=7; b=5; c=1; d=2; e=3; f=4; g=a+b+f; h=g+c").values
     assert (values["g"], values["h"]) == (16, 17)

@@ -115,14 +115,14 @@ def test_gradients_flow_back_through_a_continuous_state_unless_they_are_cut():
     assert with_setting("gradient_iterations=1") == 0  # The first state is out of its reach.
 
 
-def test_noise_on_the_state_follows_the_seed_and_a_norm_can_be_clipped():
-    unroll = {"circuits": 4, "state_noise": 1.0}
-    tables = {"stages": {"all": {"steps": 1, "unroll": unroll}}, "optimizer": {"clip_norm": 0.5}}
-    recipe = load_recipe(tiny_recipe(**tables))
-    trainer, batch = make_trainer(recipe), training_batch(recipe, 0)["unroll"]
+@pytest.mark.parametrize("kind", ["one_step", "unroll"])
+def test_noise_on_the_state_follows_the_seed_and_a_norm_can_be_clipped(kind):
+    stage = {"steps": 1, kind: {"circuits": 4, "state_noise": 1.0}}
+    recipe = load_recipe(tiny_recipe(stages={"all": stage}, optimizer={"clip_norm": 0.5}))
+    trainer, batch = make_trainer(recipe), training_batch(recipe, 0)[kind]
     objective = compile_function(trainer.objective, trainer)
     changes = ({}, {}, {"seed": batch["seed"] + 1})
-    losses = [float(objective({"unroll": batch | change}).loss) for change in changes]
+    losses = [float(objective({kind: batch | change}).loss) for change in changes]
     assert losses[0] == losses[1] != losses[2]
     assert trainer.optimizer.global_clipnorm == 0.5
 

@@ -128,6 +128,12 @@ _QUICK_LADDER: dict[str, Mapping[str, Any]] = dict.fromkeys(METHODS, _LATENT) | 
     },
     "self_scheduled": _LATENT | {"stages.deep.unroll.iterations": 5},
 }
-_QUICK_TOKENS: dict[str, Mapping[str, Any]] = {name: {} for name in _TOKENS.rungs}
+_FEWER_STEPS = {
+    "stages.operands.steps": 600,
+    "stages.sums.steps": 300,
+    "stages.noisy.steps": 200,
+    "stages.deep.steps": 600,
+}
+_QUICK_TOKENS: dict[str, Mapping[str, Any]] = dict.fromkeys(_TOKENS.rungs, _FEWER_STEPS)
 
 _FAMILIES = {"ladder": (_LADDER, _QUICK_LADDER), "tokens": (_TOKENS, _QUICK_TOKENS)}

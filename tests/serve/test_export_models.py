@@ -130,3 +130,10 @@ def test_the_provable_model_looks_names_up_once_outside_the_solving_loop():
     assert solving_loop.endswith("while/")
     assert lookups
     assert not [name for name in lookups if name.startswith(solving_loop)]
+
+
+def test_the_papers_model_solves_in_a_graph():
+    endpoints = CircuitEndpoints(model := keras_lss.load("tokens/ds_ec"), 32, 40)
+    solve = tf.function(endpoints.solve_tensors, TENSOR_SIGNATURE, autograph=False)
+    circuit = next(model.task.generate(12))
+    assert solve(**stack([circuit]))["values"].numpy().tolist() == [evaluate(circuit).tolist()]
