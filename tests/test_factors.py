@@ -73,9 +73,9 @@ def test_each_factor_adds_to_the_loss_and_the_model_learns(tmp_path):
     ("rung", "before", "keys"),
     [
         ("self_scheduled", "continuous", {"kind", "alpha"}),
-        ("ds", "continuous", {"anchor", "states"}),
+        ("ds", "continuous", {"anchor", "states", "max_depth"}),
         ("ds_own", "ds", {"states"}),
-        ("ds_ec", "ds_own", {"faulty", "fault_rate"}),
+        ("ds_ec", "ds_own", {"faulty", "fault_rate", "max_depth"}),
     ],
 )
 def test_the_rungs_are_one_switch_apart(rung, before, keys):
