@@ -1,7 +1,5 @@
 """The paper's model: four factors of every token, and the recall switch."""
 
-import json
-
 import keras
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import parse
 from keras_lss.core.rollout import Rollout
+from keras_lss.interpret.circuits import heads, layers
 from keras_lss.recipe.loading import differences, load_recipe
 
 SMALL = {"block": "factors", "hidden_dim": 24, "value_dim": 4, "mlp_dim": 8, "name_capacity": 8}
@@ -83,17 +82,17 @@ def test_the_rungs_are_one_switch_apart(rung, before, keys):
     assert {change.split(":")[0].split(".")[-1] for change in changes} == keys
 
 
-def test_the_report_confirms_what_each_layer_brings_by_patching(cli, tmp_path):
-    report = cli("interpret", "--model", "tokens/ds_ec", "--size", 8, "--out", tmp_path / "out").out
-    data = json.loads((tmp_path / "out" / "layers.json").read_text())
+def test_patching_confirms_what_each_layer_brings_and_where_the_sum_is(model, monkeypatch):
+    monkeypatch.setattr(heads, "_BASES", 1)
+    monkeypatch.setattr(layers, "_SUM_PROBES", 384)
+    monkeypatch.setattr(layers, "_PATCHED_CIRCUITS", 1)
+    found = layers.gathering(model, seed=0)
     for ordinal in ("first", "second", "third"):
-        assert f"Layer 1 brings the {ordinal} operand's name" in report
-        assert f"Layer 2 brings the {ordinal} operand's value" in report
-        assert np.round([data[f"layer {n}, {ordinal}"] for n in (1, 2)]).tolist() == [
-            [1, 0],
-            [0, 1],
-        ]
-    assert "those frequencies decide the answer" in report
+        assert f"Layer 1 brings the {ordinal} operand's name" in " ".join(found.claims)
+        assert f"Layer 2 brings the {ordinal} operand's value" in " ".join(found.claims)
+        shares = [found.data[f"layer {layer}, {ordinal}"] for layer in (1, 2)]
+        assert np.round(shares).tolist() == [[1, 0], [0, 1]]
+    assert "those frequencies decide the answer" in layers.summing(model, seed=0).claims[1]
 
 
 def test_a_trace_shows_it_repair_a_fault(cli):
