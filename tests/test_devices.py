@@ -147,9 +147,9 @@ def test_the_loop_stays_on_the_device_and_an_accelerator_gets_large_batches(ship
     on_cpu = list(shipped.solve_many(circuits))
     assert ({s.iterations for s in on_cpu}, trips) == ({28}, [16, 16, 16])
 
-    monkeypatch.setattr("keras_lss.runtime.backend.accelerator_bytes", lambda: 80 * 2**30)
+    monkeypatch.setattr("keras_lss.core.batching.accelerator_bytes", lambda: 80 * 2**30)
     assert (list(shipped.solve_many(circuits)), trips[3:]) == (on_cpu, [64])
-    assert batch_rows(load_recipe("paper/ds_ec").model, 128, count=1_024) >= 64
+    assert batch_rows(load_recipe("paper/ds_ec").model, (128,), count=1_024) >= 64
 
 
 @pytest.mark.skipif(not JAX, reason="it is written for JAX")

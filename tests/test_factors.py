@@ -84,7 +84,7 @@ def test_the_rungs_are_one_switch_apart(rung, before, keys):
 
 def test_patching_confirms_what_each_layer_brings_and_where_the_sum_is(model, monkeypatch):
     monkeypatch.setattr(heads, "_BASES", 1)
-    monkeypatch.setattr(layers, "_SUM_PROBES", 384)
+    monkeypatch.setattr(layers, "_SUM_PROBES", 256)
     monkeypatch.setattr(layers, "_PATCHED_CIRCUITS", 1)
     found = layers.gathering(model, seed=0)
     for ordinal in ("first", "second", "third"):

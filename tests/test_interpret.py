@@ -255,7 +255,7 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
 @pytest.mark.parametrize(
     ("settings", "skipped"),
     [
-        ({"layout": "tokens", "name_capacity": 40, "num_layers": 2, "num_heads": 2}, 0),
+        ({"layout": "tokens", "name_capacity": 32, "num_layers": 1, "num_heads": 2}, 0),
         ({"block": "keras.layers.Identity"}, 3),
     ],
     ids=["tokens", "own block"],

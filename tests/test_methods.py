@@ -23,7 +23,7 @@ from keras_lss.training.fitting import make_trainer
 from keras_lss.training.plan import training_batch
 
 TASK = """
-task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }
+task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["MUL"] }
 optimizer = { kind = "adamw", learning_rate = 0.01, weight_decay = 0.0, warmup_steps = 0 }
 validation = { sizes = [] }
 run = { checkpoint_every = 100 }
@@ -33,13 +33,9 @@ stages.all = { steps = 200, unroll = { circuits = 16, operand_weights = [0, 1, 0
 ONE_LAYER, TOKENS = "model.num_layers=1", "model.layout=tokens"
 METHODS = {
     "self_scheduled": [
-        *(
-            "model.anchor=hidden",
-            "model.recall=false",
-            "model.num_mlps=1",
-            "loss.kind=self_scheduled",
-        ),
+        *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
         *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
+        *("model.recall=false", "stages.all.steps=400"),
     ],
     "tokens": [TOKENS, ONE_LAYER],
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
@@ -72,10 +68,10 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
     assert losses[200] < losses[100]
 
     pairs = [(0, 0), (0, 1), (1, 0), (1, 1)]
-    texts = (f'{{"circuit": "a = {a}; b = {b}; c = a + b"}}\n' for a, b in pairs)
+    texts = (f'{{"circuit": "a = {a}; b = {b}; c = a * b"}}\n' for a, b in pairs)
     solved = cli("solve", "-", "--model", out, "--json", stdin="".join(texts).encode())
     found = [solution["values"] for solution in json_lines(solved.out)]
-    assert (solved.status, found) == (0, [{"a": a, "b": b, "c": a ^ b} for a, b in pairs])
+    assert (solved.status, found) == (0, [{"a": a, "b": b, "c": a * b} for a, b in pairs])
     if method not in ("self_scheduled", "tokens"):
         assert "needs a latent model" in cli("verify", "--model", out).err
 
@@ -88,7 +84,7 @@ def test_the_shipped_baselines_solve_small_circuits(rung):
 
 def test_all_seven_methods_have_a_paper_recipe():
     assert {name.removeprefix("paper/") for name in PAPER} == {
-        *("ds_ec", "ds_ec_corrupted", "ds", "continuous", "self_scheduled"),
+        *("ds_ec", "ds_ec_corrupted", "ds", "ds_own", "continuous", "self_scheduled"),
         *("feedforward", "recurrent", "cot", "base"),
     }
 
@@ -164,6 +160,7 @@ def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
     sizes = ["model.num_mlps=1", "stages.abstaining.unroll.iterations=1"]
     recipe = load_recipe("self_scheduled", sizes)
     trainer = make_trainer(recipe)
+    trainer.stage = recipe.stages["abstaining"]
     examples = training_batch(recipe, recipe.steps - 1)["unroll"]
     monkeypatch.delattr("keras_lss.circuits.task.CircuitTask.target")
     loss = compile_function(trainer.objective, trainer)({"unroll": examples}).loss

@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, VERSION_1, VERSION_2
 
 import keras_lss
-from keras_lss import InputError, LatentSolver
+from keras_lss import InputError, LatentSolver, compat
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.spec import read_spec
 from keras_lss.recipe.loading import load_recipe
@@ -182,3 +182,10 @@ def test_every_setting_of_version_1_is_still_on_the_spec():
 def test_a_newer_kind_of_model_has_only_its_own_settings():
     spec = read_spec(shipped_models()["provable"])
     assert [hasattr(spec, key) for key in ("value_dim", "sharpness", "num_heads")] == [1, 0, 0]
+
+
+def test_a_run_begun_under_a_name_since_revised_keeps_its_stored_recipe():
+    begun = VERSION_1 / "tokens"
+    assert compat.earlier_edition("paper/ds_ec", begun) == begun / "recipe.toml"
+    assert compat.earlier_edition("ds_ec", begun) is None
+    assert compat.earlier_edition("paper/ds_ec", ROOT / "saved_models" / "maze") is None

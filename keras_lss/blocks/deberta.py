@@ -181,8 +181,8 @@ class DebertaBlock(_LayersBlock, FactorReader):
         return self.on_tokens(hooks("input", state), 1.0, seed, hooks)
 
 
-class TokenBlock(_LayersBlock):
-    """The same layers with one state vector a node, added at the token that defines it."""
+class _EmbeddingReader(TokenReader):
+    """As a base, it makes the embedding before the layers, which is the order of checkpoints."""
 
     def __init__(self, spec: Any) -> None:
         super().__init__(spec)
@@ -190,6 +190,10 @@ class TokenBlock(_LayersBlock):
             self.vocabulary, spec.name_capacity, spec.hidden_dim, name="token_embedding"
         )
         self.token_embedding.build((None, None))
+
+
+class TokenBlock(_LayersBlock, _EmbeddingReader):
+    """The same layers with one state vector a node, added at the token that defines it."""
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         tokens, defines = super().prepare(inputs, training)

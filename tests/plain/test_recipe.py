@@ -44,7 +44,7 @@ def test_each_rung_differs_from_the_one_before_in_one_mechanism(lower, upper, ke
         assert {recipe.model.sharpness, *(s.max_sharpness for s in recipe.stages.values())} == {1}
 
 
-@pytest.mark.parametrize("name", ["ladder/ds_own", "paper/ds_ec"])
+@pytest.mark.parametrize("name", ["ladder/ds_own", "paper/ds_own"])
 def test_a_recipe_copied_out_of_its_folder_does_not_extend_a_namesake(name, tmp_path):
     (tmp_path / "mine.toml").write_text(shipped_recipes()[name].read_text())
     with pytest.raises(InputError, match=r"extends ds\.toml: .* no such recipe file"):

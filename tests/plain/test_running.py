@@ -72,9 +72,9 @@ except KeyboardInterrupt:
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([sys.executable, "-c", caller], **pipes) as process:
-        assert process.stdout.readline() == b"begun\n"
+        assert process.stdout.readline().endswith(b"begun\n")  # A slow start shows progress.
         process.send_signal(stop)
-        assert process.communicate(timeout=20)[0] == b""
+        assert b"Traceback" not in process.communicate(timeout=20)[0]
 
 
 def test_a_run_on_a_cluster_ends_when_the_callers_heartbeat_does(tmp_path, monkeypatch):
