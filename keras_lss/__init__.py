@@ -56,7 +56,7 @@ __all__ = [
     "simulate_many",
     "train",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
