@@ -18,7 +18,7 @@ from keras_lss.core.task import ABSENT, Ending
 _CHUNK = 16_384  # Positions handled at once.
 _TOGETHER = 2**22  # Positions of small examples that are solved as one.
 _REMEMBERED = 2**20  # Neighbourhoods, which take about 150 bytes each.
-_BATCHES = (8, 256)  # Neighbourhoods go to the network in these sizes, each compiled once.
+_BATCHES = (4, 16, 64, 256)  # The sizes in which the network is called, each compiled once.
 
 
 class Rule:
