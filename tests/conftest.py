@@ -52,9 +52,10 @@ def shipped():
 def cli(monkeypatch, capsys):
     """Run `keras-lss` in this process, which spares the backend's start-up."""
     from keras_lss.cli import main, process
+    from keras_lss.runtime import startup
 
-    monkeypatch.setattr(process, "stop_promptly", lambda: None)
-    monkeypatch.setattr("keras_lss.runtime.startup._owns_process", False)  # So that it is put back.
+    monkeypatch.setattr(process, "take_over", startup.own_the_process)
+    monkeypatch.setattr(startup, "_owns_process", False)  # So that it is put back.
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "argv", ["keras-lss", *map(str, arguments)])

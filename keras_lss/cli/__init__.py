@@ -4,7 +4,7 @@ from keras_lss.cli import process
 
 
 def main() -> None:
-    process.stop_promptly()  # Before the slow imports, so that Ctrl-C is quiet there too.
+    process.take_over()  # Before the slow imports, so that Ctrl-C is quiet there too.
     from keras_lss.cli.app import app
 
     process.run(lambda: app(prog_name="keras-lss"))

@@ -16,7 +16,6 @@ from keras_lss.cli import (
     solving,
     training,
 )
-from keras_lss.runtime.startup import own_the_process
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -55,4 +54,3 @@ def _program(
     ] = False,
 ) -> None:
     """Train a recurrent network on small circuits, mazes or arrays, and solve far larger ones."""
-    own_the_process()

@@ -46,8 +46,8 @@ def run(command: Callable[[], object]) -> None:
         _fail(RunError("out of memory; use fewer or smaller circuits"))
 
 
-def stop_promptly() -> None:
-    """Leave at once on a signal. Every file is safe at every moment, so nothing needs unwinding.
+def take_over() -> None:
+    """Own the process, and leave at once on a signal: every file is safe at every moment.
 
     Python runs a handler only between its own instructions, and one iteration of a large circuit
     can take many seconds. So a thread listens too.
@@ -67,7 +67,7 @@ def stop_promptly() -> None:
 
     from keras_lss.runtime.startup import own_the_process
 
-    own_the_process()
+    own_the_process()  # Before the thread, which would get an arena of its own.
     threading.Thread(target=listen, daemon=True).start()
 
 
