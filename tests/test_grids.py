@@ -31,12 +31,11 @@ def test_recomputing_only_near_a_change_equals_the_plain_loop(positions, shape, 
     )
     rng, stopped = np.random.default_rng(1), set()
     assert model.is_finite
-    for scale in np.geomspace(0.1, 1, 6):
+    for scale, cap in zip(np.geomspace(0.1, 1, 8), (9, 1, 29, 2, 17, 3, 6, 12), strict=True):
         model.set_weights([rng.normal(0, scale, w.shape) for w in model.get_weights()])
         if scale == 1:  # With no state to read, this rule is sure to settle.
             model.anchor.table.assign(np.zeros(model.anchor.table.shape))
         examples = [Example(x) for x in rng.integers(-1, 3, (4, *shape), dtype=np.int32)]
-        cap = int(rng.integers(3, 30))
         plain = Solver.solve_together(model, examples, cap)
         found = model.solve_together(examples, cap)
         for example, ours, theirs in zip(examples, found, plain, strict=True):
