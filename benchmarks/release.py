@@ -2,8 +2,9 @@
 
     python benchmarks/release.py OTHER_CHECKOUT [steps] [recipe]
 
-`steps` times the same work in both, without compilation. `recipe` times each one's whole command
-`train ds_ec`, for three seeds, and keeps the runs in runs/. Times are CPU times.
+`steps` times the same work in both, without compilation. `recipe` times the whole command
+`train ds_ec`, once there and for three seeds here, and keeps the runs in runs/.
+Times are CPU times.
 """
 
 import os
@@ -76,9 +77,10 @@ def recipe(other: Path) -> None:
         print(done.output, end="")
         return done.cpu_seconds
 
-    for seed in SEEDS:
-        ours = seconds(OURS, seed, Path(f"runs/ds_ec-seed{seed}"))
-        report(f"seed {seed}", ours, seconds(other, seed, Path(f"runs/other-seed{seed}")))
+    ours = [seconds(OURS, seed, Path(f"runs/ds_ec-seed{seed}")) for seed in SEEDS]
+    theirs = seconds(other, SEEDS[0], Path("runs/other"))  # Every seed takes the same steps.
+    for seed, taken in zip(SEEDS, ours, strict=True):
+        report(f"seed {seed}", taken, theirs)
 
 
 if __name__ == "__main__":

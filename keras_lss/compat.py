@@ -27,14 +27,30 @@ VERSION_1_SETTINGS = {
 
 # Shipped recipes whose settings were others before format 3.
 _REVISED = re.compile(r"paper/\w+")
+_DS_EC_STEPS = {"skewed": (900, 600), "uniform": (1500, 950), "self_correction": (1000, 600)}
+
+
+def _older_recipe(folder: Path) -> Path | None:
+    stored = folder / "recipe.toml"
+    return (
+        stored if stored.is_file() and re.match(rb"format = [12]\s", stored.read_bytes()) else None
+    )
 
 
 def earlier_edition(recipe: Any, folder: Path) -> Path | None:
     """The stored recipe of a run that began under a shipped name before that was revised."""
-    stored = folder / "recipe.toml"
-    if not (isinstance(recipe, str) and _REVISED.fullmatch(recipe) and stored.is_file()):
-        return None
-    return stored if re.match(rb"format = [12]\s", stored.read_bytes()) else None
+    return _older_recipe(folder) if isinstance(recipe, str) and _REVISED.fullmatch(recipe) else None
+
+
+def earlier_steps(recipe: Any, folder: Path) -> list[tuple[str, int]]:
+    """The overrides for a run that began under the longer `ds_ec`, or a recipe that extends it."""
+    text = stored.read_bytes() if (stored := _older_recipe(folder)) else b""
+    return [
+        (f"stages.{name}.steps", before)
+        for name, (before, now) in _DS_EC_STEPS.items()
+        if getattr(recipe.stages.get(name), "steps", None) == now
+        and re.search(rf"\[stages\.{name}\]\s+steps = {before}\s".encode(), text)
+    ]
 
 
 def recipe_settings(settings: dict[str, Any]) -> dict[str, Any]:

@@ -163,7 +163,12 @@ def test_a_run_begun_under_a_release_resumes_and_ends_as_it_would_have(cli, tmp_
 
 @pytest.mark.parametrize(
     ("name", "checksum"),
-    [("ds_ec", 1342938665), ("ds", 1119924399), ("self_scheduled", 2797375262)],
+    [
+        (ROOT / "saved_models" / "ds_ec" / "recipe.toml", 1342938665),
+        ("ds", 1119924399),
+        ("self_scheduled", 2797375262),
+    ],
+    ids=label,
 )
 def test_a_seed_gives_the_batches_that_it_gave_under_version_1(name, checksum):
     keys = ("literals", "operands", "operators", "names", "answers", "start", "faults", "sharpness")
@@ -187,5 +192,17 @@ def test_a_newer_kind_of_model_has_only_its_own_settings():
 def test_a_run_begun_under_a_name_since_revised_keeps_its_stored_recipe():
     begun = VERSION_1 / "tokens"
     assert compat.earlier_edition("paper/ds_ec", begun) == begun / "recipe.toml"
-    assert compat.earlier_edition("ds_ec", begun) is None
+    assert compat.earlier_edition("ds", begun) is None
     assert compat.earlier_edition("paper/ds_ec", ROOT / "saved_models" / "maze") is None
+
+
+@pytest.mark.parametrize("recipe", ["ds_ec", {"extends": "ds_ec"}])
+def test_a_run_of_the_longer_ds_ec_is_taken_up_as_it_is(tmp_path, recipe):
+    folder = shutil.copytree(ROOT / "saved_models" / "ds_ec", tmp_path / "run")
+    assert keras_lss.train(recipe, folder).recipe.steps == 3_400 > load_recipe(recipe).steps
+
+
+def test_a_comparison_reuses_a_run_of_the_longer_ds_ec(tmp_path):
+    shutil.copytree(ROOT / "saved_models" / "ds_ec", tmp_path / "runs" / "ds_ec-seed0")
+    (result,) = keras_lss.compare(["ds_ec"], tmp_path, sizes=[8], count=2).results
+    assert result.entry.recipe.steps == 3_400

@@ -137,7 +137,7 @@ def test_batches_follow_from_the_seed_and_the_step():
 
 def test_skew_favours_small_values_and_fades():
     recipe = load_recipe("ds_ec")
-    early, late = ((training_batch(recipe, s)["one_step"]["faults"] == 0).mean() for s in (0, 899))
+    early, late = ((training_batch(recipe, s)["one_step"]["faults"] == 0).mean() for s in (0, 599))
     assert early > 0.25
     assert late == pytest.approx(1 / 24, abs=0.02)
 

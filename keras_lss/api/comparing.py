@@ -19,10 +19,12 @@ from keras_lss.comparison.results import Comparison, Result, TestSet, sets_of
 from keras_lss.comparison.study import Study, study_of
 from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError, located
+from keras_lss.recipe.loading import RecipeSource
 from keras_lss.recipe.overrides import Overrides
 from keras_lss.scoring.rows import Row, read_rows
 from keras_lss.tasks.arrays import ArrayTask
 from keras_lss.tasks.task import Task
+from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import read_stamped_json
 
 _CIRCUIT_SIZES = (32, 64, 128, 256)
@@ -58,7 +60,11 @@ def compare(
     `score`. The runs go to `executor`, whose workers must share `out`; by default, to a local pool.
     Each run has a process of its own, so a part of your own must be in a module.
     """
-    entries = plan(recipes, seeds, grid, overrides, partial(plan_run, task=task))
+
+    def plan_one(source: RecipeSource, changes: Overrides, name: str) -> Plan:
+        return plan_run(source, changes, task=task, out=Path(out, "runs", name))
+
+    entries = plan(recipes, seeds, grid, overrides, plan_one)
     if any(entry.recipe.task.kind == "arrays" and not entry.plan.given for entry in entries):
         advice = "--set run.data=FILE.npz, or task=ArrayTask(x, y); --data is only for scoring"
         raise InputError(f"give the arrays to train on, with {advice}")

@@ -82,12 +82,14 @@ def plan_run(
     flags = {"seed": seed, "run.init": start, "run.data": data} | _naming(task)
     changes = [*as_pairs(overrides or ()), *((k, v) for k, v in flags.items() if v is not None)]
     loaded, given = load_recipe(recipe, changes), task if isinstance(task, ArrayTask) else None
-    if begun := compat.earlier_edition(recipe, _path(recipe, loaded, out)):
+    folder = _path(recipe, loaded, out)
+    if begun := compat.earlier_edition(recipe, folder):
         loaded = load_recipe(begun, changes)
+    elif steps := compat.earlier_steps(loaded, folder):
+        loaded = load_recipe(recipe, [*steps, *changes])
     if loaded.run.data and given:
         raise InputError("give the arrays once: as task, or as data")
     if loaded.run.data:
-        folder = _path(recipe, loaded, out)
         if not Path(loaded.run.data).exists() and (folder / "metrics.json").is_file():
             # A finished run needs its data no more.
             loaded = loaded.with_data(load_recipe(folder / "recipe.toml").task.model_dump())

@@ -49,10 +49,14 @@ class Entry:
 
     @property
     def name(self) -> str:
-        return f"{quote(self.method.replace(' ', '-'), safe='=,')}-seed{self.recipe.seed}"
+        return _run_name(self.method, self.recipe.seed)
 
 
-def _without_data(source: RecipeSource, overrides: Overrides) -> Plan:
+def _run_name(method: str, seed: int) -> str:
+    return f"{quote(method.replace(' ', '-'), safe='=,')}-seed{seed}"
+
+
+def _without_data(source: RecipeSource, overrides: Overrides, name: str) -> Plan:
     return Plan(load_recipe(source, overrides), None, Cluster())
 
 
@@ -61,7 +65,7 @@ def plan(
     seeds: Sequence[int],
     grid: Grid,
     overrides: Overrides,
-    plan_run: Callable[[RecipeSource, Overrides], Plan] = _without_data,
+    plan_run: Callable[[RecipeSource, Overrides, str], Plan] = _without_data,
 ) -> list[Entry]:
     """A recipe written `NAME@0,1` takes those seeds in place of `seeds`."""
     entries = []
@@ -69,7 +73,7 @@ def plan(
         method = " ".join([name, *(label for label, _ in point)])
         for seed in own_seeds or seeds:
             changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
-            entries.append(Entry(method, plan_run(source, changes)))
+            entries.append(Entry(method, plan_run(source, changes, _run_name(method, seed))))
     if not entries:
         raise InputError(
             "a comparison needs a recipe, a seed, and a value for each key of the grid"

@@ -3,7 +3,7 @@ import re
 import pytest
 from helpers import ROOT
 
-from keras_lss import InputError
+from keras_lss import InputError, compat
 from keras_lss.core.spec import ModelSpec, read_spec
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
@@ -22,7 +22,8 @@ def test_shipped_recipes_stay_in_range_and_survive_being_written(name, tmp_path)
 
 @pytest.mark.parametrize("name", shipped_models())
 def test_each_shipped_model_is_seed_0_of_its_shipped_recipe(name):
-    path, recipe = shipped_models()[name], load_recipe(name, ["seed=0"])
+    path = shipped_models()[name]
+    recipe = load_recipe(name, [("seed", 0), *compat.earlier_steps(load_recipe(name), path.parent)])
     assert differences(load_recipe(path.with_name("recipe.toml")), recipe) == []
     assert read_spec(path) == ModelSpec.of(recipe)
 
