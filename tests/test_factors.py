@@ -11,6 +11,7 @@ from keras_lss.circuits import parse
 from keras_lss.core.rollout import Rollout
 from keras_lss.interpret.circuits import heads, layers
 from keras_lss.recipe.loading import differences, load_recipe
+from keras_lss.runtime.backend import compile_function
 
 SMALL = {"block": "factors", "hidden_dim": 24, "value_dim": 4, "mlp_dim": 8, "name_capacity": 8}
 
@@ -27,6 +28,12 @@ def test_the_shipped_model_solves_past_its_trained_size_and_depth(model):
         assert (solution.values, solution.iterations) == (model.task.answers(circuit), 17)
 
 
+@pytest.mark.parametrize("rung", ["continuous", "self_scheduled"])
+def test_a_state_that_is_never_rounded_carries_the_equations_to_the_end(rung):
+    (result,) = keras_lss.score(f"tokens/{rung}", sizes=[16], count=8)
+    assert result.solved >= 7
+
+
 def test_it_refuses_what_it_cannot_read(model):
     with pytest.raises(InputError, match="256"):
         model.solve("; ".join(f"n{index} = 1" for index in range(257)))
@@ -37,14 +44,36 @@ def test_it_refuses_what_it_cannot_read(model):
 def test_every_factor_of_every_token_is_read_out_and_rounded(model):
     _, cache = interpret.run_with_cache(model, "7 = a; a ADD a = b")
     found = {f: cache[f"{f}_logits"][-1].argmax(-1)[:10].tolist() for f in model.factors.names}
-    assert found["value"] == [7, 23, 7, 23, 23, 23, 23, 23, 14, 23]
+    assert found["value"] == [7, 24, 7, 24, 24, 24, 24, 24, 14, 24]
     assert found["name"] == [256, 256, 0, 256, 0, 256, 0, 256, 1, 256]
     assert found["syntax"] == [3, 0, 4, 1, 4, 2, 4, 0, 4, 1]
     assert len(set(found["operator"][:5])) == 1
     assert found["operator"][5] == 0
-    tables = model.factors.embeddings(model)
-    afresh = np.mean([tables[factor][symbols] for factor, symbols in found.items()], axis=0)
-    np.testing.assert_allclose(cache["state"][-1][:10], afresh, atol=1e-5)
+    tables = model.factors.embeddings()
+    afresh = sum(tables[factor][symbols] for factor, symbols in found.items())
+    np.testing.assert_allclose(cache["input"][-1][:10], afresh, atol=1e-4)
+
+
+@pytest.mark.both_backends
+def test_a_sampled_token_is_updated_as_in_solving_and_the_others_stay():
+    keras.utils.set_random_seed(0)
+    model = LatentSolver(**SMALL, anchor="hidden", recall=False)
+    inputs = model.spec.inputs([parse("a = 1; b = a + a + a; c = b"), parse("a = 2; b = a")], (3,))
+
+    def both(inputs):
+        text = model.block.prepare(inputs, None)
+        state, sample = model.hold(text, 0 * inputs["names"]), model.factors.sample(text)
+        return state, sample.positions, model.step(text, state), model.step(sample, state)
+
+    before, positions, whole, sampled = keras.tree.map_structure(
+        np.asarray, compile_function(both, model)(inputs)
+    )
+    assert positions[:, :3].tolist() == [[2, 10, 14], [2, 6, 23]]  # The last token is padding.
+    assert set(positions[0, 3:]).isdisjoint(positions[0, :3])
+    assert np.digitize(positions[0, 3:], [0, 4, 12, 16]).tolist() == [1, 2, 3]
+    np.testing.assert_allclose(sampled[0], whole[0], atol=1e-4)
+    chosen = np.isin(np.arange(24), positions[0])[:, None]
+    np.testing.assert_allclose(sampled[1][0], np.where(chosen, whole[1][0], before[0]), atol=1e-4)
 
 
 @pytest.mark.parametrize("recall", [True, False])
@@ -72,9 +101,9 @@ def test_each_factor_adds_to_the_loss_and_the_model_learns(tmp_path):
     ("rung", "before", "keys"),
     [
         ("self_scheduled", "continuous", {"kind", "alpha"}),
-        ("ds", "continuous", {"anchor", "states", "max_depth"}),
+        ("ds", "continuous", {"anchor", "states"}),
         ("ds_own", "ds", {"states"}),
-        ("ds_ec", "ds_own", {"faulty", "fault_rate", "max_depth"}),
+        ("ds_ec", "ds_own", {"faulty", "fault_rate"}),
     ],
 )
 def test_the_rungs_are_one_switch_apart(rung, before, keys):
@@ -99,3 +128,8 @@ def test_a_trace_shows_it_repair_a_fault(cli):
     text = b"a = 3; b = a + a; c = b + a"
     result = cli("trace", "-", "--model", "tokens/ds_ec", "--fault", "b=5@3", stdin=text)
     assert (result.status, "6r" in result.out, "9r" in result.out) == (0, True, True)
+
+
+def test_padding_does_not_count_as_drift(model):
+    distance, right = interpret.state_drift(model, [parse("a = 3; b = a + a; c = b + a")], 8)
+    assert (distance.tolist(), right.tolist()) == ([[0] * 9], [[1] * 9])

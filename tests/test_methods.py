@@ -183,6 +183,7 @@ def test_alpha_follows_its_schedule():
         ("ds", "loss.kind=self_scheduled", "may not see depths"),
         ("ds", "stages.deep.unroll.alpha=[0.5, 0.5]", "needs loss.kind"),
         ("feedforward", "stages.deep.unroll.faulty=0.5", "needs a latent model"),
+        ("ds", "stages.deep.unroll.sample_tokens=true", "needs model.block"),
         ("ds", ONE_LAYER, "no effect with the node layout"),
         ("ds", "model.layout=tokens", "name_capacity"),
         ("cot", "model.num_heads=5", "multiple of 5"),

@@ -25,11 +25,12 @@ from keras_lss.blocks.equations import CircuitBlock
 from keras_lss.circuits.circuit import ABSENT
 from keras_lss.circuits.tokens import FIRST_OPERATOR, PAD, SEPARATOR, Vocabulary, equation_tokens
 from keras_lss.core.block import Hooks, Inputs, Training
-from keras_lss.core.factors import Factors, TiedHead
+from keras_lss.core.factors import Factors, TiedHead, sampled
 from keras_lss.core.layers import (
     ATTENTION_SITES,
     Dense,
     SwiGLU,
+    at_places,
     join_heads,
     linear,
     rms_norm,
@@ -40,8 +41,6 @@ from keras_lss.runtime.backend import Tensor, uniform
 SYNTAX = ("equals", "separator", "operator", "number", "name")
 
 _MASKED = -1e9
-# The share of the channels in which each factor's embedding starts. The rest is room to work in.
-_SHARES = {"value": 1 / 4, "syntax": 1 / 12, "name": 1 / 3, "operator": 1 / 12}
 
 
 class Text(NamedTuple):
@@ -51,27 +50,27 @@ class Text(NamedTuple):
     defines: Tensor  # [batch, nodes, length]: one-hot, the token that defines each node.
 
 
+class SampledText(NamedTuple):
+    """Training may update only some tokens. They still attend to all."""
+
+    tokens: Tensor
+    defines: Tensor
+    positions: Tensor  # [batch, 2 × nodes]
+
+
 class TokenFactors(Factors):
-    """A factor that does not apply to a token is in its last class, which for a value is empty."""
+    """A factor that does not apply to a token is in its last class; for a value, after empty."""
 
-    def __init__(self, spec: Any, value_anchor: Any) -> None:
+    def __init__(self, spec: Any) -> None:
         vocabulary = Vocabulary.of(spec.signature)
-        classes = {
-            "syntax": len(SYNTAX),
-            "name": spec.name_capacity + 1,
-            "operator": vocabulary.operators + 1,
+        sizes = {
+            "value": (spec.modulus + 2, 3 / 8),
+            "syntax": (len(SYNTAX), 1 / 8),
+            "name": (spec.name_capacity + 1, 3 / 8),
+            "operator": (vocabulary.operators + 1, 1 / 8),
         }
-        super().__init__(spec.architecture, classes)
+        super().__init__(spec.architecture, sizes)
         self.vocabulary, self.name_capacity = vocabulary, spec.name_capacity
-        self._start_apart([anchor.table for anchor in (value_anchor, *self.anchors)])
-
-    def _start_apart(self, tables: list[keras.Variable]) -> None:
-        width = tables[0].shape[1]
-        edges = np.cumsum([0, *(max(1, round(_SHARES[name] * width)) for name in self.names)])
-        for table, (start, end) in zip(tables, pairwise(edges), strict=True):
-            channels = np.zeros(width, np.float32)
-            channels[start:end] = (width / (end - start)) ** 0.5
-            table.assign(table.numpy() * channels)
 
     def symbols(self, prepared: Text, values: Tensor) -> list[Tensor]:
         tokens, words = prepared.tokens, self.vocabulary
@@ -79,14 +78,27 @@ class TokenFactors(Factors):
         def among(first: int, count: int) -> Tensor:
             return ops.where((tokens >= first) & (tokens < first + count), tokens - first, count)
 
-        defines = ops.cast(prepared.defines, "int32")
+        defines, no_value = ops.cast(prepared.defines, "int32"), words.modulus + 1
         value = among(words.first_number, words.modulus)
-        value += ops.sum(defines * (values[..., None] - words.modulus), axis=1)
+        value = ops.where(value == words.modulus, no_value, value)
+        value += ops.sum(defines * (values[..., None] - no_value), axis=1)
         firsts = (SEPARATOR, FIRST_OPERATOR, words.first_number, words.first_name)
         syntax = sum(ops.cast(tokens >= first, "int32") for first in firsts)
         name = among(words.first_name, self.name_capacity)
         operator = among(FIRST_OPERATOR, words.operators)
         return [ops.where(tokens == PAD, ABSENT, x) for x in (value, syntax, name, operator)]
+
+    def sample(self, prepared: Text) -> SampledText:
+        """Two tokens of each equation, which ends one token after the name that it defines.
+
+        That name is random, so it can choose the second.
+        """
+        defined = ops.cast(ops.argmax(prepared.defines, axis=-1), "int32")
+        others = defined - ops.pad(defined, [(0, 0), (1, 0)], constant_values=-2)[:, :-1] - 1
+        back = ops.take_along_axis(prepared.tokens, defined, axis=1) % ops.maximum(others, 1)
+        both = ops.concatenate([defined, defined + ops.where(back == 0, 1, -back)], axis=1)
+        padding = ops.shape(prepared.tokens)[1] - 1
+        return SampledText(*prepared, ops.where(ops.tile(defined > 0, (1, 2)), both, padding))
 
     def at_answers(self, prepared: Text, x: Tensor) -> Tensor:
         return ops.matmul(prepared.defines, x)
@@ -124,8 +136,8 @@ class FactorReader(TokenReader):
     def make_head(self) -> TiedHead:
         return TiedHead(name="head", dtype="float32")
 
-    def make_factors(self, anchor: Any) -> TokenFactors:
-        return TokenFactors(self.spec, anchor)
+    def make_factors(self) -> TokenFactors:
+        return TokenFactors(self.spec)
 
 
 class _SharedAttention(keras.layers.Layer):
@@ -163,19 +175,16 @@ class NearAttention(_SharedAttention):
         self.biases = self.add_weight(favoured.shape, "zeros", name="distance_bias")
         self.biases.assign(favoured * self.first_bias / self.bias_rate)
 
-    def call(self, state: Tensor, hooks: Hooks) -> Tensor:
+    def call(self, state: Tensor, positions: Tensor, hooks: Hooks) -> Tensor:
         values, weights = self.value(state), ops.softmax(self.bias_rate * self.biases)
-        batch, length, _ = ops.shape(values)
         if "attention" in hooks:
-            back = ops.one_hot(ops.arange(length)[:, None] - ops.arange(length), self.window)
-            spread = ops.tile(ops.einsum("hw,tjw->htj", weights, back)[None], (batch, 1, 1, 1))
-            found = ops.matmul(hooks("attention", spread), values[:, None])
+            back = ops.one_hot(positions[..., None] - ops.arange(ops.shape(state)[1]), self.window)
+            spread = hooks("attention", ops.einsum("hw,btjw->bhtj", weights, back))
+            found = ops.matmul(spread, values[:, None])
         else:
-            padded = ops.pad(values, [(0, 0), (self.window - 1, 0), (0, 0)])
-            found = sum(
-                weights[:, w, None, None] * padded[:, None, self.window - 1 - w : -w or None]
-                for w in range(self.window)
-            )
+            padded = ops.pad(values, [(0, 0), (self.window, 0), (0, 0)])
+            near = at_places(padded, positions[..., None] + self.window - ops.arange(self.window))
+            found = ops.einsum("hw,btwv->bhtv", weights, near)
         return self.mix(join_heads(hooks("heads", found)))
 
 
@@ -197,13 +206,15 @@ class FarAttention(_SharedAttention):
         self.score_noise = spec.score_noise
         self.log_scale = self.add_weight((self.num_heads,), "zeros", name="log_scale")
 
-    def call(self, hidden: Tensor, state: Tensor, seed: Tensor | None, hooks: Hooks) -> Tensor:
+    def call(
+        self, hidden: Tensor, state: Tensor, positions: Tensor, seed: Tensor | None, hooks: Hooks
+    ) -> Tensor:
         keys, values = rms_norm(self.key(state)), self.value(state)
         scales = self.first_scale * ops.exp(self.log_scale)[:, None, None] / keys.shape[-1]
         queries = rms_norm(split_heads(self.query(hidden), self.num_heads)) * scales
         queries, keys = hooks("queries", queries), hooks("keys", keys[:, None])[:, 0]
-        batch, heads, length, _ = ops.shape(queries)
-        noise = ops.zeros((batch, heads, 1, length))
+        batch, length, _ = ops.shape(state)
+        noise = ops.zeros((batch, self.num_heads, 1, length))
         if seed is not None and self.score_noise:
             draws = uniform(ops.shape(noise), seed, ATTENTION_SITES)
             spread = self.score_noise * ops.exp(self.log_scale)[:, None, None]
@@ -212,14 +223,14 @@ class FarAttention(_SharedAttention):
         def attend(start: Any, end: Any) -> Tensor:
             scores = ops.einsum("bhtk,bjk->bhtj", queries[:, :, start:end], keys[:, :end])
             scores = ops.cast(scores, "float32") + noise[..., :end]
-            earlier = ops.arange(start, end)[:, None] >= ops.arange(end)
+            earlier = positions[:, None, start:end, None] >= ops.arange(end)
             weights = ops.softmax(hooks("scores", ops.where(earlier, scores, _MASKED)))
             weights = ops.cast(hooks("attention", weights), values.dtype)
             return ops.einsum("bhtj,bjv->bhtv", weights, values[:, :end])
 
         # A run of queries needs no key past its end, which spares up to 3/8 of the work.
         whole = not isinstance(length, int) or "scores" in hooks or "attention" in hooks
-        runs = 1 if whole else min(max(length // 128, 1), 4)
+        runs = 1 if whole or positions.shape[1] != length else min(max(length // 128, 1), 4)
         edges = [length * run // runs for run in range(runs + 1)]
         found = ops.concatenate([attend(*edge) for edge in pairwise(edges)], axis=2)
         return self.mix(join_heads(hooks("heads", found)))
@@ -256,15 +267,19 @@ class FactorBlock(FactorReader):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         (near, far), seed = self.attentions, training.seed if training else None
-        state = hooks("input", ops.cast(state, self.compute_dtype))
-        hidden = hooks("after_attention_0", state + near(state, hooks=hooks.of_layer(0)))
+        own = state = hooks("input", ops.cast(state, self.compute_dtype))
+        if (positions := sampled(prepared)) is None:
+            positions = ops.zeros_like(prepared.tokens) + ops.arange(ops.shape(state)[1])
+        else:
+            own = at_places(state, positions)
+        hidden = hooks("after_attention_0", own + near(state, positions, hooks=hooks.of_layer(0)))
         hidden = self._through_mlp(0, hidden, hooks)
-        hidden += far(rms_norm(hidden), state, seed=seed, hooks=hooks.of_layer(1))
+        hidden += far(rms_norm(hidden), state, positions, seed=seed, hooks=hooks.of_layer(1))
         hidden = hooks("after_attention_1", hidden)
         for index in range(1, len(self.mlps)):
             hidden = self._through_mlp(index, hidden, hooks)
         opening = ops.sigmoid(self.gate(rms_norm(hidden)) + self.gate_bias)
-        return state + opening * (self.output_map(hidden) - state)
+        return own + opening * (self.output_map(hidden) - own)
 
     def _through_mlp(self, index: int, hidden: Tensor, hooks: Hooks) -> Tensor:
         mlp, here = self.mlps[index], hooks.of_layer(index)

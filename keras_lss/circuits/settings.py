@@ -15,6 +15,7 @@ from keras_lss.circuits.models import (
     ITERATIONS_PAST_DEPTH,
     Architecture,
     ChainOfThoughtModel,
+    FactorModel,
     NodeModel,
 )
 from keras_lss.circuits.tables import with_plain_tables
@@ -99,6 +100,7 @@ class CircuitExamples(Examples):
     operand_weights: Annotated[list[Weight], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
     repeats: Share = 0.05
     row_length: Annotated[int, Field(ge=32)] | None = None
+    sample_tokens: bool | None = None
 
     @property
     def count(self) -> int:
@@ -213,6 +215,8 @@ class CircuitRecipe(Recipe):
         for key, examples in self.all_examples():
             if examples.row_length and not getattr(self.model, "mixing", 0):
                 raise ValueError(f'{key}.row_length needs model.kind = "cot" with model.mixing')
+            if examples.sample_tokens and not isinstance(self.model, FactorModel):
+                raise ValueError(f'{key}.sample_tokens needs model.block = "factors"')
             if examples.faulty and not (latent and self.loss.sees_depths):
                 raise ValueError(f"{key}.faulty needs a latent model and the supervised loss")
             if getattr(examples, "pool", None) and not latent:

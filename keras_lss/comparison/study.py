@@ -129,10 +129,11 @@ _QUICK_LADDER: dict[str, Mapping[str, Any]] = dict.fromkeys(METHODS, _LATENT) | 
     "self_scheduled": _LATENT | {"stages.deep.unroll.iterations": 5},
 }
 _FEWER_STEPS = {
-    "stages.operands.steps": 600,
-    "stages.sums.steps": 300,
-    "stages.noisy.steps": 200,
+    "stages.operands.steps": 200,
+    "stages.sums.steps": 150,
+    "stages.sums.one_step.nodes": 16,
     "stages.deep.steps": 600,
+    "stages.whole.steps": 100,
 }
 _QUICK_TOKENS: dict[str, Mapping[str, Any]] = dict.fromkeys(_TOKENS.rungs, _FEWER_STEPS)
 

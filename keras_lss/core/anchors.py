@@ -73,10 +73,10 @@ class HiddenAnchor(Anchor):
 _BUILT_IN = {"argmax": DiscreteAnchor, "softmax": SoftmaxAnchor, "hidden": HiddenAnchor}
 
 
-def make_anchor(settings: LatentModel, classes: int, name: str = "anchor") -> Anchor:
+def make_anchor(settings: LatentModel, classes: int, width: int, name: str = "anchor") -> Anchor:
     kind, options = settings.anchor, settings.anchor_options
     # In float32 under mixed precision too, and so are the state, the loss and the argmax.
-    given = {"hidden_dim": settings.hidden_dim, "name": name, "dtype": "float32"}
+    given = {"hidden_dim": width, "name": name, "dtype": "float32"}
     with located(f"model.anchor {kind}"):
         anchor = construct(_BUILT_IN.get(kind, kind), options, Anchor, **given)
     anchor.build((None, None, classes))

@@ -90,7 +90,7 @@ class Block(keras.layers.Layer):
         """A built layer from hidden vectors to logits, in place of the linear head."""
         return None
 
-    def make_factors(self, anchor: Any) -> keras.layers.Layer | None:
+    def make_factors(self) -> keras.layers.Layer | None:
         """`Factors`, if the state holds more than one symbol a position."""
         return None
 

@@ -39,8 +39,12 @@ class LatentSolver(Solver):
         # Checkpoints hold the weights in the order in which they are made here.
         self.block = _make_block(spec)
         self.head = self.block.make_head() or _linear_head(spec)
-        self.anchor = make_anchor(spec.architecture, self.empty + 1)
-        self.factors = self.block.make_factors(self.anchor)
+        self.factors = self.block.make_factors()
+        self.anchor = (
+            self.factors.anchors[0]
+            if self.factors
+            else make_anchor(spec.architecture, self.empty + 1, spec.hidden_dim)
+        )
         self.stopping = make_stopping_rule(spec.architecture)
         if spec.architecture.imports:
             self._try_users_parts()
@@ -66,7 +70,7 @@ class LatentSolver(Solver):
     def hold(self, prepared: Any, values: Tensor) -> Tensor:
         """The state in which the answers are `values`."""
         if self.factors:
-            return self.factors.hold(self, prepared, values)
+            return self.factors.hold(prepared, values)
         state = self.anchor.embed(values)
         return state if self.spec.recall else self.block.with_input(prepared, state)
 
@@ -131,7 +135,7 @@ class LatentSolver(Solver):
         inputs = keras.tree.map_structure(ops.convert_to_tensor, spec.blank_inputs(1))
         present = spec.present(inputs)
         values = ops.zeros_like(present, "int32")
-        hidden = ops.ones((*values.shape, spec.hidden_dim))
+        classes, hidden = (ops.ones((*values.shape, size)) for size in self.anchor.table.shape)
         logits = ops.ones((*values.shape, self.empty + 1))
         if is_import_path(block := getattr(spec, "block", None)):
             with users_code(f"model.block {block}"):
@@ -140,7 +144,7 @@ class LatentSolver(Solver):
                 _require_shape(self.block.iterate(prepared, state, None, NO_HOOKS), state.shape)
         with users_code(f"model.anchor {spec.anchor}"):
             for seed in (None, 0):
-                _require_shape(self.anchor.next_state(hidden, logits, seed), hidden.shape)
+                _require_shape(self.anchor.next_state(hidden, classes, seed), hidden.shape)
         iteration = Iteration(values, values, logits, ops.ones((1,), "int32"), present, self.empty)
         with users_code(f"model.stopping {spec.stopping}"):
             _require_shape(ops.logical_not(self.stopping(iteration)), (1,))

@@ -131,6 +131,13 @@ def for_each_position(x: Tensor, like: Tensor) -> Tensor:
     return ops.reshape(x, (-1, *[1] * (len(like.shape) - 1)))
 
 
+def at_places(x: Tensor, places: Tensor) -> Tensor:
+    """[batch, length, width] and [batch, …] -> [batch, …, width]."""
+    batch, length, width = ops.shape(x)
+    firsts = for_each_position(length * ops.arange(batch), places)
+    return ops.take(ops.reshape(x, (-1, width)), firsts + places, axis=0)
+
+
 def everywhere(flags: Tensor) -> Tensor:
     """[batch, …] -> [batch]."""
     return ops.all(flags, axis=tuple(range(1, len(flags.shape))))
@@ -183,7 +190,8 @@ class SwiGLU(keras.layers.Layer):
         return self.down(self.neurons(x))
 
     def neurons(self, x: Tensor) -> Tensor:
-        return ops.silu(self.gate(x)) * self.up(x)
+        gate = self.gate(x)  # TensorFlow never frees a graph that holds its own `silu`.
+        return gate * ops.sigmoid(gate) * self.up(x)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"mlp_dim": self.mlp_dim}

@@ -180,10 +180,10 @@ def state_drift(model: LatentSolver, circuits: Iterable[Any], iterations: int) -
 
 def _follow(model: LatentSolver, batch: list[Any], iterations: int) -> Iterator[list[Any]]:
     rollout, cap = Rollout.of(model, batch), _cap(model, batch)
-    running = set(range(len(batch)))
+    running, real = set(range(len(batch))), _real_positions(rollout)
     followed: dict[int, tuple[np.ndarray, Ints, list[tuple[float, float]]]] = {}
     for step in rollout.steps():
-        state, values = np.asarray(rollout.state), rollout.values
+        state, values = np.asarray(rollout.state) * real[..., None], rollout.values
         stopping = {row for row in running if step.stopped[row]}
         solved = (row for row in stopping if _marked(model, batch[row], values[row]).solved)
         followed |= {row: (state[row], values[row], []) for row in solved}
@@ -199,6 +199,15 @@ def _follow(model: LatentSolver, batch: list[Any], iterations: int) -> Iterator[
                 yield followed.pop(row)[-1]
         if not (followed or running):
             return
+
+
+def _real_positions(rollout: Rollout) -> np.ndarray:
+    """Training asks nothing of padding, so its state may wander."""
+    model = rollout.model
+    if not model.factors:
+        return rollout.present
+    text = model.block.prepare(rollout.inputs, None)
+    return np.asarray(model.factors.symbols(text, rollout.values)[0]) != ABSENT
 
 
 def _batches(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:

@@ -1,5 +1,6 @@
 """From a recipe to a compiled trainer, and its steps through `fit`."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -69,6 +70,7 @@ def fit_steps(
     if (stage := recipe.stage_at(steps[0])[1]).examples != trainer.stage.examples:
         trainer.stage = stage
         trainer.make_train_function(force=True)
+        gc.collect()  # The last stage's graph is large, and holds cycles.
     history = trainer.fit(
         as_dataset(partial(drawer.batches, steps)),
         steps_per_epoch=len(steps),

@@ -88,9 +88,11 @@ def step_flops(recipe: Recipe, parameters: int, step: int, given: Any = None) ->
         rows, *shape = part["tokens" if "tokens" in part else "answers"].shape
         positions = shape[0] - 1 if "tokens" in part else prod(shape) * model.positions_a_node
         forward = int(part["iterations"][0]) if isinstance(model, LatentModel) else 1
-        last = getattr(recipe.stage_at(step)[1].examples[kind], "gradient_iterations", None)
+        examples = recipe.stage_at(step)[1].examples[kind]
+        last = getattr(examples, "gradient_iterations", None)
+        updated = 2 * prod(shape) if getattr(examples, "sample_tokens", None) else positions
         passes = rows * (forward + 2 * min(forward, last or forward)) * work.passes
-        total += 2 * passes * positions * (parameters + positions * work.attended)
+        total += 2 * passes * updated * (parameters + positions * work.attended)
     return total
 
 

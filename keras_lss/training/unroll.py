@@ -53,8 +53,14 @@ class LatentTrainer(Trainer):
             examples, kept, vacant = pool.take(examples)
         training = Training(examples["sharpness"], examples["seed"][0])
         prepared = self.solver.block.prepare(self.inputs_of(examples), training)
+        if getattr(settings, "sample_tokens", None):
+            prepared = self.solver.factors.sample(prepared)
         start, no = examples["start"], ops.zeros_like(examples["past"], "bool")
-        course = Course(self.solver.hold(prepared, start), start, start, no, examples["past"], no)
+        state = self.solver.hold(prepared, start)
+        if settings.state_noise and not isinstance(settings, Unroll):
+            size = ops.stop_gradient(ops.std(state, axis=-1, keepdims=True))
+            state = _with_noise(state, settings.state_noise * size, training.seed)
+        course = Course(state, start, start, no, examples["past"], no)
         if pool:
             course = where_rows(vacant, course, Course(*kept))
         course, totals = self._unroll(examples, settings, prepared, course)
@@ -88,7 +94,10 @@ class LatentTrainer(Trainer):
             course, losses, wrong = iteration(free + index, carry[0])
             return course, carry[1] + tally(losses, wrong, kinds)
 
-        return bounded_loop(scored, (course, ops.zeros((3, kinds.shape[-1]))), count - free, bound)
+        first = course, ops.zeros((3, kinds.shape[-1]))
+        if getattr(settings, "iterations", None) == bound == 2 and not settings.min_iterations:
+            return scored(1, scored(0, first))  # A loop would copy all that the gradient needs.
+        return bounded_loop(scored, first, count - free, bound)
 
     def _iteration(
         self, examples: Examples, settings: Any, prepared: Any, index: Tensor, old: Course
@@ -100,10 +109,6 @@ class LatentTrainer(Trainer):
             old = self._with_faults(ops.take(examples["faults"], index, axis=1), prepared, old)
         training = Training(examples["sharpness"], examples["seed"][0] + index)
         hooks = recording(solver.factors.logit_names if solver.factors else (), seen)
-        if settings.state_noise and not isinstance(settings, Unroll):
-            size = ops.stop_gradient(ops.std(old.state, axis=-1, keepdims=True))
-            noisy = _with_noise(old.state, settings.state_noise * size, training.seed)
-            old = old._replace(state=noisy)
         now = solver.block.at_iteration(prepared, number)
         logits, state = solver.step(now, old.state, training, hooks=hooks)
         values = ops.argmax(logits, axis=-1)

@@ -139,6 +139,7 @@ def _fourier_figure(spectra: Mapping[str, Spectrum], stages: list[str]) -> Figur
         for index, colour in enumerate(("#8fb8de", "#e69f00", "#1c8442", "#d5d9e0")):
             column, label = spectrum.groups[:, index], GROUPS[index]
             shares.bar(stages, column, bottom=bottoms[:, index], color=colour, label=label)
+        shares.set_xticks(range(len(stages)), [stage.replace(" ", "\n") for stage in stages])
         over = "discrete logarithms" if operator == "MUL" else "values"
         shares.set_title(f"a {operator} b {operator} c, over {over}", fontsize=10)
 

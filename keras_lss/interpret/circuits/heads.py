@@ -102,7 +102,7 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
         return float(output / np.linalg.norm(directions)) if output else 0.0
 
     if model.factors:
-        tables = [[table] for table in model.factors.embeddings(model).values()]
+        tables = [[table] for table in model.factors.embeddings().values()]
     else:
         tables = [[model.anchor.table.numpy()], *model.block.factor_tables()]
     factors = [
