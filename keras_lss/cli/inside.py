@@ -222,8 +222,9 @@ def interpret(
     refuse_occupied(out)
     opened = {model: (first := Opened(model, allow_import))}
     if first.spec.noun == "circuit":
-        family = "tokens/" * (getattr(first.spec.architecture, "block", None) == "factors")
-        beside = beside or family + ("continuous" if first.spec.state == "discrete" else "ds_ec")
+        other = "continuous" if first.spec.state == "discrete" else DEFAULT_MODEL
+        of_tokens = getattr(first.spec.architecture, "block", None) == "factors"
+        beside = beside or (f"tokens/{other}" if of_tokens else other)
         size = size and min(size, first.spec.name_capacity)
         trained_depth = trained_depth or _trained_depth(model)
     if beside:
