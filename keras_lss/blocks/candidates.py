@@ -17,7 +17,7 @@ import numpy as np
 from keras import ops
 
 from keras_lss.core.block import Block, Hooks, Inputs, Training
-from keras_lss.core.layers import embed, embedding_table, linear, rms_norm
+from keras_lss.core.layers import embed, embedding_table, linear, rms_norm, silu
 from keras_lss.runtime.backend import Tensor
 
 # The axes of [batch, band, row in the band, stack, column in the stack, digit, width] that each
@@ -80,7 +80,7 @@ class CandidateBlock(Block):
         own = hidden + ops.cast(ops.reshape(added, (-1, self.width)), hidden.dtype)
         messages = hooked("messages", ops.cast(self.message(own), "float32"))
         heard = ops.concatenate([own, *_from_the_others(messages)], axis=-1)
-        neurons = hooked("neurons", ops.silu(self.gate(heard) + self.bias) * self.up(heard))
+        neurons = hooked("neurons", silu(self.gate(heard) + self.bias) * self.up(heard))
         hidden = rms_norm(hidden + ops.cast(self.down(neurons), hidden.dtype))
         return ops.reshape(hidden, (-1, 9, 9, self.spec.hidden_dim))
 

@@ -14,7 +14,7 @@ from keras import ops
 
 from keras_lss.blocks.local_solving import solve_locally
 from keras_lss.core.block import Block, Hooks, Inputs, Training
-from keras_lss.core.layers import embed, embedding_table, linear, rms_norm
+from keras_lss.core.layers import embed, embedding_table, linear, rms_norm, silu
 from keras_lss.core.task import ABSENT, Ending
 from keras_lss.runtime.backend import Tensor
 
@@ -66,7 +66,7 @@ class Exchange(keras.layers.Layer):
         own = ops.cast(rms_norm(hidden), self.compute_dtype)
         messages = hooks("messages", ops.where(present, self.message(own), 0))
         heard = ops.concatenate([own, *_beside(messages)], axis=-1)
-        neurons = hooks("neurons", ops.silu(self.gate(heard)) * self.up(heard))
+        neurons = hooks("neurons", silu(self.gate(heard)) * self.up(heard))
         return hooks("after_mlp", hidden + ops.cast(self.down(neurons), hidden.dtype))
 
 

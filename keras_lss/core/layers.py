@@ -131,6 +131,11 @@ def for_each_position(x: Tensor, like: Tensor) -> Tensor:
     return ops.reshape(x, (-1, *[1] * (len(like.shape) - 1)))
 
 
+def silu(x: Tensor) -> Tensor:
+    """In place of `ops.silu`: TensorFlow never frees a graph that holds its own."""
+    return x * ops.sigmoid(x)
+
+
 def at_places(x: Tensor, places: Tensor) -> Tensor:
     """[batch, length, width] and [batch, …] -> [batch, …, width]."""
     batch, length, width = ops.shape(x)
@@ -190,8 +195,7 @@ class SwiGLU(keras.layers.Layer):
         return self.down(self.neurons(x))
 
     def neurons(self, x: Tensor) -> Tensor:
-        gate = self.gate(x)  # TensorFlow never frees a graph that holds its own `silu`.
-        return gate * ops.sigmoid(gate) * self.up(x)
+        return silu(self.gate(x)) * self.up(x)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"mlp_dim": self.mlp_dim}
