@@ -33,6 +33,7 @@ from keras_lss.core.layers import (
     at_places,
     join_heads,
     linear,
+    normal,
     rms_norm,
     split_heads,
 )
@@ -59,7 +60,10 @@ class SampledText(NamedTuple):
 
 
 class TokenFactors(Factors):
-    """A factor that does not apply to a token is in its last class; for a value, after empty."""
+    """A factor that does not apply to a token is in its last class; for a value, after empty.
+
+    Every name starts as empty. With `mark_definitions`, only a name that is being defined does.
+    """
 
     def __init__(self, spec: Any) -> None:
         vocabulary = Vocabulary.of(spec.signature)
@@ -71,6 +75,7 @@ class TokenFactors(Factors):
         }
         super().__init__(spec.architecture, sizes)
         self.vocabulary, self.name_capacity = vocabulary, spec.name_capacity
+        self.mark_definitions = spec.mark_definitions
 
     def symbols(self, prepared: Text, values: Tensor) -> list[Tensor]:
         tokens, words = prepared.tokens, self.vocabulary
@@ -81,7 +86,9 @@ class TokenFactors(Factors):
         defines, no_value = ops.cast(prepared.defines, "int32"), words.modulus + 1
         value = among(words.first_number, words.modulus)
         value = ops.where(value == words.modulus, no_value, value)
-        value += ops.sum(defines * (values[..., None] - no_value), axis=1)
+        if not self.mark_definitions:
+            value = ops.where(tokens >= words.first_name, words.modulus, value)
+        value += ops.sum(defines * (values[..., None] - value[:, None]), axis=1)
         firsts = (SEPARATOR, FIRST_OPERATOR, words.first_number, words.first_name)
         syntax = sum(ops.cast(tokens >= first, "int32") for first in firsts)
         name = among(words.first_name, self.name_capacity)
@@ -161,19 +168,20 @@ class _SharedAttention(keras.layers.Layer):
 class NearAttention(_SharedAttention):
     """score(i, j) = bias[i − j],  over the last `window` tokens. Before the first lie zeros.
 
-    Each head starts with a bias for a distance of its own: 2, 4, 6, and then the odd ones.
+    The biases start at random. With `start_on_operands`, the heads start at the distances 2, 4, 6
+    and then the odd ones, and their biases learn ten times slower.
     """
-
-    first_bias = 7.0
-    bias_rate = 0.1  # They learn this much slower, or a head blurs before it has found a use.
 
     def __init__(self, spec: Any) -> None:
         super().__init__(spec, spec.near_heads, "near")
         self.window = spec.window
-        distances = np.resize(np.r_[2 : self.window : 2, 1 : self.window : 2, 0], self.num_heads)
-        favoured = distances[:, None] == np.arange(self.window)
-        self.biases = self.add_weight(favoured.shape, "zeros", name="distance_bias")
-        self.biases.assign(favoured * self.first_bias / self.bias_rate)
+        self.bias_rate = 0.1 if spec.start_on_operands else 1.0
+        start = "zeros" if spec.start_on_operands else normal(3.0)
+        self.biases = self.add_weight((self.num_heads, self.window), start, name="distance_bias")
+        if spec.start_on_operands:
+            order = np.r_[2 : self.window : 2, 1 : self.window : 2, 0]
+            favoured = np.resize(order, self.num_heads)[:, None] == np.arange(self.window)
+            self.biases.assign(favoured * 7.0 / self.bias_rate)
 
     def call(self, state: Tensor, positions: Tensor, hooks: Hooks) -> Tensor:
         values, weights = self.value(state), ops.softmax(self.bias_rate * self.biases)

@@ -128,6 +128,8 @@ class FactorModel(CircuitModel, LatentModel):
     num_mlps: Layers = 2
     mlp_dim: MlpWidth = 128
     score_noise: Weight = 0.0
+    mark_definitions: bool = True  # Two hints, which the shipped recipes turn off.
+    start_on_operands: bool = True
 
     @property
     def workload(self) -> Workload:
@@ -156,6 +158,7 @@ class DebertaModel(_TransformerSizes, LatentModel):
     hidden_dim: Annotated[int, Field(ge=12, le=4_096)] = 96
     window: Annotated[int, Field(gt=0, le=4_096)] = 64
     attention_dropout: Fraction = 0.0
+    mark_definitions: bool = True
 
 
 class LookupModel(CircuitModel, LatentModel):
