@@ -25,9 +25,9 @@ def seconds(work: Callable[[], object]) -> float:
 def authors() -> None:
     """Their architecture, untrained, runs for as many iterations as ours took."""
     start_as_a_command()
-    from keras_lss.circuits.tokens import PAD, Vocabulary, equation_tokens
     from keras_lss.core.rollout import Rollout
     from keras_lss.core.storage import build_model
+    from keras_lss.tasks.circuits.tokens import PAD, Vocabulary, equation_tokens
 
     model, circuits = keras_lss.load(), list(generate(128, 256))
     iterations = sum(s.iterations for s in model.solve_many(circuits)) / len(circuits)

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from keras_lss.api.scoring import score
     from keras_lss.api.simulating import Simulation, simulate, simulate_many
     from keras_lss.api.training import Run, train
-    from keras_lss.circuits.proof import Proof
     from keras_lss.comparison.results import Comparison
     from keras_lss.core.latent_solver import LatentSolver
     from keras_lss.core.model import Solver
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
     from keras_lss.errors import InputError, RunError
     from keras_lss.scoring.scores import Score
     from keras_lss.tasks.arrays import ArrayTask
+    from keras_lss.tasks.circuits.proof import Proof
 
 __all__ = [
     "ArrayTask",
@@ -68,7 +68,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "api.simulating": ["Simulation", "simulate", "simulate_many"],
         "api.training": ["Run", "train"],
         "comparison.results": ["Comparison"],
-        "circuits.proof": ["Proof"],
+        "tasks.circuits.proof": ["Proof"],
         "core.latent_solver": ["LatentSolver"],
         "core.model": ["Solver"],
         "core.task": ["Solution"],

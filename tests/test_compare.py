@@ -20,13 +20,14 @@ from helpers import ROOT, resume_from, tiny_recipe
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
-from keras_lss.circuits import exact, parse, stack
-from keras_lss.circuits.inputs import model_inputs
+from keras_lss.circuits import parse, stack
 from keras_lss.comparison import measuring
 from keras_lss.comparison.folder import rows_by
 from keras_lss.comparison.study import Study
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.runtime.backend import compile_function
+from keras_lss.tasks.circuits import exact
+from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.training.plan import training_flops
 
 BLOCK = "gated_block.GatedBlock"

@@ -9,9 +9,9 @@ import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import parse
 from keras_lss.core.rollout import Rollout
-from keras_lss.interpret.circuits import heads, layers
 from keras_lss.recipe.loading import differences, load_recipe
 from keras_lss.runtime.backend import compile_function
+from keras_lss.tasks.circuits.analyses import heads, layers
 
 SMALL = {"block": "factors", "hidden_dim": 24, "value_dim": 4, "mlp_dim": 8, "name_capacity": 8}
 

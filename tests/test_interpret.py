@@ -10,9 +10,9 @@ from helpers import json_lines
 from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.core.layers import blank_weights
-from keras_lss.interpret.circuits import findings
-from keras_lss.interpret.circuits.fourier import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.report import write_report
+from keras_lss.tasks.circuits.analyses import findings
+from keras_lss.tasks.circuits.analyses.fourier import powers_of_a_generator, spectrum_of
 
 CHAIN = "a = 3; b = a; c = b; d = c"
 
@@ -220,7 +220,7 @@ def short_report(monkeypatch):
         monkeypatch.setattr(f"keras_lss.interpret.report.{name}", value)
     monkeypatch.setattr("keras_lss.cli.inside._REPORT_EXAMPLES", 4)
     for name, value in {"_BASES": 2, "_ABLATION_PROBES": 16}.items():
-        monkeypatch.setattr(f"keras_lss.interpret.circuits.heads.{name}", value)
+        monkeypatch.setattr(f"keras_lss.tasks.circuits.analyses.heads.{name}", value)
 
 
 def claims_on(model, folder, monkeypatch):

@@ -8,10 +8,6 @@ from keras import ops
 
 import keras_lss
 from keras_lss.circuits import depths, stack
-from keras_lss.circuits.generator import Sampler
-from keras_lss.circuits.inputs import model_inputs, unstack
-from keras_lss.circuits.tokens import END, START
-from keras_lss.circuits.working import chain_of_thought
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.spec import ModelSpec
 from keras_lss.core.storage import build_model
@@ -19,6 +15,10 @@ from keras_lss.losses import self_scheduled
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.runtime.shipped import shipped_recipes
+from keras_lss.tasks.circuits.generator import Sampler
+from keras_lss.tasks.circuits.inputs import model_inputs, unstack
+from keras_lss.tasks.circuits.tokens import END, START
+from keras_lss.tasks.circuits.working import chain_of_thought
 from keras_lss.training.fitting import make_trainer
 from keras_lss.training.plan import training_batch
 
@@ -162,7 +162,7 @@ def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
     trainer = make_trainer(recipe)
     trainer.stage = recipe.stages["abstaining"]
     examples = training_batch(recipe, recipe.steps - 1)["unroll"]
-    monkeypatch.delattr("keras_lss.circuits.task.CircuitTask.target")
+    monkeypatch.delattr("keras_lss.tasks.circuits.task.CircuitTask.target")
     loss = compile_function(trainer.objective, trainer)({"unroll": examples}).loss
     # An untrained model gives each class about 1/24, and abstaining earns alpha of that too.
     assert float(loss) == pytest.approx(

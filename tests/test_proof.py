@@ -13,12 +13,12 @@ from strategies import quick
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.circuits.network import Network
-from keras_lss.circuits.proof import all_cases
-from keras_lss.circuits.rounding import Bounded
-from keras_lss.circuits.verify import verify
 from keras_lss.core.batching import solve_in_rows
 from keras_lss.core.layers import blank_weights
+from keras_lss.tasks.circuits.network import Network
+from keras_lss.tasks.circuits.proof import all_cases
+from keras_lss.tasks.circuits.rounding import Bounded
+from keras_lss.tasks.circuits.verify import verify
 
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
 

@@ -11,9 +11,9 @@ from strategies import circuits, quick
 import keras_lss
 from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.circuits.verify import verify
 from keras_lss.core.layers import blank_weights
 from keras_lss.scoring.scores import attempts, summarise, wilson_interval
+from keras_lss.tasks.circuits.verify import verify
 
 
 def constant_model(answer, **settings):
@@ -131,7 +131,7 @@ def test_solving_never_touches_the_evaluator_a_table_or_a_depth(shipped, provabl
 
     for name in ("exact.evaluate", "exact.evaluate_with", "exact.depths"):
         monkeypatch.setattr(f"keras_lss.circuits.{name}", forbidden)
-    monkeypatch.setattr("keras_lss.circuits.settings.Operations.task", property(forbidden))
+    monkeypatch.setattr("keras_lss.tasks.circuits.settings.Operations.task", property(forbidden))
     for rows in gates.spec.tables.values():
         rows.clear()
     for model in (shipped, provable):

@@ -6,11 +6,11 @@ from keras import ops
 from keras_lss import InputError, LatentSolver
 from keras_lss.blocks.deberta import RelativeAttention
 from keras_lss.circuits import evaluate, generate, parse, stack, to_text
-from keras_lss.circuits.inputs import model_inputs
-from keras_lss.circuits.tokens import START, Vocabulary, equation_tokens
-from keras_lss.circuits.working import Numbers, chain_of_thought, read_working
 from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import compile_function
+from keras_lss.tasks.circuits.inputs import model_inputs
+from keras_lss.tasks.circuits.tokens import START, Vocabulary, equation_tokens
+from keras_lss.tasks.circuits.working import Numbers, chain_of_thought, read_working
 
 TOKENS = {"layout": "tokens", "name_capacity": 64}
 

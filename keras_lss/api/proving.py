@@ -9,7 +9,7 @@ from keras_lss.errors import InputError
 from keras_lss.runtime.shipped import PROVABLE_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.circuits.proof import Proof
+    from keras_lss.tasks.circuits.proof import Proof
 
 
 def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) -> "Proof":
@@ -27,7 +27,7 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
     if max_nodes is not None and not 4 <= max_nodes <= spec.name_capacity:
         raise InputError(f"max_nodes is from 4 to the model's {spec.name_capacity:,} names")
     solver = Opened(model).latent("prove")
-    from keras_lss.circuits import proof
+    from keras_lss.tasks.circuits import proof
 
     if not solver.is_as_built:
         raise InputError("prove cannot judge a model whose parts were replaced after it was built")

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.incremental import solve_for_each
-from keras_lss.circuits.netlists import Netlist, read_netlist
-from keras_lss.circuits.network import Network
-from keras_lss.circuits.spec import default_cap
 from keras_lss.core.spec import Consent
 from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
+from keras_lss.tasks.circuits.circuit import Circuit
+from keras_lss.tasks.circuits.incremental import solve_for_each
+from keras_lss.tasks.circuits.netlists import Netlist, read_netlist
+from keras_lss.tasks.circuits.network import Network
+from keras_lss.tasks.circuits.spec import default_cap
 
 Inputs = Sequence[int | str] | Mapping[str, int]
 

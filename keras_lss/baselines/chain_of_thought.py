@@ -13,10 +13,6 @@ from keras import ops
 
 from keras_lss.baselines.mixing_layer import MixingLayer
 from keras_lss.blocks.deberta import TokenEmbedding
-from keras_lss.circuits.circuit import Circuit
-from keras_lss.circuits.inputs import full_batches
-from keras_lss.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabulary
-from keras_lss.circuits.working import chain_of_thought, read_working
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.layers import EMBEDDING_SITE, dropout, linear, rms_norm
 from keras_lss.core.model import Solver
@@ -24,6 +20,10 @@ from keras_lss.core.spec import Shape
 from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.circuit import Circuit
+from keras_lss.tasks.circuits.inputs import full_batches
+from keras_lss.tasks.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabulary
+from keras_lss.tasks.circuits.working import chain_of_thought, read_working
 
 _CPU_ROWS = 8
 

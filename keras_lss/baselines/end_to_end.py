@@ -13,8 +13,6 @@ from keras import ops
 
 from keras_lss.blocks.equations import add_equation_layers, encode_equations
 from keras_lss.blocks.nodes import RecurrentBlock, block_sizes
-from keras_lss.circuits.circuit import MAX_OPERANDS, Circuit
-from keras_lss.circuits.inputs import full_batches
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.layers import ValueHead
 from keras_lss.core.model import Solver
@@ -22,6 +20,8 @@ from keras_lss.core.spec import Shape
 from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, Circuit
+from keras_lss.tasks.circuits.inputs import full_batches
 
 
 class OnePassSolver(Solver):

@@ -11,8 +11,6 @@ from keras import ops
 from keras_lss.baselines.end_to_end import OnePassSolver
 from keras_lss.blocks.deberta import TokenEmbedding, TokenLayers
 from keras_lss.blocks.equations import NameCode, NameProjection, NodeEmbedding
-from keras_lss.circuits.circuit import ABSENT
-from keras_lss.circuits.tokens import Vocabulary, equation_tokens
 from keras_lss.core.block import NO_HOOKS, Hooks
 from keras_lss.core.layers import (
     EMBEDDING_SITE,
@@ -28,6 +26,8 @@ from keras_lss.core.layers import (
     split_heads,
 )
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.circuit import ABSENT
+from keras_lss.tasks.circuits.tokens import Vocabulary, equation_tokens
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")

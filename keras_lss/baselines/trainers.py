@@ -4,9 +4,9 @@ from typing import Any
 
 from keras import ops
 
-from keras_lss.circuits.tokens import END, START
 from keras_lss.core.supervision import cross_entropy
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.tokens import END, START
 from keras_lss.training.trainer import Examples, Trainer, tally
 
 

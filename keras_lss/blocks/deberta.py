@@ -8,7 +8,6 @@ from keras import ops
 
 from keras_lss.blocks.equations import value_output_maps
 from keras_lss.blocks.tokens import FactorReader, TokenReader
-from keras_lss.circuits.tokens import FIRST_OPERATOR, Vocabulary
 from keras_lss.core.block import NO_HOOKS, Hooks, Inputs, Training
 from keras_lss.core.layers import (
     EMBEDDING_SITE,
@@ -25,6 +24,7 @@ from keras_lss.core.layers import (
     split_heads,
 )
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.tokens import FIRST_OPERATOR, Vocabulary
 
 
 class TokenEmbedding(keras.layers.Layer):

@@ -7,8 +7,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
-from keras_lss.circuits.names import SHORT_CAPACITY, code_bits, generator_matrix
 from keras_lss.core.block import Block, Inputs, Training
 from keras_lss.core.layers import (
     Shape,
@@ -18,6 +16,8 @@ from keras_lss.core.layers import (
     nan_outside,
 )
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
+from keras_lss.tasks.circuits.names import SHORT_CAPACITY, code_bits, generator_matrix
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")

@@ -15,11 +15,11 @@ import numpy as np
 from keras import ops
 
 from keras_lss.blocks.equations import EquationBlock
-from keras_lss.circuits.incremental import solve_incrementally
 from keras_lss.core.block import Hooks, Inputs, Training
 from keras_lss.core.layers import SwiGLU, in_chunks, linear, through_mlps
 from keras_lss.core.task import ABSENT, Ending
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.incremental import solve_incrementally
 
 # Scores are multiplied by this over the code's length, which keeps W's entries near 1.
 _SCALE = 4

@@ -13,7 +13,6 @@ import numpy as np
 from keras import ops
 
 from keras_lss.blocks.equations import EquationBlock, NameProjection, value_output_maps
-from keras_lss.circuits.circuit import MAX_OPERANDS
 from keras_lss.core.block import NO_HOOKS, Hooks, Training
 from keras_lss.core.layers import (
     Shape,
@@ -26,6 +25,7 @@ from keras_lss.core.layers import (
     through_mlps,
 )
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.circuit import MAX_OPERANDS
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")

@@ -22,8 +22,6 @@ import numpy as np
 from keras import ops
 
 from keras_lss.blocks.equations import CircuitBlock
-from keras_lss.circuits.circuit import ABSENT
-from keras_lss.circuits.tokens import FIRST_OPERATOR, PAD, SEPARATOR, Vocabulary, equation_tokens
 from keras_lss.core.block import Hooks, Inputs, Training
 from keras_lss.core.factors import Factors, TiedHead, sampled
 from keras_lss.core.layers import (
@@ -38,6 +36,14 @@ from keras_lss.core.layers import (
     split_heads,
 )
 from keras_lss.runtime.backend import Tensor, uniform
+from keras_lss.tasks.circuits.circuit import ABSENT
+from keras_lss.tasks.circuits.tokens import (
+    FIRST_OPERATOR,
+    PAD,
+    SEPARATOR,
+    Vocabulary,
+    equation_tokens,
+)
 
 SYNTAX = ("equals", "separator", "operator", "number", "name")
 

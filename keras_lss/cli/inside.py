@@ -67,8 +67,8 @@ def trace(
     """
     from keras_lss.api.opening import Opened
     from keras_lss.api.simulating import netlist_circuit
-    from keras_lss.circuits.faults import parse_faults
-    from keras_lss.circuits.netlists import is_netlist
+    from keras_lss.tasks.circuits.faults import parse_faults
+    from keras_lss.tasks.circuits.netlists import is_netlist
 
     wired = bool(inputs) or is_netlist(file)
     opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
@@ -97,7 +97,7 @@ def trace(
             raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {len(circuit):,}")
 
     solver = opened.latent("trace")
-    from keras_lss.interpret.circuits import tracing, views
+    from keras_lss.tasks.circuits.analyses import tracing, views
 
     whole = bool(html or as_json)
     small = len(circuit) <= MAX_PAGE_NODES  # Attention takes memory in the square of the nodes.
@@ -241,8 +241,8 @@ def interpret(
 
 
 def _trained_depth(model: str) -> int:
-    from keras_lss.circuits.settings import TaskSettings
     from keras_lss.recipe.loading import load_recipe
+    from keras_lss.tasks.circuits.settings import TaskSettings
 
     recipe = find_model(model).with_name("recipe.toml")
     task: Any = load_recipe(recipe).task if recipe.exists() else TaskSettings()

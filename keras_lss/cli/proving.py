@@ -64,7 +64,7 @@ def verify(
     from keras_lss.api.opening import Opened
 
     solver = Opened(model, allow_import).latent("verify")
-    from keras_lss.circuits.verify import verify as run
+    from keras_lss.tasks.circuits.verify import verify as run
 
     report = run(solver, seed)
     if as_json:

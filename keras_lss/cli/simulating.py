@@ -35,7 +35,7 @@ def simulate(
     Exit status: 0 if every run converged, 1 if not, 2 for bad input.
     """
     from keras_lss.api import simulating
-    from keras_lss.circuits.netlists import format_value
+    from keras_lss.tasks.circuits.netlists import format_value
 
     if vectors and inputs:
         raise InputError("give the inputs once: by --input, or by --vectors")

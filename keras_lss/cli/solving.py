@@ -134,11 +134,11 @@ def _task_table(
     modulus: int | None,
     operators: str | None,
 ) -> Any:
-    from keras_lss.circuits.circuit import MODULUS, OPERATORS
-    from keras_lss.circuits.generator import arithmetic_operators
-    from keras_lss.circuits.settings import Operations
     from keras_lss.core.spec import read_allowed_spec, read_spec
     from keras_lss.recipe.loading import load_recipe
+    from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
+    from keras_lss.tasks.circuits.generator import arithmetic_operators
+    from keras_lss.tasks.circuits.settings import Operations
 
     if model:  # Only the task is imported.
         allowed = [*(allow_import or ()), *read_spec(find_model(model)).architecture.imports]

@@ -11,11 +11,11 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from keras_lss.circuits.circuit import Signature
 from keras_lss.comparison import published
 from keras_lss.comparison.curves import SHADE, Curve, draw, labelled_curves
 from keras_lss.comparison.results import Result, by_method, files_of, sets_of, sizes_of
 from keras_lss.comparison.study import SHARPENED, Study
+from keras_lss.tasks.circuits.circuit import Signature
 
 _SOLVED = "solved, %: the mean, and lowest to highest seed"
 _MOST_PANELS = 4

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.circuits.circuit import describe_task
 from keras_lss.comparison.results import LEARNED, Result, TestSet, by_method, sets_of, sizes_of
 from keras_lss.comparison.study import SHARPENED, Study
 from keras_lss.runtime.escaping import markdown_text
+from keras_lss.tasks.circuits.circuit import describe_task
 
 Inside = Mapping[str, Mapping[str, Any]]  # What `measuring` found, by the run's name.
 

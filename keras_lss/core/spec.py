@@ -21,7 +21,7 @@ KERAS_KEYS = ("name", "trainable", "dtype", "autocast")
 Consent = str | Iterable[str] | None  # An import path, or several.
 Shape = tuple[int, ...]
 
-_CIRCUIT_SPEC = "keras_lss.circuits.spec.CircuitSpec"
+_CIRCUIT_SPEC = "keras_lss.tasks.circuits.spec.CircuitSpec"
 _ARRAY_SPEC = "keras_lss.tasks.spec.ArraySpec"
 _MAX_UNPACKED_BYTES = 2**31
 

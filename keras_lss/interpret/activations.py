@@ -12,7 +12,6 @@ import numpy as np
 from keras import ops
 
 from keras_lss.circuits import Circuit
-from keras_lss.circuits.printer import node_names
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Patches, Rollout
 from keras_lss.core.task import Ending, Solution
@@ -20,6 +19,7 @@ from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.circuits.printer import node_names
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.

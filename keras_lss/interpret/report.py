@@ -11,12 +11,12 @@ from matplotlib.ticker import MaxNLocator
 
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
-from keras_lss.interpret.circuits import findings, layers
 from keras_lss.interpret.dynamics import Drift, FirstFill, first_fill, fit_line, state_drift
 from keras_lss.interpret.figures import Section, panels
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import markdown_text
 from keras_lss.runtime.files import new_folder, write_json, write_text
+from keras_lss.tasks.circuits.analyses import findings, layers
 
 FORMAT = 1
 LINEAR = 0.8  # R² above which first fill follows depth.

@@ -21,7 +21,7 @@ MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 
 RecipeSource = str | Path | Mapping[str, Any] | Recipe
 
-_CIRCUIT_RECIPE = "keras_lss.circuits.settings.CircuitRecipe"
+_CIRCUIT_RECIPE = "keras_lss.tasks.circuits.settings.CircuitRecipe"
 _ARRAY_RECIPE = "keras_lss.tasks.settings.ArrayRecipe"
 _LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 

@@ -5,11 +5,11 @@ from typing import Self
 
 import tensorflow as tf
 
-from keras_lss.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
-from keras_lss.circuits.parser import max_characters
 from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import RunError
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
+from keras_lss.tasks.circuits.parser import max_characters
 
 REQUEST_POSITIONS = 64 * 4_096  # Nodes, or cells.
 _REQUEST_BYTES = 64 * REQUEST_POSITIONS  # A generated equation takes under 50 bytes.

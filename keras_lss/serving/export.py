@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.runtime.files import new_folder, write_json
 from keras_lss.serving.arrays import ArrayEndpoints
-from keras_lss.serving.circuits import CircuitEndpoints
+from keras_lss.tasks.circuits.serving.endpoints import CircuitEndpoints
 
 FORMAT = 1
 

@@ -5,9 +5,9 @@ import random
 import numpy as np
 
 from keras_lss.circuits import Circuit, depths
-from keras_lss.circuits.faults import Fault
-from keras_lss.interpret.circuits.tracing import Trace, with_effects
-from keras_lss.interpret.circuits.views import as_json
+from keras_lss.tasks.circuits.analyses.tracing import Trace, with_effects
+from keras_lss.tasks.circuits.analyses.views import as_json
+from keras_lss.tasks.circuits.faults import Fault
 
 
 def build(equations, faults=(), *, modulus=23, attention=True, **changes):

@@ -6,7 +6,7 @@ import pytest
 
 from keras_lss import InputError
 from keras_lss.circuits import Circuit, parse, stack, to_text
-from keras_lss.circuits.circuit import topological_order
+from keras_lss.tasks.circuits.circuit import topological_order
 
 NONE = [-1, -1, -1]
 GOOD = {

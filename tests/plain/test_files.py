@@ -8,11 +8,11 @@ import pytest
 
 from keras_lss import InputError, RunError
 from keras_lss.circuits import read_netlist
-from keras_lss.circuits.circuit import Signature
-from keras_lss.circuits.reader import read_circuits
 from keras_lss.errors import located
 from keras_lss.runtime import files
 from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
+from keras_lss.tasks.circuits.circuit import Signature
+from keras_lss.tasks.circuits.reader import read_circuits
 
 
 def test_a_link_is_written_through(tmp_path):

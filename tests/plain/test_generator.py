@@ -7,9 +7,9 @@ from helpers import authors_circuits
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, generate, parse, stack
-from keras_lss.circuits.generator import Sampler
-from keras_lss.circuits.names import generator_matrix, similar_names, word_weights
-from keras_lss.circuits.settings import Operations
+from keras_lss.tasks.circuits.generator import Sampler
+from keras_lss.tasks.circuits.names import generator_matrix, similar_names, word_weights
+from keras_lss.tasks.circuits.settings import Operations
 
 
 def plain_depths(rng, nodes, max_depth):

@@ -15,10 +15,10 @@ from strategies import damaged, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths
-from keras_lss.circuits.circuit import Signature, topological_order
-from keras_lss.circuits.faults import parse_faults
-from keras_lss.circuits.netlists import Wire, format_value, is_netlist, read_netlist
-from keras_lss.circuits.reader import read_circuits
+from keras_lss.tasks.circuits.circuit import Signature, topological_order
+from keras_lss.tasks.circuits.faults import parse_faults
+from keras_lss.tasks.circuits.netlists import Wire, format_value, is_netlist, read_netlist
+from keras_lss.tasks.circuits.reader import read_circuits
 
 WRITTEN = Path(__file__).parents[1] / "data" / "netlists"
 

@@ -7,8 +7,8 @@ from strategies import circuits, expressions, powers, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, parse, to_text
-from keras_lss.circuits.faults import parse_faults
-from keras_lss.circuits.printer import as_written
+from keras_lss.tasks.circuits.faults import parse_faults
+from keras_lss.tasks.circuits.printer import as_written
 
 WORDS = ("MAX", "Beats")
 

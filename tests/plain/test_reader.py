@@ -12,10 +12,10 @@ from strategies import damaged, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import evaluate, parse
-from keras_lss.circuits.circuit import Signature
-from keras_lss.circuits.reader import as_record, read_circuits
 from keras_lss.runtime import files
 from keras_lss.runtime.pipes import in_groups
+from keras_lss.tasks.circuits.circuit import Signature
+from keras_lss.tasks.circuits.reader import as_record, read_circuits
 
 INPUTS = Path(__file__).parents[1] / "data" / "inputs"
 EXPECTED = json.loads((INPUTS / "expected.json").read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ from hypothesis import given
 from strategies import damaged, quick
 
 from keras_lss import InputError
-from keras_lss.circuits.tables import read_table, with_plain_tables
+from keras_lss.tasks.circuits.tables import read_table, with_plain_tables
 
 SAVED = [
     "0,2,1\n1,0,2\n2,2,0",

@@ -1,0 +1,1 @@
+"""The paper's task: circuits, with their text, netlists, proof and analyses."""

@@ -1,0 +1,225 @@
+"""A lookup model as it solves: its weights in NumPy, and its two formulas in float64.
+
+The Keras layers in `blocks/lookup.py` train these weights. Solving with them here needs no
+backend, and in float64 the proof can bound the rounding of exactly what runs, on any machine and
+in batches of any shape. `prove` also holds the layers to these formulas, on every case.
+"""
+
+import io
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from keras_lss.core.spec import ModelSpec
+from keras_lss.errors import InputError
+from keras_lss.runtime import progress
+from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
+from keras_lss.tasks.circuits.names import code_bits, generator_matrix
+
+NORM_EPSILON = 1e-6  # As in the layers' `rms_norm`.
+
+# So many at a time stay in the processor's cache.
+_NAMES, _QUERIES, _CASES = 2_048, 256, 256
+_REMEMBERED = 1_048_573  # A prime, so that the cases spread evenly.
+_CLEAR_OF_ROUNDING = 1e-12  # Of Σ|W|. Float64 moves a score by at most 1.5e-14 of that.
+
+
+def batches(array: np.ndarray, size: int = _NAMES) -> Iterator[np.ndarray]:
+    return (array[start : start + size] for start in range(0, len(array), size))
+
+
+class Lookup:
+    """Attention over the first `count` names:  score = code(asked) · W · code(name)."""
+
+    def __init__(self, kernel: np.ndarray, capacity: int, count: int) -> None:
+        self.kernel, self.count = kernel, count
+        rows = _packed(generator_matrix(capacity)[: (count - 1).bit_length()])
+        self.words = np.zeros(1, rows.dtype)  # Each name's code as bits, up to a power of two.
+        for row in rows:
+            self.words = np.concatenate([self.words, self.words ^ row])
+
+    def codes(self, names: np.ndarray) -> np.ndarray:
+        return 1.0 - 2.0 * np.unpackbits(self.words[names, None].view(np.uint8), axis=1)
+
+    def find(self, asked: np.ndarray) -> np.ndarray:
+        """For each of `asked`, the first name of the highest score; ABSENT for ABSENT."""
+        distinct = np.flatnonzero(np.bincount(asked[asked != ABSENT], minlength=1))
+        found = np.full(self.count + 1, ABSENT, np.int32)
+        found[distinct] = self.decode(distinct)
+        for names, best, _ in self.scan(distinct[found[distinct] == ABSENT]):
+            found[names] = best
+        return found[asked]
+
+    def decode(self, asked: np.ndarray) -> np.ndarray:
+        """The name whose code is the signs of the query q = code(asked) · W, or else ABSENT.
+
+        Of all vectors of ±1, q's own signs score highest against q: any other loses 2|qᵢ| wherever
+        it differs. So a name with that code wins, and the other names need not be scored.
+        """
+        order = np.argsort(self.words[: self.count])
+        words, least = self.words[order], _CLEAR_OF_ROUNDING * np.abs(self.kernel).sum()
+        found = [np.zeros(0, int)]
+        for names in batches(asked):
+            queries = self.codes(names) @ self.kernel
+            signs = _packed(queries < 0)
+            places = np.searchsorted(words, signs) % self.count
+            certain = (words[places] == signs) & (np.abs(queries) > least).all(axis=1)
+            found.append(np.where(certain, order[places], ABSENT))
+        return np.concatenate(found)
+
+    def scan(
+        self, asked: np.ndarray, rivals_only: bool = False
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Score every name. Yields some of `asked`, the first best name for each, and its score."""
+        if not len(asked):
+            return
+        with progress.shown("scoring names", len(asked)):
+            for names in batches(asked, _QUERIES):
+                queries = self.codes(names) @ self.kernel
+                best, highest = np.zeros(len(names), int), np.full(len(names), -np.inf)
+                for keys in batches(np.arange(self.count)):
+                    scores = queries @ self.codes(keys).T
+                    if rivals_only:
+                        scores[names[:, None] == keys] = -np.inf
+                    top = scores.max(axis=1)
+                    higher = top > highest
+                    best[higher], highest[higher] = keys[scores[higher].argmax(axis=1)], top[higher]
+                progress.advance(len(names))
+                yield names, best, highest
+
+
+def _packed(bits: np.ndarray) -> np.ndarray:
+    """One unsigned integer for each row of 32 or 64 bits."""
+    return np.packbits(bits, axis=1).view(f"u{bits.shape[1] // 8}")[:, 0]
+
+
+class Floats:
+    """What a step needs besides +, * and @. The proof's `Bounded` has the same three."""
+
+    @staticmethod
+    def exact(x: np.ndarray) -> np.ndarray:
+        return x
+
+    @staticmethod
+    def rms_norm(x: np.ndarray) -> np.ndarray:
+        return x / np.sqrt(np.vecdot(x, x)[:, None] / x.shape[1] + NORM_EPSILON)
+
+    @staticmethod
+    def silu(x: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return x / (1 + np.exp(-x))
+
+
+class Network:
+    """`weight(name, shape)` gives a weight, named as the end of its path in a .keras file."""
+
+    def __init__(self, spec: ModelSpec, weight: Callable[[str, tuple[int, int]], Any]) -> None:
+        def get(name: str, rows: int, columns: int) -> np.ndarray:
+            return np.asarray(weight(name, (rows, columns)), np.float32).astype(np.float64)
+
+        self.empty, self.capacity = spec.modulus, spec.name_capacity
+        hidden, wide, slots = spec.hidden_dim, spec.mlp_dim, spec.max_operands
+        symbols, operators = self.empty + 1, len(spec.signature.words or OPERATORS) + 1
+        self.query = get("query/vars/0", code_bits(self.capacity), code_bits(self.capacity))
+        self.embeddings = [
+            get(f"node_embedding/vars/{index}", rows, hidden)
+            for index, rows in enumerate((symbols, operators, operators))
+        ]
+        # The last row, which ABSENT picks, is zeros.
+        self.states = np.vstack([get("anchor/vars/0", symbols, hidden), np.zeros(hidden)])
+        self.value = get("value/vars/0", hidden, spec.value_dim)
+        self.mixes = np.split(get("mix/vars/0", slots * spec.value_dim, hidden), slots)
+        self.mlps = [
+            (
+                get(f"{mlp}/gate/vars/0", hidden, wide),
+                get(f"{mlp}/up/vars/0", hidden, wide),
+                get(f"{mlp}/down/vars/0", wide, hidden),
+            )
+            for mlp in map(_mlp_name, range(spec.num_mlps))
+        ]
+        self.read_out = get("read_out/vars/0", hidden, symbols)
+
+        # A case is a node's six symbols, each plus one, read as the digits of a number.
+        self._bases = np.array([symbols, operators, operators, *[symbols + 1] * MAX_OPERANDS])
+        self._place_values = self._bases.prod() // self._bases.cumprod()
+        self._cases = np.zeros(_REMEMBERED, np.int64)  # No node is case 0, with all six absent.
+        self._outputs = np.zeros(_REMEMBERED, np.int16)
+
+    @classmethod
+    def of(cls, model: Any) -> Self:
+        """With the weights that a Keras model holds now."""
+        block = model.block
+        layers = {"query": block.lookup.query, "value": block.value, "mix": block.mix}
+        layers["read_out"] = model.head.read_out
+        for index, mlp in enumerate(block.mlps):
+            layers |= {f"{_mlp_name(index)}/{n}": getattr(mlp, n) for n in ("gate", "up", "down")}
+        weights = {f"{name}/vars/0": layer.kernel for name, layer in layers.items()}
+        weights["anchor/vars/0"] = model.anchor.table
+        for index, table in enumerate(model.block.node_embedding.weights):
+            weights[f"node_embedding/vars/{index}"] = table
+        return cls(model.spec, lambda name, _: getattr(weights[name], "value", weights[name]))
+
+    @classmethod
+    def read(cls, path: Path, spec: ModelSpec) -> Self:
+        """From a .keras file whose settings are `spec`."""
+        import h5py
+
+        def weight(name: str, shape: tuple[int, int]) -> np.ndarray:
+            (stored,) = (file[entry] for entry in entries if f"/{entry}".endswith(f"/{name}"))
+            if stored.shape != shape or stored.external or stored.is_virtual:
+                raise ValueError(name)
+            if not np.isfinite(array := stored[()].astype(np.float32)).all():
+                raise InputError(f"{path}: is corrupt: some weights are not finite")
+            return array
+
+        entries: list[str] = []
+        try:
+            with h5py.File(io.BytesIO(zipfile.Path(path, "model.weights.h5").read_bytes())) as file:
+                file.visit(entries.append)
+                return cls(spec, weight)
+        except InputError:
+            raise
+        except (AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError):
+            raise InputError(f"{path}: is corrupt: its weights do not fit its settings") from None
+
+    def lookup(self, count: int) -> Lookup:
+        return Lookup(self.query, self.capacity, count)
+
+    def logits(self, symbols: np.ndarray, op: Any = Floats) -> Any:
+        """One iteration. `symbols` is [nodes, 6]: a literal, two operators, three values found."""
+        equation, found = symbols.T[:MAX_OPERANDS] + 1, symbols.T[MAX_OPERANDS:]
+        literal, first, second = (
+            op.exact(table[rows]) for table, rows in zip(self.embeddings, equation, strict=True)
+        )
+        hidden = literal + first + second
+        for values, mix in zip(found, self.mixes, strict=False):
+            hidden = hidden + op.exact(self.states[values]) @ self.value @ mix
+        for gate, up, down in self.mlps:
+            normed = op.rms_norm(hidden)
+            hidden = hidden + (op.silu(normed @ gate) * (normed @ up)) @ down
+        return op.rms_norm(hidden) @ self.read_out
+
+    def values(self, literals: np.ndarray, operators: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """The class of the highest logit. It remembers what it made of each case of six symbols.
+
+        `literals` is [nodes, runs], `operators` [nodes, 2], and `found` [nodes, 3, runs].
+        """
+        places = self._place_values
+        cases = np.einsum("nsr,s->nr", found, places[MAX_OPERANDS:]) + literals * places[0]
+        cases += (operators @ places[1:MAX_OPERANDS] + places.sum())[:, None]
+        rows = cases % _REMEMBERED
+        outputs = self._outputs[rows]
+        if (new := self._cases[rows] != cases).any():
+            distinct, inverse = np.unique(cases[new], return_inverse=True)
+            symbols = distinct[:, None] // places % self._bases - 1
+            computed = [self.logits(part).argmax(axis=1) for part in batches(symbols, _CASES)]
+            outputs[new] = np.concatenate(computed)[inverse]
+            self._cases[rows[new]], self._outputs[rows[new]] = cases[new], outputs[new]
+        return outputs
+
+
+def _mlp_name(index: int) -> str:
+    return f"swi_glu_{index}".removesuffix("_0")
