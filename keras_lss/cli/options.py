@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import re
-import sys
 from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 
 from keras_lss.errors import InputError
 from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.progress import warn
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 
 
@@ -78,11 +78,12 @@ def integers(flag: str, text: str) -> list[int]:
         raise InputError(
             f"{flag} {text} is ambiguous: commas separate numbers here, so write 1024 for 1,024"
         )
-    for thousands, rest in pairwise(parts):  # A round number, such as 16,384 or 1,500.
-        whole = (
-            int(thousands + rest) if re.fullmatch(r"\d{1,3},\d{3}", f"{thousands},{rest}") else 1
-        )
-        if whole % 1_024 == 0 or whole % 500 == 0:
-            warning = f"{flag} reads {thousands},{rest} as two numbers; for one, write {whole}"
-            print(f"warning: {warning}", file=sys.stderr)
-    return [int(part.replace("_", "")) for part in parts]
+    numbers = [int(part.replace("_", "")) for part in parts]
+    if len(numbers) > 2 and numbers == sorted(numbers):  # As in 32,48,128.
+        return numbers
+    for pair in map(",".join, pairwise(parts)):
+        if re.fullmatch(r"\d{1,3},\d{3}", pair):
+            whole = int(pair.replace(",", ""))
+            if whole % 1_024 == 0 or whole % 500 == 0:  # A round number, such as 16,384 or 1,500.
+                warn(f"{flag} reads {pair} as two numbers; for one, write {whole}")
+    return numbers

@@ -15,9 +15,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -27,14 +27,16 @@ from filelock import FileLock, Timeout
 
 from keras_lss.errors import InputError, RunError, summary
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import as_scratch
+from keras_lss.runtime.files import as_scratch, writing
 from keras_lss.runtime.machine import cores, visible_gpus
 from keras_lss.runtime.processes import local_pool
 
 _TRIES = 3  # For a run that is killed. One that fails by itself would only fail again.
 _POLL_SECONDS = 0.5
-_SILENCE_SECONDS = 60  # After so long without a heartbeat, the caller counts as dead.
+_SILENCE_SECONDS = 60  # After so long without a heartbeat, the other side counts as gone.
 _CONNECT_SECONDS = 4
+_ECHO = "echo"  # The workers' heartbeat: a file beside the caller's, which any busy one rewrites.
+_RESUMES = "checkpoints are kept, and the same command resumes"
 
 
 class Job(NamedTuple):
@@ -64,41 +66,72 @@ def run_jobs(
     jobs: Sequence[Job], locks: Path, executor: Executor | None = None, at_once: int | None = None
 ) -> dict[str, str]:
     """Returns why each job that failed did so. No run outlives the call."""
-    errors: dict[str, BaseException | None] = {}
-    for _ in range(_TRIES):
-        if jobs:
-            workers = min(at_once or len(visible_gpus() or cores()), len(jobs))
-            with local_pool(workers) if executor is None else nullcontext(executor) as pool:
-                errors |= _try_once(pool, jobs, locks.absolute(), at_once)
-        jobs = [job for job in jobs if isinstance(errors[job.name], _Killed | BrokenExecutor)]
-    return {name: _cause(error) for name, error in errors.items() if error}
+    failures = dict.fromkeys((job.name for job in jobs), "")
+    for tries_left in reversed(range(_TRIES)):
+        if not jobs:
+            break
+        workers, killed = min(at_once or len(visible_gpus() or cores()), len(jobs)), []
+        with (
+            local_pool(workers) if executor is None else nullcontext(executor) as pool,
+            closing(_endings(pool, jobs, locks.absolute(), at_once)) as endings,
+        ):
+            for job, error in endings:
+                if error is None:
+                    progress.say(f"{job.name}: done")
+                elif tries_left and isinstance(error, _Killed | BrokenExecutor):
+                    progress.say(f"{job.name}: will be tried again: {_cause(error)}")
+                    killed.append(job)
+                else:
+                    progress.say(f"{job.name}: failed: {_cause(error)}")
+                    failures[job.name] = _cause(error)
+        jobs = killed
+    return {name: cause for name, cause in failures.items() if cause}
 
 
-def _try_once(
+def _endings(
     pool: Executor, jobs: Sequence[Job], locks: Path, at_once: int | None
-) -> dict[str, BaseException | None]:
-    errors: dict[str, BaseException | None] = dict.fromkeys(job.name for job in jobs)
+) -> Generator[tuple[Job, BaseException | None], None, None]:
+    """Try each job once, and yield it as it ends, with its error if it has one."""
     running: dict[Future[None], Job] = {}
-    locks.mkdir(exist_ok=True)
     try:
         with as_scratch(locks / uuid4().hex) as heartbeat, progress.shown("all runs", len(jobs)):
-            heartbeat.touch()
+            with writing(locks):
+                locks.mkdir(exist_ok=True)
+                heartbeat.touch()
             for job in jobs:
                 running[_submit(pool, job, heartbeat, at_once)] = job
-            shown = 0.0
+            shown, silence = 0.0, _Silence(locks / _ECHO)
             while running:
-                heartbeat.write_text(str(time.time()))
+                with writing(heartbeat):
+                    heartbeat.write_text(str(time.time()))
                 for future in wait(running, _POLL_SECONDS).done:
-                    name = running.pop(future).name
                     error = _Killed("cancelled") if future.cancelled() else future.exception()
-                    progress.say(f"{name}: failed: {_cause(error)}" if error else f"{name}: done")
-                    errors[name] = error
+                    yield running.pop(future), error
+                if running and silence.has_just_grown_long():
+                    progress.warn(
+                        f"no worker has been at work for {_SILENCE_SECONDS} s, and the runs wait "
+                        f"for one; start a worker, or stop with Ctrl-C: {_RESUMES}"
+                    )
                 done = len(jobs) - sum(1 - job.share_done() for job in running.values())
                 progress.advance(done - shown)
                 shown = done
     finally:
         wait([future for future in running if not future.cancel()], 10 * _POLL_SECONDS)
-    return errors
+
+
+class _Silence:
+    """Watches a heartbeat. Beats are only compared, since two machines' clocks may differ."""
+
+    def __init__(self, heartbeat: Path) -> None:
+        self.heartbeat, self.beat, self.polls = heartbeat, "", 0
+
+    def has_just_grown_long(self) -> bool:
+        """Call it at each poll. It is true once in each silence."""
+        before = self.beat
+        with suppress(OSError):
+            self.beat = self.heartbeat.read_text()
+        self.polls = self.polls + 1 if self.beat == before else 0
+        return self.polls == round(_SILENCE_SECONDS / _POLL_SECONDS)
 
 
 def _submit(pool: Executor, job: Job, heartbeat: Path, at_once: int | None) -> Future[None]:
@@ -108,8 +141,7 @@ def _submit(pool: Executor, job: Job, heartbeat: Path, at_once: int | None) -> F
     try:
         return pool.submit(_supervise, order)
     except Exception as error:
-        advice = "checkpoints are kept, and the same command resumes"
-        raise RunError(f"the executor takes no more work ({summary(error)}); {advice}") from None
+        raise RunError(f"the executor takes no more work ({summary(error)}); {_RESUMES}") from None
 
 
 def _cause(error: BaseException) -> str:
@@ -161,13 +193,11 @@ def _supervise(order: _Order) -> None:
 
 
 def _wait_while_wanted(process: "subprocess.Popen[bytes]", heartbeat: Path) -> None:
-    """Beats are compared and never read as times, since two machines' clocks may differ."""
-    beat, silent_polls = "", 0
-    with suppress(OSError):
-        while process.poll() is None and silent_polls * _POLL_SECONDS < _SILENCE_SECONDS:
-            time.sleep(_POLL_SECONDS)
-            before, beat = beat, heartbeat.read_text()
-            silent_polls = silent_polls + 1 if beat == before else 0
+    silence = _Silence(heartbeat)
+    while process.poll() is None and heartbeat.exists() and not silence.has_just_grown_long():
+        with suppress(OSError):  # The caller reports a full disk.
+            heartbeat.with_name(_ECHO).write_text(str(time.time()))
+        time.sleep(_POLL_SECONDS)
 
 
 @contextmanager

@@ -2,17 +2,20 @@
 
 import re
 
+from keras_lss.errors import terminal_text
+
 # An underscore between two letters or digits, as in ds_ec, marks nothing.
 _MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def spreadsheet_text(cell: str) -> str:
-    """A CSV cell that no spreadsheet takes for a formula. Pass only text, not numbers."""
-    formula = cell.startswith(("\t", "\r", "\n")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if formula else cell
+    """A CSV cell that no spreadsheet takes for a formula, free of control codes. Pass only text."""
+    cell = terminal_text(cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def markdown_text(cell: str) -> str:
-    """A cell of a Markdown table, on one line and free of markup."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(cell.splitlines())).translate(_ENTITIES)
+    """A cell of a Markdown table, on one line and free of markup and control codes."""
+    line = terminal_text(" ".join(cell.splitlines()))
+    return _MARKUP.sub(r"\\\g<0>", line).translate(_ENTITIES)

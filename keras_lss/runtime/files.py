@@ -153,6 +153,18 @@ def as_scratch(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` if the body cannot write, as on a full disk."""
+    try:
+        yield
+    except OSError as error:
+        # A reader that has left is no failure, and a scratch folder is named by its maker.
+        if isinstance(error, BrokenPipeError) or _scratch.intersection(path.parents):
+            raise
+        raise RunError(f"{path}: cannot be written: {error.strerror or error}") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, whose content goes to `path` only if the body succeeds.
 
@@ -162,7 +174,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     stream = _own_output(path)
     if stream is not None or (path.exists() and not path.is_file()):
-        with as_scratch(Path(tempfile.mkdtemp(prefix="keras-lss-"))) as folder:
+        with writing(path), as_scratch(Path(tempfile.mkdtemp(prefix="keras-lss-"))) as folder:
             yield folder / path.name
             if stream is not None:
                 stream.flush()
@@ -176,7 +188,7 @@ def replacing(path: Path) -> Iterator[Path]:
     # The scratch name ends as `path` does, since writers choose the format by it.
     name = os.fsencode(path.name)  # With the prefix, it must fit the limit of 255 bytes.
     short = path.name if len(name) < 240 else f"{zlib.crc32(name):x}{path.name[-50:]}"
-    with as_scratch(target.with_name(f".partial-{short}")) as scratch:
+    with writing(path), as_scratch(target.with_name(f".partial-{short}")) as scratch:
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
@@ -226,15 +238,13 @@ def new_folder(out: Path) -> Iterator[Path]:
     """Yield a scratch folder, which becomes `out` only if the body succeeds."""
     refuse_occupied(out)
     target = out.resolve()
-    try:
+    with writing(out):
         target.parent.mkdir(parents=True, exist_ok=True)
         with as_scratch(Path(tempfile.mkdtemp(dir=target.parent, prefix=".partial-"))) as scratch:
             folder = Path(scratch, "content")  # Unlike `scratch`, it has the usual permissions.
             folder.mkdir()
             yield folder
             folder.replace(target)
-    except OSError as error:
-        raise RunError(f"{out}: nothing was written: {error.strerror or error}") from None
 
 
 def write_text(path: Path, text: str) -> None:

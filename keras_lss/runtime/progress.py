@@ -8,12 +8,14 @@ from typing import Any
 
 from tqdm import tqdm
 
+from keras_lss.errors import terminal_text
+
 _BAR: ContextVar["tqdm[Any] | None"] = ContextVar("bar", default=None)
 
 
 def new_bar(**options: Any) -> "tqdm[Any]":
     seconds = 0.5 if sys.stderr.isatty() else 15  # Spare a log file.
-    return tqdm(smoothing=0.05, mininterval=seconds, maxinterval=60, **options)
+    return tqdm(**{"smoothing": 0.05, "mininterval": seconds, "maxinterval": 60} | options)
 
 
 @contextmanager
@@ -21,12 +23,11 @@ def shown(label: str, total: float | None) -> Iterator[None]:
     """Show what `advance` reports inside this. Solvers report circuits, and parts of one."""
     known = "{desc}: {percentage:5.1f}%|{bar}| {elapsed} gone, {remaining} left"
     layout = known if total else "{desc}: {n:,.0f} done, {elapsed} gone"
-    delay = 2 if sys.stderr.isatty() else 5
+    timing = {"delay": 2} if sys.stderr.isatty() else {"delay": 5, "mininterval": 5}
+    # No smoothing gives the mean rate so far: compiling makes any shorter view jump.
     with new_bar(
-        desc=label, total=total, bar_format=layout, delay=delay, leave=False, miniters=0
+        desc=label, total=total, bar_format=layout, leave=False, miniters=0, smoothing=0, **timing
     ) as bar:
-        bar.smoothing = 0  # The mean rate so far: compiling makes any shorter view jump.
-        bar.mininterval = min(bar.mininterval, delay)
         token = _BAR.set(bar)
         try:
             yield
@@ -43,7 +44,7 @@ def advance(amount: float) -> None:
 
 def say(message: str) -> None:
     """On a terminal, above any bar. `tqdm.write` would draw a bar that is not due yet."""
-    print("\r\x1b[K" * sys.stderr.isatty() + message, file=sys.stderr)
+    print("\r\x1b[K" * sys.stderr.isatty() + terminal_text(message), file=sys.stderr)
 
 
 def warn(message: str) -> None:

@@ -8,8 +8,9 @@ import pytest
 
 from keras_lss import InputError, RunError
 from keras_lss.circuits import read_netlist
+from keras_lss.cli.options import integers
 from keras_lss.errors import located
-from keras_lss.runtime import files
+from keras_lss.runtime import files, progress
 from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
 from keras_lss.tasks.circuits.circuit import Signature
 from keras_lss.tasks.circuits.reader import read_circuits
@@ -56,6 +57,38 @@ def test_text_stays_text_in_tables():
     cells = ["=1+2", " @a", "-b", "ds_ec"]
     assert list(map(spreadsheet_text, cells)) == ["'=1+2", "' @a", "'-b", "ds_ec"]
     assert markdown_text("=1+2|x`<b>\n_ds_ec_") == r"=1+2\|x\`&lt;b&gt; \_ds_ec\_"
+
+
+def test_control_codes_in_a_name_reach_no_table_and_no_terminal(capsys):
+    name = "\ta\x1b[2J\u202e"
+    assert spreadsheet_text(name) == r"\ta\x1b[2J\u202e"
+    assert markdown_text(name) == r"\\ta\\x1b\[2J\\u202e"
+    progress.warn(f"{name}\n")
+    assert capsys.readouterr().err == r"warning: \ta\x1b[2J\u202e\n" + "\n"
+
+
+@pytest.mark.parametrize(
+    ("sizes", "warned"), [("32,48,128", False), ("16,384", True), ("4096,16,384", True)]
+)
+def test_a_rising_list_of_sizes_is_not_taken_for_a_number_with_a_comma(capsys, sizes, warned):
+    assert integers("--sizes", sizes) == [int(size) for size in sizes.split(",")]
+    assert ("as two numbers" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_names_the_file_or_the_folder_that_was_asked_for(tmp_path):
+    def write_to_a_full_disk(path):
+        path.with_name(f".partial-{path.name}").symlink_to("/dev/full")
+        files.write_text(path, "text")
+
+    full = "cannot be written: No space left on device"
+    with pytest.raises(RunError, match=rf"/table\.md: {full}"):
+        write_to_a_full_disk(tmp_path / "table.md")
+    with pytest.raises(RunError, match=f"^/dev/full: {full}"):
+        files.write_text(Path("/dev/full"), "text")
+    with pytest.raises(RunError, match=f"/out: {full}"), files.new_folder(tmp_path / "out") as new:
+        write_to_a_full_disk(new / "report.md")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("kind", [InputError, RunError])

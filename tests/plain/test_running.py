@@ -5,12 +5,14 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from multiprocessing import get_context
 
 import pytest
+from distributed import LocalCluster
 
 import keras_lss
 from keras_lss import InputError, RunError
@@ -40,7 +42,7 @@ def test_a_failed_job_is_reported_and_the_others_go_on(tmp_path, monkeypatch, ki
     assert (bad.log.read_text(), good.log.read_text()) == ("error: NaN\n", "imported\non\n")
 
 
-def test_a_job_is_tried_again_when_it_or_its_local_worker_is_killed(tmp_path):
+def test_a_job_is_tried_again_when_it_or_its_local_worker_is_killed(tmp_path, capsys):
     script = f"""
 import os, time
 os.write(1, b"x")
@@ -51,6 +53,39 @@ if tries < 3:
 """
     assert run_jobs([job(tmp_path, "log", script)], tmp_path / "locks") == {}
     assert (tmp_path / "log").read_text().count("x") == 3
+    said = capsys.readouterr().err
+    assert (said.count("log: will be tried again"), "log: failed" in said) == (2, False)
+
+
+def test_a_job_that_is_killed_at_its_last_try_has_failed(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(running, "_TRIES", 1)
+    doomed = job(tmp_path, "log", "import os; os.kill(os.getpid(), 9)")
+    with ThreadPoolExecutor() as executor:
+        assert run_jobs([doomed], tmp_path / "locks", executor) == {"log": "stopped by signal 9"}
+    assert "log: failed: stopped by signal 9" in capsys.readouterr().err
+
+
+def test_a_study_says_when_its_dask_workers_have_all_gone_and_goes_on_with_a_new_one(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(running, "_SILENCE_SECONDS", 2)
+    script = "import time; time.sleep(3)"  # Longer than a silence, so a busy worker must be heard.
+    warnings, quiet = [], {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"protocol": "tcp", "host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, processes=False, scheduler_kwargs=quiet, **local) as cluster:
+
+        def start_a_worker(warning):
+            warnings.append(warning)
+            cluster.scale(1)
+
+        monkeypatch.setattr(running.progress, "warn", start_a_worker)
+        with cluster.get_client() as client:
+            cluster.scale(0)
+            while client.nthreads():
+                time.sleep(0.05)
+            assert not run_jobs([job(tmp_path, "log", script)], tmp_path, client.get_executor())
+    (warning,) = warnings
+    assert warning.startswith("no worker has been at work for 2 s")
 
 
 @pytest.mark.parametrize(
@@ -71,10 +106,11 @@ except KeyboardInterrupt:
     pass
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([sys.executable, "-c", caller], **pipes) as process:
-        assert process.stdout.readline().endswith(b"begun\n")  # A slow start shows progress.
+    no_bar = os.environ | {"TQDM_DISABLE": "1"}  # A slow start would show one.
+    with subprocess.Popen([sys.executable, "-c", caller], env=no_bar, **pipes) as process:
+        assert process.stdout.readline() == b"begun\n"
         process.send_signal(stop)
-        assert b"Traceback" not in process.communicate(timeout=20)[0]
+        assert process.communicate(timeout=20)[0] == b""
 
 
 def test_a_run_on_a_cluster_ends_when_the_callers_heartbeat_does(tmp_path, monkeypatch):

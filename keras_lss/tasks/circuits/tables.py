@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.errors import InputError, located, terminal_text, users_code
+from keras_lss.errors import InputError, located, users_code
+from keras_lss.runtime import progress
 from keras_lss.runtime.files import open_text
 from keras_lss.runtime.limits import MAX_MODULUS
 from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
@@ -96,7 +97,7 @@ def read_table(path: Path, size: int, named: list[Element] | None = None) -> lis
             elements = _numbered(body, path)
         if elements != list(range(size)):
             pairs = [f"{element} = {symbol}" for symbol, element in enumerate(elements)]
-            _tell(f"note: {path}: the elements become the symbols {_listed(pairs)}")
+            progress.say(f"note: {path}: the elements become the symbols {_listed(pairs)}")
         symbols = {element: symbol for symbol, element in enumerate(elements)}
         entries = np.array([_symbols(row, symbols) for row in body])
         rows, columns = (
@@ -210,7 +211,7 @@ def _numbered(body: list[list[Cell]], path: Path) -> list[Element]:
     if all(isinstance(element, str) for element in used):
         raise InputError("names its elements, so it needs a header row that gives their order")
     if used < set(range(1, size + 1)) and size not in used:
-        _tell(f"warning: {path}: has neither 0 nor {size}, and is read as numbered from 0")
+        progress.warn(f"{path}: has neither 0 nor {size}, and is read as numbered from 0")
     start = int(size in used and 0 not in used)
     return list(range(start, start + size))
 
@@ -224,9 +225,3 @@ def _symbols(cells: list[Cell], symbols: dict[Element, int]) -> list[int]:
 
 def _listed(items: list[Any]) -> str:
     return ", ".join(f"{item!s:.40}" for item in items[:24]) + (", …" if items[24:] else "")
-
-
-def _tell(message: str) -> None:
-    from keras_lss.runtime import progress  # It is slow to import.
-
-    progress.say(terminal_text(message))
