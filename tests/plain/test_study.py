@@ -93,7 +93,7 @@ def test_the_report_lists_every_seed_and_labels_what_is_not_ours():
     (published,) = (line for line in theirs.lines if line.get_label() == "Discrete LSS")
     assert (published.get_ydata()[-1], "authors" in theirs.get_title()) == (94.1, True)
     assert published.get_color() == ours.lines[0].get_color() != ours.lines[1].get_color()
-    assert {"ds (undertrained)", "ds_own"} < {text.get_text() for text in ours.texts}
+    assert {"ds (undertrained)", "ds_own"} == {text.get_text() for text in ours.get_legend().texts}
 
 
 def test_a_recipes_name_stays_text_and_tasks_may_differ(tmp_path):
@@ -177,6 +177,8 @@ def test_reproduce_reports_reach_repair_and_depth_and_draws_five_figures(tmp_pat
     assert study.figures["depth"].axes[0].lines[0].get_xydata().tolist() == [[4, 100], [8, 70]]
     assert {path.stem for path in tmp_path.glob("*.png")} == set(study.figures)
     assert len(study.figures) == 5
-    assert "Chain of thought" in [text.get_text() for text in study.figure.axes[0].texts]
+    assert "Chain of thought" in [
+        text.get_text() for text in study.figure.axes[0].get_legend().texts
+    ]
     by_iterations = study.figures["iterations"].axes[0].lines[1].get_ydata()
     assert by_iterations[:4] == pytest.approx([0, 0, 90, 90])
