@@ -52,10 +52,9 @@ class MixingLayer(keras.layers.Layer):
 
     def rewound(self, cache: Cache, index: Tensor) -> Cache:
         """After a whole prompt, the cache holds all its projections. Keep those before `index`."""
-        rows, heads, _, width = cache[0].shape
-        return ops.slice(cache[0], [0, 0, index, 0], [rows, heads, self.mixing - 1, width]), *cache[
-            1:
-        ]
+        raw, keys, values = cache
+        rows, heads, _, width = raw.shape
+        return ops.slice(raw, [0, 0, index, 0], [rows, heads, self.mixing - 1, width]), keys, values
 
     def call(
         self,
@@ -82,11 +81,9 @@ class MixingLayer(keras.layers.Layer):
             )
         hidden += self.mix(join_heads(_attend(query, key, value, start, decoder_attention_mask)))
         hidden += self.mlp(rms_norm(hidden))
-        return (
-            hidden
-            if cache is None
-            else (hidden, (raw[:, :, 1:] if length == 1 else raw, key, value))
-        )
+        if cache is None:
+            return hidden
+        return hidden, (raw[:, :, 1:] if length == 1 else raw, key, value)
 
     def _mixed(self, raw: Tensor, length: int) -> Tensor:
         """`raw` begins `mixing` − 1 positions early. Nearer positions start with more weight."""

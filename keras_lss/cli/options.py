@@ -20,16 +20,11 @@ class ShapeName(StrEnum):
     wide = "wide"
 
 
-def complete_model(begun: str) -> list[str]:
-    return [name for name in shipped_models() if name.startswith(begun)]
-
-
-def complete_recipe(begun: str) -> list[str]:
-    return [name for name in shipped_recipes() if name.startswith(begun)]
+complete_recipe = shipped_recipes  # Typer itself keeps the names that fit what has been typed.
 
 
 def model_option(help: str) -> Any:
-    return typer.Option(metavar="M", help=help, autocompletion=complete_model)
+    return typer.Option(metavar="M", help=help, autocompletion=shipped_models)
 
 
 Model = Annotated[str, model_option("A shipped model's name, a run folder or a .keras file.")]

@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -67,8 +66,6 @@ def is_out_of_memory(error: BaseException) -> bool:
 @cache
 def installed_gpus() -> list[str]:
     """The names of the GPUs that NVIDIA's driver reports, whether or not a backend can use them."""
-    if not shutil.which("nvidia-smi"):
-        return []
     query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
     try:
         listing = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True)

@@ -6,14 +6,17 @@ import stat
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from keras_lss.runtime.files import source_of
 
 PAUSE_SECONDS = 0.2
 LONGEST_WAIT_SECONDS = 2.0  # For a source that trickles and never pauses.
 LARGEST_GROUP = 4_096
+
+_END = object()
 
 Item = TypeVar("Item")
 
@@ -34,40 +37,28 @@ def _as_they_arrive(items: Iterator[Item]) -> Iterator[list[Item]]:
 
     An error of `items` is raised as soon as it is met, in place of the group that it is in.
     """
-    arrived: queue.Queue[list[Item] | Exception | None] = queue.Queue(LARGEST_GROUP)
-    abandoned = threading.Event()
+    arrived: queue.Queue[Any] = queue.Queue(LARGEST_GROUP)
 
     def read() -> None:
         try:
             for item in items:
-                arrived.put([item])
-                if abandoned.is_set():
-                    return
-            arrived.put(None)
+                arrived.put(item)
+            arrived.put(_END)
         except Exception as error:
             arrived.put(error)
 
+    def take(timeout: float | None) -> Any:
+        if isinstance(message := arrived.get(timeout=timeout), Exception):
+            raise message
+        return message
+
     threading.Thread(target=read, daemon=True).start()
-    group: list[Item] = []
-    try:
-        while True:
-            try:
-                message = arrived.get(timeout=PAUSE_SECONDS if group else None)
-            except queue.Empty:
-                message = []
-            if message is None:
-                break
-            if isinstance(message, Exception):
-                raise message
-            if not group:
-                due = time.monotonic() + LONGEST_WAIT_SECONDS
-            group += message
-            if not message or len(group) == LARGEST_GROUP or time.monotonic() > due:
-                yield group
-                group = []
-        if group:
-            yield group
-    finally:
-        abandoned.set()
-        while not arrived.empty():  # Frees the thread if it waits for room.
-            arrived.get()
+    while (first := take(None)) is not _END:
+        group, due = [first], time.monotonic() + LONGEST_WAIT_SECONDS
+        with suppress(queue.Empty):
+            while len(group) < LARGEST_GROUP and time.monotonic() < due:
+                if (item := take(PAUSE_SECONDS)) is _END:
+                    arrived.put(_END)  # For the outer loop.
+                    break
+                group.append(item)
+        yield group

@@ -15,7 +15,8 @@ _BAR: ContextVar["tqdm[Any] | None"] = ContextVar("bar", default=None)
 
 def new_bar(**options: Any) -> "tqdm[Any]":
     seconds = 0.5 if sys.stderr.isatty() else 15  # Spare a log file.
-    return tqdm(**{"smoothing": 0.05, "mininterval": seconds, "maxinterval": 60} | options)
+    options = {"smoothing": 0.05, "mininterval": seconds, "maxinterval": 60} | options
+    return tqdm(**options)
 
 
 @contextmanager

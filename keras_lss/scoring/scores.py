@@ -44,7 +44,7 @@ class Score:
 
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% Wilson score interval, which stays honest at 0% and 100%."""
+    """The 95% Wilson score interval. SciPy has it, but `scipy.stats` takes a second to import."""
     z = NormalDist().inv_cdf(0.975)
     centre = successes + z**2 / 2
     spread = z * (successes * (trials - successes) / trials + z**2 / 4) ** 0.5

@@ -8,7 +8,7 @@ from helpers import authors_circuits
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, generate, parse, stack
 from keras_lss.tasks.circuits.generator import Sampler
-from keras_lss.tasks.circuits.names import generator_matrix, similar_names, word_weights
+from keras_lss.tasks.circuits.names import code_words, generator_matrix, similar_names
 from keras_lss.tasks.circuits.settings import Operations
 
 
@@ -112,7 +112,7 @@ def test_similar_names_are_distinct_with_five_nearest_neighbours_each():
 
 @pytest.mark.parametrize(("names", "distance"), [(64, 32), (2**16, 24), (2**22, 16)])
 def test_the_long_code_is_as_far_apart_as_documented(names, distance):
-    assert word_weights(2**22)[1:names].min() == distance
+    assert np.bitwise_count(code_words(2**22, names))[1:].min() == distance
 
 
 @pytest.mark.parametrize(("shape", "depth"), [("chain", 29_996), ("random", None)])

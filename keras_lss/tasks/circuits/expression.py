@@ -4,8 +4,10 @@ No arithmetic is done here: `2 * 3` becomes two leaves and a product, for the mo
 """
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from functools import reduce
+from itertools import islice
 from typing import NamedTuple
 
 from keras_lss.errors import InputError
@@ -80,35 +82,35 @@ class ExpressionParser:
         code: int | None = ADD  # The operator that waits for its operand, if any.
         negative = False
         self.names_used = []
-        exponents: dict[int, int] = {}  # By the position of the last token of the base.
-        if "**" in tokens:
-            if self.authors_form:
-                raise self._sign_among_words("**")
-            tokens, exponents = _take_exponents(tokens)
+        if self.authors_form and "**" in tokens:
+            raise self._sign_among_words("**")
 
-        for position, token in enumerate(tokens):
+        unread = deque(tokens)
+        while unread:
+            token = unread.popleft()
             if code is None and token != ")":
                 code = self._operator(token)
             elif code is None:
                 if not outer:
                     raise InputError("')' closes nothing")
-                inner = self._raised(combine(chain), exponents.get(position))
+                inner = self._raised(combine(chain), _take_exponent(unread))
                 chain, before, negated = outer.pop()
                 chain.append((before, self._signed(inner, negated)))
             elif token in ("+", "-"):
                 if self.has_tables:
-                    number = "".join(tokens[position : position + 2])
-                    if token == "-" and number[1:].isdigit():
-                        raise self._not_a_symbol(number)
+                    if token == "-" and unread and unread[0].isdigit():
+                        raise self._not_a_symbol(token + unread[0])
                     raise self._sign_among_words(token)
                 negative ^= token == "-"
+            elif token == "**":
+                raise InputError("expected a name or an integer before '**'")
             elif token == "(":
                 if len(outer) == MAX_NESTING:
                     raise InputError(f"parentheses nest deeper than the limit of {MAX_NESTING:,}")
                 outer.append((chain, code, negative))
                 chain, code, negative = [], ADD, False
             else:
-                chain.append((code, self._atom(token, negative, exponents.get(position))))
+                chain.append((code, self._atom(token, negative, _take_exponent(unread))))
                 code, negative = None, False
 
         if code is not None:
@@ -257,51 +259,28 @@ class Rewriter:
         return code, self.node(group)
 
 
-def _take_exponents(tokens: Sequence[str]) -> tuple[list[str], dict[int, int]]:
-    """The other tokens, and each exponent by the position among them of its base's last one.
+def _take_exponent(unread: deque[str]) -> int | None:
+    """The exponent that `unread` starts with, if any. A tower is read from the right: **3**2 is 9.
 
     An exponent counts factors, so it is never reduced by the modulus.
     """
-    rest: list[str] = []
-    exponents, position = {}, 0
-    while position < len(tokens):
-        tower = []
-        while position < len(tokens) and tokens[position] == "**":
-            if not rest or rest[-1] in ("+", "-", "*", "("):
-                raise InputError("expected a name or an integer before '**'")
-            number, position = _number(tokens, position + 1)
-            tower.append(number)
-        if tower:
-            exponents[len(rest) - 1] = _from_the_right(tower)
-        else:
-            rest.append(tokens[position])
-            position += 1
-    return rest, exponents
+    tower = []
+    while unread and unread[0] == "**":
+        after = list(islice(unread, 1, 4))
+        enclosed = after[::2] == ["(", ")"]
+        digits = after[1] if enclosed else "".join(after[:1])
+        if not (digits.isdigit() and digits.isascii()):
+            raise InputError("the exponent after '**' must be a whole number, 0 or more, in digits")
+        if len(digits) > MAX_EXPONENT_DIGITS:
+            raise InputError(_TOO_LARGE)
+        tower.append(int(digits))
+        for _ in range(4 if enclosed else 2):
+            unread.popleft()
+    return reduce(_bounded_power, reversed(tower), 1) if tower else None
 
 
-def _number(tokens: Sequence[str], position: int) -> tuple[int, int]:
-    """The number at `position`, bare or in parentheses, and the position after it."""
-    match tokens[position : position + 3]:
-        case ["(", digits, ")"]:
-            position += 3
-        case [digits, *_]:
-            position += 1
-        case _:
-            digits = ""
-    if not (digits.isdigit() and digits.isascii()):
-        raise InputError("the exponent after '**' must be a whole number, 0 or more, in digits")
-    if len(digits) > MAX_EXPONENT_DIGITS:
+def _bounded_power(exponent: int, base: int) -> int:
+    """Its size is estimated first, so that a huge one is never computed."""
+    if (base.bit_length() - 1) * exponent > _BOUND.bit_length() or base**exponent >= _BOUND:
         raise InputError(_TOO_LARGE)
-    return int(digits), position
-
-
-def _from_the_right(tower: list[int]) -> int:
-    """x**3**2 is x**9."""
-    exponent = 1
-    for number in reversed(tower):
-        if (number.bit_length() - 1) * exponent > _BOUND.bit_length():
-            raise InputError(_TOO_LARGE)
-        exponent = number**exponent
-        if exponent >= _BOUND:
-            raise InputError(_TOO_LARGE)
-    return exponent
+    return base**exponent

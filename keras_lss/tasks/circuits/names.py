@@ -65,21 +65,27 @@ def _shifts(sequence: list[int], stride: int, count: int) -> list[list[int]]:
     ]
 
 
-def word_weights(capacity: int) -> np.ndarray:
-    """The bits set in each name's word, up to the next power of two of names.
+def packed(bits: np.ndarray) -> np.ndarray:
+    """One unsigned integer for each row of 32 or 64 bits."""
+    return np.packbits(bits, axis=1).view(f"u{bits.shape[1] // 8}")[:, 0]
+
+
+def code_words(capacity: int, count: int) -> np.ndarray:
+    """The packed words of the first `count` names, and on up to the next power of two.
 
     Those names are a linear code, so its least weight is its least distance.
     """
-    words = np.zeros(1, np.uint64)
-    for row in generator_matrix(capacity)[: (capacity - 1).bit_length()]:
-        words = np.concatenate([words, words ^ np.uint64(int("".join(map(str, row)), 2))])
-    return np.bitwise_count(words)
+    rows = packed(generator_matrix(capacity)[: (count - 1).bit_length()])
+    words = np.zeros(1, rows.dtype)
+    for row in rows:
+        words = np.concatenate([words, words ^ row])
+    return words
 
 
 @cache
 def _nearest_offsets(capacity: int) -> np.ndarray:
     """The numbers that, XORed with a name, give one of its nearest neighbours."""
-    weights = word_weights(capacity)
+    weights = np.bitwise_count(code_words(capacity, capacity))
     return np.flatnonzero((weights > 0) & (weights <= np.sort(weights)[_NEIGHBOURS]))
 
 

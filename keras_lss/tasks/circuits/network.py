@@ -17,7 +17,7 @@ from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
-from keras_lss.tasks.circuits.names import code_bits, generator_matrix
+from keras_lss.tasks.circuits.names import code_bits, code_words, packed
 
 NORM_EPSILON = 1e-6  # As in the layers' `rms_norm`.
 
@@ -35,11 +35,7 @@ class Lookup:
     """Attention over the first `count` names:  score = code(asked) · W · code(name)."""
 
     def __init__(self, kernel: np.ndarray, capacity: int, count: int) -> None:
-        self.kernel, self.count = kernel, count
-        rows = _packed(generator_matrix(capacity)[: (count - 1).bit_length()])
-        self.words = np.zeros(1, rows.dtype)  # Each name's code as bits, up to a power of two.
-        for row in rows:
-            self.words = np.concatenate([self.words, self.words ^ row])
+        self.kernel, self.count, self.words = kernel, count, code_words(capacity, count)
 
     def codes(self, names: np.ndarray) -> np.ndarray:
         return 1.0 - 2.0 * np.unpackbits(self.words[names, None].view(np.uint8), axis=1)
@@ -64,7 +60,7 @@ class Lookup:
         found = [np.zeros(0, int)]
         for names in batches(asked):
             queries = self.codes(names) @ self.kernel
-            signs = _packed(queries < 0)
+            signs = packed(queries < 0)
             places = np.searchsorted(words, signs) % self.count
             certain = (words[places] == signs) & (np.abs(queries) > least).all(axis=1)
             found.append(np.where(certain, order[places], ABSENT))
@@ -89,11 +85,6 @@ class Lookup:
                     best[higher], highest[higher] = keys[scores[higher].argmax(axis=1)], top[higher]
                 progress.advance(len(names))
                 yield names, best, highest
-
-
-def _packed(bits: np.ndarray) -> np.ndarray:
-    """One unsigned integer for each row of 32 or 64 bits."""
-    return np.packbits(bits, axis=1).view(f"u{bits.shape[1] // 8}")[:, 0]
 
 
 class Floats:

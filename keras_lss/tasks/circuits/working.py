@@ -7,7 +7,7 @@ With x1 = 3, x2 = 4 and x3 = 5, the three forms write a leaf and a sum so:
     values      x1 = 3 x1 ;     x5 = x1 3 ADD x2 4 7 ADD x3 5 12 x5 ;
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,31 +38,20 @@ class Numbers(NamedTuple):
     third: Ints
 
 
-def _restated(pieces: Pieces, numbers: Numbers, leaf: np.ndarray) -> list[Ints]:
+def _step(form: str, pieces: Pieces, numbers: Numbers, leaf: np.ndarray) -> list[Ints]:
+    """The tokens of each node's working, each [batch, nodes]; PAD where it has none."""
     name, expression, equals, separator = pieces
-    return [name, equals, *expression, equals, numbers.value, separator]
-
-
-def _authors(pieces: Pieces, numbers: Numbers, leaf: np.ndarray) -> list[Ints]:
-    name, expression, equals, separator = pieces
-    return [name, equals, *expression, equals * ~leaf, numbers.value * ~leaf, separator]
-
-
-def _values(pieces: Pieces, numbers: Numbers, leaf: np.ndarray) -> list[Ints]:
-    name, (first, operator, second, last_operator, third), equals, separator = pieces
+    if form == "restated":
+        return [name, equals, *expression, equals, numbers.value, separator]
+    if form == "authors":
+        return [name, equals, *expression, equals * ~leaf, numbers.value * ~leaf, separator]
+    first, operator, second, last_operator, third = expression
     return [
         *(name, equals, first, numbers.first * ~leaf),
         *(operator, second, *(n * (second != PAD) for n in (numbers.second, numbers.subtotal))),
         *(last_operator, third, *(n * (third != PAD) for n in (numbers.third, numbers.value))),
         *(name, separator),
     ]
-
-
-_FORMS: dict[str, Callable[[Pieces, Numbers, np.ndarray], list[Ints]]] = {
-    "authors": _authors,
-    "restated": _restated,
-    "values": _values,
-}
 
 
 def chain_of_thought(
@@ -76,20 +65,12 @@ def chain_of_thought(
     return padding_last(np.concatenate([equations, START * one, written], axis=1)).astype(np.int32)
 
 
-def token_counts(
-    inputs: Mapping[str, Ints], numbers: Numbers, form: str, vocabulary: Vocabulary
-) -> np.ndarray:
-    """[batch, nodes]: the tokens of each node's equation and working."""
-    equations, working = _slots(inputs, numbers, form, vocabulary)
-    return np.count_nonzero([*equations, *working], axis=0)
-
-
 def _slots(
     inputs: Mapping[str, Ints], numbers: Numbers, form: str, vocabulary: Vocabulary
 ) -> tuple[list[Ints], list[Ints]]:
     pieces, present = pieces_of(inputs, vocabulary), inputs["names"] != ABSENT
     said = Numbers(*(token(vocabulary.first_number, n) * present for n in numbers))
-    return pieces.equation, _FORMS[form](pieces, said, inputs["literals"] != ABSENT)
+    return pieces.equation, _step(form, pieces, said, inputs["literals"] != ABSENT)
 
 
 def read_working(written: list[int], nodes: int, vocabulary: Vocabulary) -> Ints:
@@ -119,7 +100,9 @@ def token_rows(batch: Batch, task: Any, form: str, examples: Any) -> Ints:
         return chain_of_thought(batch, numbers, form, vocabulary)
 
     length, rows = examples.row_length + 1, examples.circuits  # The last token is only a target.
-    costs = 2 + np.cumsum(token_counts(batch, numbers, form, vocabulary), axis=1)  # <START>, <END>
+    equations, working = _slots(batch, numbers, form, vocabulary)
+    counts = np.count_nonzero([*equations, *working], axis=0)  # [batch, nodes]
+    costs = 2 + np.cumsum(counts, axis=1)  # With <START> and <END>.
     kept, room = np.zeros(costs.shape, bool), np.full(rows, length)
     for index, cost in enumerate(costs):
         kept[index] = cost <= room[index % rows]
