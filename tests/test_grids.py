@@ -16,6 +16,7 @@ from keras_lss.tasks.task import Example
 
 MAZE = b"#######\n#S#...#\n#.#.#.#\n#...#G#\n#.#####\n#######\n"
 PATH = [[1, 1], [1, 2], [1, 3], [2, 3], [3, 3], [3, 2], [3, 1], [4, 1], [5, 1], [5, 2], [5, 3]]
+STICKY = "......47..4......298.2.....57...4.....3.7..6...2..5..1....6....63.5...9....89..5."
 FIELD = b"type octile\nheight 3\nwidth 5\nmap\n.....\n.@@@.\n...T.\n"
 
 
@@ -71,6 +72,14 @@ def test_a_goal_that_cannot_be_reached_is_a_negative_result(cli, name):
     assert "cannot be reached" in result.err
 
 
+def test_a_start_on_the_goal_is_a_path_of_one_cell_or_is_refused_by_the_maze_model(cli):
+    solve = ("solve", "-", "--start", "3,2", "--goal", "3,2", "--json", "--model")
+    result = cli(*solve, "shortest_path", stdin=MAZE)
+    assert (result.status, json.loads(result.out)["path"]) == (0, [[3, 2]])
+    refused = cli(*solve, "maze", stdin=MAZE)
+    assert (refused.status, "the start is the goal" in refused.err) == (2, True)
+
+
 def test_a_map_with_loops_takes_scenarios_and_the_other_model(cli, tmp_path):
     (field := tmp_path / "field.map").write_bytes(FIELD)
     rows = ["version 1", "0 field.map 5 3 2 2 4 2 0", "0 field.map 5 3 0 0 4 1 0"]
@@ -106,6 +115,14 @@ def test_a_sudoku_is_solved_drawn_and_traced_and_an_unfinished_one_is_not_solved
     assert (early.status, "." in json.loads(early.out)["grid"]) == (1, True)
     trace = interpret.trace_array(model, example, ["0,0=empty@3"])
     assert (trace.values[3, 0, 0], trace.solution.converged) == (-1, True)
+
+
+def test_the_nudge_frees_a_puzzle_on_which_the_model_is_otherwise_stuck():
+    model = keras_lss.load("sudoku")
+    plain = LatentSolver.from_config(model.get_config() | {"nudge": 0.0})
+    plain.set_weights(model.get_weights())
+    assert model.solve(STICKY, max_iterations=1024).converged
+    assert not plain.solve(STICKY, max_iterations=1024).converged
 
 
 def test_the_sudoku_block_treats_all_digits_alike():

@@ -45,14 +45,19 @@ def read_split(folder: Path) -> tuple[Ints, Ints]:
     return inputs, labels
 
 
+def open_array(path: Path) -> np.ndarray:
+    """A .npy file, of which nothing is read until it is used."""
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror or error}") from None
+    except ValueError as error:
+        raise InputError(f"is not a whole .npy file of numbers ({error})") from None
+
+
 def _tokens(path: Path, about: _Description, absent: list[int]) -> Ints:
     with located(path):
-        try:
-            tokens = np.lib.format.open_memmap(path, "r")
-        except OSError as error:
-            raise InputError(f"cannot be read: {error.strerror or error}") from None
-        except ValueError as error:
-            raise InputError(f"is not a whole .npy file of numbers ({error})") from None
+        tokens = open_array(path)
         if tokens.shape[1:] != (about.seq_len,) or tokens.dtype.kind not in "iu":
             expected = f"expected integers [examples, {about.seq_len}]"
             raise InputError(f"{expected}, not {tokens.dtype} {list(tokens.shape)}")

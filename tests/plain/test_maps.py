@@ -1,18 +1,23 @@
 """Mazes and shortest paths without a network: readers, generators, and reading off a path."""
 
+import csv
 import gzip
+import io
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import ndimage
+from test_hrm import write_split
 
 from keras_lss.core.task import Ending
 from keras_lss.errors import InputError
-from keras_lss.tasks.grids import routes
+from keras_lss.tasks.grids import maps, routes
 from keras_lss.tasks.grids.maps import GOAL, MAX_CELLS, OPEN, START, WALL
 from keras_lss.tasks.grids.maze import Maze
 from keras_lss.tasks.grids.shortest_path import ShortestPath
 
+DATA = Path(__file__).parents[1] / "data" / "grids"
 ROWS = ["#######", "#S..#.#", "###.#.#", "#G....#", "#######"]
 MAZE = "\n".join(ROWS) + "\n"
 PATH = [(1, 1), (2, 1), (3, 1), (3, 2), (3, 3), (2, 3), (1, 3)]
@@ -53,7 +58,9 @@ def read(tmp_path):
         joined(",").replace(".", ""),
         joined(", "),
         joined("\t"),
-        joined(" | ", "| ", " |\n+---+---+"),
+        joined("", "\t"),
+        joined(";", after="") + ";;;;;;\n",
+        MAZE.replace("G", "E"),
         "+-----+\n|S  | |\n+-+ + |\n|G    |\n+-----+",
     ],
 )
@@ -65,12 +72,114 @@ def test_spaces_at_the_edge_of_a_map_without_a_frame_are_open_ground(read):
     assert read(" S#G\n    \n") == [[[OPEN, START, WALL, GOAL], [OPEN] * 4]]
 
 
+def as_table(rows, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def as_fields(rows):
+    return [[cell.strip(".") for cell in row] for row in rows]
+
+
+def as_moving_ai(rows):
+    header = f"type octile\nheight {len(rows)}\nwidth {len(rows[0])}\nmap\n"
+    return header + "\n".join(rows).replace("#", "@")
+
+
+FORMS = {
+    "dots": "\n".join,
+    "spaces": lambda rows: "\n".join(rows).replace(".", " "),
+    "E, CRLF and a title": lambda rows: "\r\n".join(["// title", *rows, ""]).replace("G", "E"),
+    "spaced dots": lambda rows: "\n".join(map(" ".join, rows)),
+    "indented dots": lambda rows: "".join(f"    {row}  \n" for row in rows),
+    "CSV": as_table,
+    "CSV with empty fields": lambda rows: as_table(as_fields(rows)),
+    "quoted CSV": lambda rows: as_table(as_fields(rows), delimiter=";", quoting=csv.QUOTE_ALL),
+    "TSV with empty fields": lambda rows: as_table(as_fields(rows), delimiter="\t"),
+    "Moving AI": as_moving_ai,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_random_map_in_any_accepted_form_is_read_back_exactly(form):
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        x = (rng.random(rng.integers((1, 3), 9)) > rng.uniform(0, 0.6)).astype(int)
+        x = np.pad(x, rng.integers(2))  # Half have a frame.
+        cells = rng.choice(x.size, 3, replace=False)
+        x.flat[cells] = START, GOAL, OPEN
+        text = FORMS[form](["".join("#.SG"[cell] for cell in row) for row in x])
+        ((found, _),) = maps.read_maps(io.StringIO(text, newline=None))
+        expected = np.minimum(x, OPEN) if form == "Moving AI" else x
+        assert found.tolist() == expected.tolist(), text
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "goal", "moves"),
+    [
+        ("edge_cells.csv", (2, 3), (0, 1), 2),
+        ("open_border.csv", (4, 5), (3, 1), 4),
+        ("pillars.txt", (2, 7), (6, 0), 6),
+        ("open_top_row.txt", (2, 3), (2, 1), 4),
+        ("maze_e.txt", (4, 5), (3, 1), 4),
+        ("maze_e_on_border.txt", (5, 7), (6, 3), 8),
+        ("maze_hard.csv", (4, 4), (0, 2), 6),
+    ],
+)
+def test_a_saved_map_has_its_shape_and_its_path(name, shape, goal, moves):
+    task = ShortestPath()
+    (example,) = task.read(DATA / name)
+    path = routes.path_of(example.x, task.marks(task.evaluate(example)))
+    assert (example.x.shape, path[-1], len(path) - 1) == (shape, goal, moves)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("row_as_comment.txt", "line 3, cell 3: 'a' is not a cell"),
+        ("dash_wall.txt", "line 3, cell 1: '-' is not a cell"),
+        ("bar_wall.txt", r"line 1, cell 3: '\|' is not a cell"),
+        ("maze_picture.png", "is a picture"),
+    ],
+)
+def test_a_map_that_could_mean_two_things_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        list(ShortestPath().read(DATA / name))
+
+
+def test_a_path_may_stay_within_water():
+    (example,) = ShortestPath().read(DATA / "water.map", scenarios=DATA / "water.map.scen")
+    assert example.x.tolist() == [[WALL] * 4, [START, OPEN, OPEN, GOAL], [WALL] * 4]
+
+
+def test_only_another_maps_scenarios_bring_a_warning(capsys):
+    list(ShortestPath().read(DATA / "water.map", scenarios=DATA / "water.map.scen"))
+    assert not capsys.readouterr().err
+    list(ShortestPath().read(DATA / "open.map", scenarios=DATA / "other_map.scen"))
+    assert f"map another.map, and is used on {DATA / 'open.map'}" in capsys.readouterr().err
+
+
+def test_a_split_of_hrm_gives_maps_and_each_task_works_out_its_own_answers(tmp_path):
+    write_split(tmp_path, [[3, 2, 1, 4]], [[3, 5, 1, 4]])
+    (example,) = Maze().read(tmp_path)
+    assert (example.x.tolist(), example.y) == ([[START, OPEN], [WALL, GOAL]], None)
+    assert Maze().evaluate(example).tolist() == [[1, 1], [0, 1]]
+    assert ShortestPath().evaluate(example).tolist() == [[6, 7], [0, 9]]
+    with pytest.raises(InputError, match="must be square, and 3 cells are not"):
+        list(Maze().read(write_split(tmp_path, [[3, 2, 4]], [[3, 5, 4]])))
+
+
+def test_an_array_with_no_start_is_refused():
+    with pytest.raises(InputError, match="has no start"):
+        ShortestPath().check(np.array([[OPEN, WALL, GOAL], [OPEN] * 3]))
+
+
 def test_a_blank_line_separates_two_mazes(read):
     assert read("S.G\n\n\nG\nS\n") == [[[START, OPEN, GOAL]], [[GOAL], [START]]]
 
 
 def test_a_moving_ai_map_takes_its_ends_from_flags_or_from_scenarios(read):
-    first, second = [[START, OPEN, 0, 0], [OPEN, GOAL, 0, 0]], [[OPEN, GOAL, 0, 0], [1, 1, 0, 0]]
+    first, second = [[START, OPEN, 0, 0], [OPEN, GOAL, 0, 0]], [[0, GOAL, 0, 0], [0, 0, 0, 0]]
     assert read(MAP, start="0,0", goal=(1, 1)) == [first]
     rows = "version 1\n" + SCENARIO.format("0 0 1 1") + SCENARIO.format("1 0 1 0")
     assert read(MAP, scenarios=rows) == [first, second]
@@ -85,7 +194,16 @@ def test_a_moving_ai_map_takes_its_ends_from_flags_or_from_scenarios(read):
         ("#S#\n#x#\n#G#", {}, "line 2, cell 2: 'x' is not a cell"),
         ("#S.##\n#.xx#\n#G.##", {}, "line 2, cell 3: 'x' is not a cell"),
         ("S\x1bG", {}, r"'\\x1b' is not a cell"),
-        ("-----", {}, "has no start"),
+        ("+---+", {}, "has no start"),
+        ("S....\n#ab..\n....G", {}, "line 2, cell 2: 'a' is not a cell"),
+        ("#S.#\n##ab#\n#G.#", {}, "line 2, cell 3: 'a' is not a cell"),
+        ("| S | # |\n| . | G |", {}, "line 1, cell 1: '.' is not a cell"),
+        ("#### top\n#S.#\n#G.#", {}, "line 1, cell 6: 't' is not a cell"),
+        ("S,#,\nG,#", {}, "line 2: has 2 cells, but line 1 has 3"),
+        ("S,##\nG,#", {}, "line 1: the field '##' is not one cell"),
+        ("SGE", {}, r"a goal at \(1, 0\) and another at \(2, 0\)"),
+        ("question,answer\nS G,SoG", {}, "line 2: a grid in one row must be square"),
+        ("source,question\nS  G", {}, "line 2: has 1 fields, but the header has 2"),
         ("SG\n\n..G", {}, "map at line 3: has no start"),
         ("S..", {}, "has no goal"),
         ("S.G\n.S.", {}, r"a start at \(0, 0\) and another at \(1, 1\)"),
@@ -97,7 +215,8 @@ def test_a_moving_ai_map_takes_its_ends_from_flags_or_from_scenarios(read):
         (MAP, {"scenarios": "version 1\n"}, "rows.scen: holds no scenario"),
         (MAP, {"scenarios": "0 a 4 2 0 0"}, "rows.scen: line 1: expected bucket"),
         (MAP, {"scenarios": "0 a 9 9 0 0 1 1 2"}, "line 1: is for a map of 9 × 9, not 4 × 2"),
-        (MAP, {"scenarios": "\n" + SCENARIO.format("0 0 3 1")}, "line 2: the goal .* in a wall"),
+        (MAP, {"scenarios": "\n" + SCENARIO.format("0 0 3 0")}, "line 2: the goal .* in a wall"),
+        (MAP, {"start": "0,0", "goal": "3,1"}, "one is in water"),
         (MAP + "....\n", {}, "line 7: a row past the header's height"),
         (MAP[:-5], {}, "ends after 1 rows"),
         (MAP[:-2], {}, "line 6: has 3 cells, but the header's width is 4"),
@@ -111,10 +230,14 @@ def test_bad_input_is_refused_with_its_place(read, content, flags, message):
         read(content, **flags)
 
 
-def test_a_text_maze_is_refused_at_the_line_that_passes_the_limit(read, monkeypatch):
-    assert MAX_CELLS > 4_096**2
-    monkeypatch.setattr("keras_lss.tasks.grids.maps.MAX_CELLS", 20)
-    with pytest.raises(InputError, match="line 3: the map is over the limit"):
+def test_the_limit_counts_cells_and_not_what_stands_between_them(read, monkeypatch):
+    assert MAX_CELLS > 4_200**2
+    monkeypatch.setattr(maps, "MAX_CELLS", 35)
+    assert read(joined(" ")) == read(joined(",")) == read(MAZE)
+    with pytest.raises(InputError, match="7 × 6 cells are over the limit of 35"):
+        read(MAZE + ROWS[0])
+    monkeypatch.setattr(maps, "_MOST_CHARACTERS", 20)
+    with pytest.raises(InputError, match="line 3: a map has at most 20 characters"):
         read(MAZE)
 
 

@@ -129,6 +129,18 @@ def test_blif_ignores_timing_and_dont_cares(tmp_path):
     assert read(tmp_path, BLIF.replace(b".end", extras)) == read(tmp_path, BLIF)
 
 
+def test_blif_without_its_end_is_read_with_a_warning(tmp_path, capsys):
+    whole = read(tmp_path, BLIF)
+    assert not capsys.readouterr().err
+    assert read(tmp_path, BLIF.removesuffix(b".end\n")) == whole
+    assert "warning: the netlist has no .end" in capsys.readouterr().err
+
+
+def test_the_advice_to_flatten_takes_the_first_model_for_the_root(tmp_path):
+    with pytest.raises(InputError, match="synth -flatten -top adder;"):
+        read(tmp_path, BLIF + b".model unused\n")
+
+
 def test_an_aiger_comment_may_hold_binary_data(tmp_path):
     netlist = read(
         tmp_path, b"aig 3 2 0 1 1\n6\n\x02\x02cn\0\0\0\x04and\0\xff\nwritten by a tool\n"
@@ -168,6 +180,7 @@ def test_a_netlist_keeps_its_authors_wires(tmp_path):
     ("name", "text"),
     [
         ("x.v", "module m(input a, b, output y); assign y = a ^ b; endmodule"),
+        ("x.blif", BLIF.decode().replace("s c", "s") + ".model z\n.outputs q\n.names q\n.end\n"),
         ("x.pla", ".i 2\n.o 1\n10 1\n01 1\n.e\n"),
         ("x.bench", "INPUT(a)\nOUTPUT(y)\nq = DFF(y)\ny = XOR(a, q)\n"),
     ],
@@ -283,10 +296,15 @@ def test_outputs_are_padded_or_empty(tmp_path):
     [
         (b"", "line 1: the netlist is empty"),
         (b"a = 1", "starts none of"),
-        (b"# note\n.model top\n", "line 2: the file is truncated"),
+        (b"# note\n.model top\n", "the netlist has no output"),
         (b"// note\nmodule top(a, b);\n", "line 2: this is Verilog"),
         (b"(edif top", "this is EDIF, which is not read. Have the tool"),
-        (BLIF[:-10], "line 9: the file is truncated"),
+        (BLIF[:-8], "line 11: expected a row"),
+        (BLIF[:25], "line 2: the file is truncated"),
+        (
+            b"aig2 59 9 0 9 50\n\n\x1f",
+            'Convert it: yosys-abc -c "read_aiger',
+        ),
         (BLIF + BLIF, "line 13: .model brings in another model"),
         (BLIF.replace(b"01 1", b"01 0"), "line 7: a table lists the rows that give 1 or"),
         (BLIF.replace(b"01 1", b"0 1"), "line 7: expected a row with 0, 1 or - for each of 2"),

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from test_hrm import write_split
 
 from keras_lss import InputError
 from keras_lss.core.task import Ending
@@ -8,7 +11,8 @@ from keras_lss.tasks.grids.sudoku_generator import hard_puzzles, minimal_puzzles
 from keras_lss.tasks.grids.sudoku_text import as_line, as_rows
 
 (EXAMPLE,) = Sudoku().generate(9)
-LINE = as_line(EXAMPLE.x)
+DATA = Path(__file__).parents[1] / "data" / "grids"
+LINE, SOLVED = as_line(EXAMPLE.x), as_line(EXAMPLE.y + 1)
 ROWS = [LINE[start : start + 9] for start in range(0, 81, 9)]
 
 
@@ -59,6 +63,37 @@ def test_a_puzzle_reads_the_same_however_it_was_typed_or_saved(read, text):
     assert read(text) == [LINE]
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "has_solution"),
+    [
+        ("sudoku_kaggle.csv", "678915432913", True),
+        ("sudoku_extreme.csv", "678915432913", True),
+        ("sudoku_colons.txt", "678915432913", True),
+        ("sudoku_qqwing.csv", "678915432913", False),
+        ("sudoku_bank.txt", "678915432913", False),
+        ("sudoku_section.sdk", "678915432913", False),
+        ("pandas_floats.csv", "534678912", False),
+    ],
+)
+def test_a_puzzle_is_found_among_other_fields_with_its_solution(name, start, has_solution):
+    (example,) = Sudoku().read(DATA / name)
+    solved = next(solutions(example.x.copy()))
+    assert as_line(solved).startswith(start)
+    assert np.array_equal(example.y, solved - 1) if has_solution else example.y is None
+
+
+def test_a_split_of_hrm_gives_puzzles_and_solutions(tmp_path):
+    write_split(tmp_path, [EXAMPLE.x.ravel() + 1], [EXAMPLE.y.ravel() + 2])
+    (example,) = Sudoku().read(tmp_path)
+    assert (as_line(example.x), as_line(example.y + 1)) == (LINE, SOLVED)
+
+
+@pytest.mark.parametrize("shape", [(9, 9), (81,), (1, 9, 9), (1, 81)])
+def test_a_numpy_file_holds_puzzles(tmp_path, shape):
+    np.save(file := tmp_path / "puzzles.npy", EXAMPLE.x.reshape(shape))
+    assert [as_line(example.x) for example in Sudoku().read(file)] == [LINE]
+
+
 def test_a_file_holds_many_puzzles_in_either_form(read):
     assert read("\n".join([LINE, *ROWS, "", *ROWS, LINE])) == [LINE] * 4
 
@@ -69,6 +104,12 @@ def test_a_file_holds_many_puzzles_in_either_form(read):
         (f"{LINE}\n{LINE[1:]}", "line 2: has 80 cells"),
         ("\n".join([*ROWS[:3], ROWS[3] + "1", *ROWS[4:]]), "line 4: has 10 cells"),
         ("\n".join(ROWS[:8]), "lines 1 to 8: a grid has 9 rows, not 8"),
+        (f"{LINE[1:]},{SOLVED}", "line 1: has 80 cells"),
+        (f"{SOLVED} {LINE}", "line 1: the solution beside the puzzle is wrong: it has no digit"),
+        (f"{LINE} {SOLVED} {SOLVED}", "line 1: has 3 grids"),
+        (f"puzzle,solution\n{LINE},{SOLVED[::-1]}", "line 2: the solution .* changes the clue"),
+        (f"id,puzzle\n1,{LINE}\n2,{LINE[:9]}", "line 3: has 9 cells"),
+        (f"puzzle,question\n{LINE},{LINE}", "one column of questions"),
         ("12x" + LINE[3:], "line 1: character 3 is 'x'"),
         ("5.5" + "." * 78, "row 1 has 5 twice, at row 1, column 1 and at row 1, column 3"),
         ("5" + "." * 9 + "5" + "." * 70, "box 1 has 5 twice"),
@@ -92,6 +133,12 @@ def test_hard_puzzles_keep_their_own_solutions():
     puzzles, answers = (x.reshape(-1, 9, 9) for x in hard_puzzles(np.random.default_rng(0), 3, 12))
     assert all(Sudoku().is_right(x, None, y - 1) for x, y in zip(puzzles, answers, strict=True))
     assert len(puzzles) == 3
+
+
+@pytest.mark.parametrize(("cap", "advice"), [(3, "more iterations"), (4096, "no solution")])
+def test_a_puzzle_is_doubted_only_after_the_whole_budget(cap, advice):
+    ending = Ending(np.full((9, 9), Sudoku.symbols), cap, False)
+    assert Sudoku().solution(EXAMPLE.x, ending).problem.endswith(advice)
 
 
 def test_a_grid_is_labelled_and_never_mended():

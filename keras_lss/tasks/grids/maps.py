@@ -1,53 +1,59 @@
-"""Read maps: text mazes, and the `.map` and `.scen` files of the Moving AI benchmarks.
+"""Read maps: text mazes, tables of them, and the `.map` and `.scen` files of Moving AI.
 
 A map is an array [height, width] of `WALL`, `OPEN`, `START` and `GOAL`. A point is (x, y), with
-(0, 0) at the top left. Where the start is the goal, the map holds the goal alone.
+(0, 0) at the top left.
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from pathlib import Path
+from collections.abc import Iterator
+from itertools import chain, groupby, islice
+from pathlib import Path, PureWindowsPath
 from typing import IO
 
 import numpy as np
 
-from keras_lss.errors import InputError, located
-from keras_lss.runtime.files import MAX_SKIPPED_LINES, numbered_lines, open_text
+from keras_lss.errors import InputError, located, terminal_text
+from keras_lss.runtime import files
+from keras_lss.runtime.files import Lines
+from keras_lss.runtime.progress import warn
+from keras_lss.tasks.grids import tables
 from keras_lss.tasks.task import MAX_CELLS
 
 WALL, OPEN, START, GOAL = range(4)
+_WATER = 4  # Only until the ends are placed.
 
 Point = tuple[int, int]
-Line = tuple[int, str]  # Its number, and its text.
+Rows = list[tuple[int, str]]  # The number of each line, and its text.
 
-_TEXT_CELLS = {"#": WALL, " ": OPEN, ".": OPEN, "S": START, "G": GOAL}
-_TERRAIN = dict.fromkeys(".GS", OPEN) | dict.fromkeys("@OTW", WALL)
-
-_LETTER = r"[^\W_SG]"  # Or digit, that is no cell.
+_MOST_CHARACTERS = 4 * MAX_CELLS  # As in a table whose fields are quoted.
+_TEXT_CELLS = {"#": WALL, " ": OPEN, ".": OPEN, "S": START, "G": GOAL, "E": GOAL}
+_TERRAIN = dict.fromkeys(".GS", OPEN) | dict.fromkeys("@OT", WALL) | {"W": _WATER}
+_HEADER = re.compile(r"\s*(type|height|width)\s+(\S+)\s*", re.IGNORECASE)
 _COMMENT = re.compile(
-    rf"""(?:^|\s) (?: // | [;%]\s+{_LETTER}
-    | [#;%]+ (?=[^#;%]* ({_LETTER}) (?!\1) {_LETTER})  # `#` is also a wall, so a word must follow,
-    | \#\s (?={_LETTER} [^#]* $)                       # or a number with no wall after it.
-    ) .*""",
+    r"""\s*+ (?: //.* | [;%][ ]\w.* | \#[ ]\d+
+    | (?=.*[^\W_SGE]{2}) (?: \#++[^,;\t].*[^#] | \#\#+[ ].*[ ]\#\#+ ) )  # With a word of no cells.
+    """,
     re.VERBOSE,
 )
-_HEADER = re.compile(r"\s*(type|height|width)\s+(\S+)\s*", re.IGNORECASE)
-_RULED_LINE = re.compile(r"[+|: ]*[-=][-=+|: ]*")
-_SEPARATOR = re.compile(r"[,;|\t]")
+_REMARK = re.compile(r"(?<=\S) ++(//.*|# [^\W_SGE]{2}[^#]*$)")  # After a row.
 
 
 def read_maps(file: IO[str]) -> Iterator[tuple[np.ndarray, int]]:
     """Each map of a file, and the number of its first line."""
-    lines = _without_comments(numbered_lines(file, 4 * MAX_CELLS))
-    first = next((line for line in lines if line[1].strip()), None)
-    if first is None:
+    paragraphs = (rows for rows in _paragraphs(file) if any(row.strip(" ,;\t") for _, row in rows))
+    if not (first := next(paragraphs, None)):
         raise InputError("holds no map")
-    lines = chain([first], lines)
-    if _HEADER.fullmatch(first[1]):
-        yield _moving_ai_map(lines), first[0]
+    (number, text), lines = first[0], chain(first[1:], chain.from_iterable(paragraphs))
+    if _HEADER.fullmatch(text):
+        yield _moving_ai_map(chain(first[:1], lines)), number
+    elif tables.is_header(text):
+        for number, question, _ in tables.read_table(text, lines):
+            cells = _cells([(number, question)], len(question), _TEXT_CELLS)
+            with located(f"line {number}"):
+                cells = tables.as_squares(cells[0])
+            yield cells, number
     else:
-        yield from ((_text_maze(rows), rows[0][0]) for rows in _paragraphs(lines))
+        yield from ((_text_maze(rows), rows[0][0]) for rows in chain([first], paragraphs))
 
 
 def refuse_over_limit(height: int, width: int) -> None:
@@ -65,24 +71,33 @@ def parse_point(flag: str, point: str | Point | None) -> Point | None:
 
 
 def with_ends(cells: np.ndarray, start: Point | None, goal: Point | None) -> np.ndarray:
-    """A copy of the map, with these ends in place of its own."""
+    """A copy of the map, with these ends in place of its own. Water and land do not connect.
+
+    No symbol means both ends. So where the start is the goal, that cell alone is left open.
+    """
     start, goal = _end(cells, "start", START, start), _end(cells, "goal", GOAL, goal)
-    placed = np.minimum(cells, OPEN)
+    water = cells == _WATER
+    if water[start[::-1]] != water[goal[::-1]]:
+        raise InputError(f"of {start} and {goal}, one is in water, which no path enters or leaves")
+    placed = ((cells != WALL) & (water == water[start[::-1]]) & (start != goal)).astype(np.int8)
     placed[start[::-1]] = START
     placed[goal[::-1]] = GOAL
     return placed
 
 
-def read_scenarios(path: Path, cells: np.ndarray) -> list[tuple[Point, Point, int]]:
+def read_scenarios(path: Path, cells: np.ndarray, source: Path) -> list[tuple[Point, Point, int]]:
     """The start, the goal and the line's number, for each row of a `.scen` file on this map."""
-    with located(path), open_text(path) as file:
-        rows = []
-        for number, line in _without_comments(numbered_lines(file, 10_000)):
-            if (fields := line.split()) and fields[0].lower() != "version":
+    rows, names = [], set()
+    with located(path), files.open_text(path) as file:
+        for number, line in files.content_lines(file, 10_000, ("#", "//", ";", "%")):
+            if (fields := _REMARK.sub("", line).split())[0].lower() != "version":
                 with located(f"line {number}"):
                     rows.append((*_scenario(fields, cells), number))
+                names.add(PureWindowsPath(" ".join(fields[1:-7])).name)  # After / or \.
         if not rows:
             raise InputError("holds no scenario")
+    if source != files.STANDARD_INPUT and (others := names - {source.name.removesuffix(".gz")}):
+        warn(terminal_text(f"{path} is for the map {min(others)}, and is used on {source}"))
     return rows
 
 
@@ -123,22 +138,8 @@ def _end(cells: np.ndarray, name: str, kind: int, given: Point | None) -> Point:
     return given
 
 
-def _without_comments(lines: Iterable[Line]) -> Iterator[Line]:
-    """Blank lines stay, since they separate mazes."""
-    last_row = 0
-    for number, line in lines:
-        text = line.rstrip("\n")
-        kept = _COMMENT.sub("", text) if text.strip("#.SG @") else text
-        if kept.strip():
-            last_row = number
-        elif number - last_row > MAX_SKIPPED_LINES:
-            raise InputError(f"line {number}: the file is nearly all blank lines and comments")
-        if kept.strip() or kept == text:
-            yield number, kept
-
-
-def _moving_ai_map(lines: Iterator[Line]) -> np.ndarray:
-    lines = ((number, text.strip()) for number, text in lines if text.strip())
+def _moving_ai_map(lines: Lines) -> np.ndarray:
+    lines = ((n, text.strip()) for n, text in lines if text.strip() and text.lstrip()[0] != "#")
     sides = {}
     for number, text in lines:
         if text.lower() == "map":
@@ -161,62 +162,82 @@ def _moving_ai_map(lines: Iterator[Line]) -> np.ndarray:
     return _cells(rows, width, _TERRAIN, "the header's width is")
 
 
-def _paragraphs(lines: Iterable[Line]) -> Iterator[list[Line]]:
-    """The rows of each maze. Spaces as wide as the row above are open ground, not a gap."""
-    rows: list[Line] = []
-    count = 0
-    for number, text in lines:
-        if text.strip(" ,;\t") or (rows and text == " " * len(rows[-1][1])):
-            rows.append((number, text))
-            count += len(text) - sum(map(text.count, ",;|\t"))
-            if count > MAX_CELLS:
-                raise InputError(f"line {number}: the map is over the limit of {MAX_CELLS:,} cells")
-        elif rows:
-            yield rows
-            rows, count = [], 0
-    if rows:
+def _paragraphs(file: IO[str]) -> Iterator[Rows]:
+    """The rows between blank lines. Spaces as wide as a row are open ground, and no gap."""
+    for _, group in groupby(_lines(file), lambda line: not line[1]):
+        block = list(group)
+        rows: Rows = []
+        widths = {len(text) for _, text in block if text.strip() and not _COMMENT.fullmatch(text)}
+        for number, text in block:
+            if not text.strip(" ") and len(text) not in widths:
+                yield rows
+                rows = []
+            elif not _COMMENT.fullmatch(text) or _could_be_a_row(text, widths):
+                rows.append((number, text))
         yield rows
 
 
-def _text_maze(rows: list[Line]) -> np.ndarray:
-    unruled = [row for row in rows if not _RULED_LINE.fullmatch(row[1])]
-    if len(unruled) == len(rows) or any("#" in text for _, text in rows):
-        rows = _without_separators(unruled)
-    else:  # Its walls are drawn with lines.
-        rows = [(number, re.sub(r"[-+|]", "#", text)) for number, text in rows]
-    if set(rows[0][1].strip()) == {"#"} or any("." in text for _, text in rows):
-        rows = _without_margins(rows)  # Otherwise those spaces may be open ground.
+def _could_be_a_row(comment: str, widths: set[int]) -> bool:
+    """`#` is also a wall, so this may be a row with a typing error, or with a note after it."""
+    cells = len(comment) - len(comment.lstrip("".join(_TEXT_CELLS)))
+    return comment.lstrip()[0] == "#" and any(w == len(comment) or w <= cells for w in widths)
+
+
+def _lines(file: IO[str]) -> Lines:
+    size = skipped = 0
+    for number, line in files.numbered_lines(file, _MOST_CHARACTERS):
+        text = _REMARK.sub("", line.rstrip("\n"))
+        size = size + len(text) if text else 0
+        skipped = 0 if text.strip() and not _COMMENT.fullmatch(text) else skipped + 1
+        if size > _MOST_CHARACTERS:
+            raise InputError(f"line {number}: a map has at most {_MOST_CHARACTERS:,} characters")
+        if skipped > files.MAX_SKIPPED_LINES:
+            raise InputError(f"line {number}: the file is nearly all blank lines and comments")
+        yield number, text
+
+
+def _text_maze(rows: Rows) -> np.ndarray:
+    whole = "\n".join(text for _, text in rows)
+    indented = re.search(r"[^\s,;]{2}", whole) and not re.search(r"\S\t+\S", whole)
+    is_table = "," in whole or ";" in whole or ("\t" in whole and not indented)
+    if is_table:
+        delimiter = tables.delimiter_of(whole)
+        rows = [(number, _table_row(number, text, delimiter)) for number, text in rows]
+    elif whole.lstrip().startswith("+") and "#" not in whole:  # Its walls are drawn with lines.
+        rows = [(number, re.sub("[-+|]", "#", text)) for number, text in rows]
+    rows = _without_layout(rows, may_be_spaced=not is_table)
+    refuse_over_limit(len(rows), len(rows[0][1]))
     return _cells(rows, len(rows[0][1]), _TEXT_CELLS, f"line {rows[0][0]} has")
 
 
-def _without_margins(rows: list[Line]) -> list[Line]:
-    """Drop the spaces to the left and to the right of the whole maze."""
-    filled = [text for _, text in rows if text.strip()]
-    left = min(len(text) - len(text.lstrip()) for text in filled)
-    right = len(filled[0].rstrip())
-    return [(number, text[left:right] + text[right:].rstrip()) for number, text in rows]
+def _table_row(number: int, text: str, delimiter: str) -> str:
+    with located(f"line {number}"):
+        cells = [field.strip() or " " for field in tables.fields_of(text, delimiter)]
+        if len(longest := max(cells, key=len)) > 1:
+            raise InputError(f"the field {longest!r:.40} is not one cell")
+    return "".join(cells)
 
 
-def _without_separators(rows: list[Line]) -> list[Line]:
-    """A character a cell, from rows such as `#,S,.` or `| # S . | . G # |`."""
-    split = [_fields(text) for _, text in rows]
-    indent = min(len(fields[0]) - len(fields[0].lstrip()) for fields in split)
-    spaced = not any(field[indent + 1 :: 2].strip() for fields in split for field in fields)
-    stride = 2 if spaced and any(text.strip("SG ") for _, text in rows) else 1
-    return [
-        (number, "".join(field[indent % stride :: stride] for field in fields))
-        for (number, _), fields in zip(rows, split, strict=True)
-    ]
+def _without_layout(rows: Rows, may_be_spaced: bool) -> Rows:
+    """Blanks are open ground, unless dots are, or a frame shows where the maze is.
+
+    Only then are the blanks around it dropped, and those that stand between all of its cells.
+    """
+    filled = [index for index, (_, text) in enumerate(rows) if text.strip()] or [0]
+    numbers, texts = zip(*rows[filled[0] : filled[-1] + 1], strict=True)
+    left = min(len(text) - len(text.lstrip()) for text in texts)
+    right = max(len(text.rstrip()) for text in texts)
+    spaced = may_be_spaced and not any(text[left + 1 :: 2].strip() for text in texts)
+    inner = [text[left : right : 1 + spaced] for text in texts]
+    whole = "".join(inner)
+    edge = inner[0] + "".join(text[:1] + text[-1:] for text in inner[1:-1]) + inner[-1]
+    # The smallest frame has ten walls, and a larger one may have a way in and a way out.
+    framed = len(inner) > 2 and edge.count("#") >= max(10, len(edge) - 2)
+    dotted = "." in whole and " " not in whole
+    return list(zip(numbers, inner, strict=True)) if framed or dotted else rows
 
 
-def _fields(text: str) -> list[str]:
-    if not _SEPARATOR.search(text):
-        return [text]
-    inner = text.strip(" ").strip(",;|\t") if "|" in text else text.strip(",;\t")
-    return [field.strip(' "') or " " for field in _SEPARATOR.split(inner)]
-
-
-def _cells(rows: list[Line], width: int, kinds: dict[str, int], reference: str) -> np.ndarray:
+def _cells(rows: Rows, width: int, kinds: dict[str, int], reference: str = "") -> np.ndarray:
     foreign = re.compile(f"[^{re.escape(''.join(kinds))}]")
     for number, text in rows:
         if match := foreign.search(text):

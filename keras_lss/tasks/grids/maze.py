@@ -26,7 +26,10 @@ class Maze(routes.RouteTask):
         x = perfect_mazes(rng, size, count).astype(np.int32)
         for end in (START, GOAL):
             routes.place_end(rng, x, end, x == OPEN)
-        return x, (routes.searched(x) >= routes.MARKED_POINTERS[0]).astype(np.int32)
+        return x, self.answers(x)
+
+    def answers(self, x: np.ndarray) -> np.ndarray:
+        return (routes.searched(x) >= routes.MARKED_POINTERS[0]).astype(np.int32)
 
     def marks(self, values: np.ndarray) -> np.ndarray:
         return values == ON
@@ -37,6 +40,11 @@ class Maze(routes.RouteTask):
     def check(self, x: np.ndarray) -> None:
         """A region with no loop has one more cell than it has pairs of neighbours."""
         super().check(x)
+        if START not in x:
+            raise InputError(
+                "the start is the goal, and a maze model learns only paths between two cells; "
+                "use --model shortest_path"
+            )
         regions, _ = ndimage.label(x > WALL)
         ends = regions[x >= START]
         region = regions == ends[0]

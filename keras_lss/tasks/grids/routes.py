@@ -1,6 +1,7 @@
 """What mazes and shortest paths share: a map, and a path that the network marks on it."""
 
 import io
+import mimetypes
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,9 @@ from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
 from keras_lss.tasks.grids import maps
 from keras_lss.tasks.grids.maps import GOAL, OPEN, START, WALL, Point
-from keras_lss.tasks.task import Example, Task
+from keras_lss.tasks.grids.tables import as_squares
+from keras_lss.tasks.hrm import read_split
+from keras_lss.tasks.task import Example, Task, symbols_of
 
 # A cell's part in a search from the goal. Up, right, down and left lead one move nearer to it.
 UNREACHED = 0
@@ -60,6 +63,10 @@ class RouteTask(Task):
     positions = "grid"
     flags = ("start", "goal", "scenarios")
 
+    def answers(self, x: np.ndarray) -> np.ndarray:
+        """Exact answers for maps [count, height, width], to train on."""
+        return searched(x)
+
     def marks(self, values: np.ndarray) -> np.ndarray:
         """The cells that these values put on the path."""
         raise NotImplementedError
@@ -72,6 +79,8 @@ class RouteTask(Task):
 
     def check(self, x: np.ndarray) -> None:
         starts, goals = np.count_nonzero(x == START), np.count_nonzero(x == GOAL)
+        if not starts and np.count_nonzero(x > WALL) > 1:  # See `maps.with_ends`.
+            raise InputError(f"has no start; mark it with {START}")
         if starts > 1 or goals != 1:
             raise InputError(
                 f"a map has one start ({START}) and one goal ({GOAL}), not {starts} and {goals}"
@@ -88,15 +97,39 @@ class RouteTask(Task):
         start, goal = (maps.parse_point(f"--{end}", flags.get(end)) for end in ("start", "goal"))
         if (scenarios := flags.get("scenarios")) and (start or goal):
             raise InputError("--scenarios gives the starts and goals; drop --start and --goal")
-        for cells, place in _maps_in(path):
+        for cells, place in self._maps_in(path):
             rows = [(start, goal, place)]
             if scenarios:
-                found = maps.read_scenarios(Path(scenarios), cells)
+                found = maps.read_scenarios(Path(scenarios), cells, path)
                 rows = [(first, last, f"{scenarios}: line {line}") for first, last, line in found]
             for first, last, name in rows:
                 with located(place):
                     x = maps.with_ends(cells, first, last)
                 yield Example(x, None, name)
+
+    def _maps_in(self, path: Path) -> Iterator[tuple[np.ndarray, str]]:
+        name = source_name(path)
+        if path.suffix.lower() == ".npz":
+            for example in super().read(path):
+                with located(example.place):
+                    cells = symbols_of("x", example.x, ("height", "width"), self.input_symbols)
+                yield cells, example.place
+        elif path.is_dir():
+            tokens, _ = read_split(path)
+            with located(name):  # HRM's tokens are ours plus 1.
+                grids = symbols_of(
+                    "x", as_squares(tokens) - 1, ("examples", "height", "width"), self.input_symbols
+                )
+            yield from ((x, f"{name}: example {number}") for number, x in enumerate(grids, 1))
+        elif (mimetypes.guess_type(name)[0] or "").startswith("image/"):
+            raise InputError(f"{name}: is a picture; write the map as text, with # for a wall")
+        else:
+            with located(name), open_text(source_of(path)) as file:
+                for cells, line in maps.read_maps(file):
+                    yield cells, f"{name}: the map at line {line}"
+
+    def evaluate(self, example: Example) -> np.ndarray:
+        return self.answers(example.x[None])[0] if example.y is None else example.y
 
     def to_text(self, example: Example) -> str:
         return _text(np.frombuffer(b"#.SG", np.uint8)[example.x]) + "\n"
@@ -192,12 +225,6 @@ def check_side(size: int) -> None:
     if size < 5:
         raise InputError(f"a generated map is at least 5 cells wide, not {size}")
     maps.refuse_over_limit(size, size)
-
-
-def _maps_in(path: Path) -> Iterator[tuple[np.ndarray, str]]:
-    with located(source_name(path)), open_text(source_of(path)) as file:
-        for cells, line in maps.read_maps(file):
-            yield cells, f"{source_name(path)}: the map at line {line}"
 
 
 def _problem(x: np.ndarray, path: list[Point] | None, stopped: bool) -> str:

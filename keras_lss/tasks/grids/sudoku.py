@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.task import Ending, Solution
+from keras_lss.core.task import ABSENT, Ending, Solution
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
 from keras_lss.tasks.grids.sudoku_generator import UNITS, hard_puzzles, minimal_puzzles
-from keras_lss.tasks.grids.sudoku_text import as_line, as_rows, read_grids
+from keras_lss.tasks.grids.sudoku_text import Puzzle, as_line, as_rows, read_puzzles
+from keras_lss.tasks.grids.tables import as_squares
+from keras_lss.tasks.hrm import open_array, read_split
 from keras_lss.tasks.task import Example, Task
 
 _BANK_SEED = [0, 0, 81]  # No seed of `generate` gives this stream.
@@ -65,16 +67,24 @@ class Sudoku(Task):
             raise InputError(f"the clues clash: {clash}")
 
     def parse(self, text: str) -> np.ndarray:
-        found = [grid for grid, _ in read_grids(io.StringIO(text, newline=None))]
+        found = [puzzle.x for puzzle in read_puzzles(io.StringIO(text, newline=None))]
         if len(found) != 1:
             raise InputError(f"expected one puzzle, not {len(found)}")
         return found[0]
 
     def read(self, path: Path, **flags: Any) -> Iterator[Example]:
-        name = source_name(path)
-        with located(name), open_text(source_of(path)) as file:
-            for grid, line in read_grids(file):
-                yield Example(grid, None, f"{name}: line {line}")
+        """A solution beside a puzzle becomes its `y`."""
+        if path.suffix.lower() == ".npz":
+            yield from super().read(path)
+            return
+        for x, digits, place in _puzzles_in(path):
+            place = f"{source_name(path)}: {place}"
+            if digits is not None:
+                with located(place):
+                    self.check(x)
+                    if fault := _fault(x, digits):
+                        raise InputError(f"the solution beside the puzzle is wrong: {fault}")
+            yield Example(x, None if digits is None else digits - 1, place)
 
     def to_text(self, example: Example) -> str:
         return as_line(example.x)
@@ -83,13 +93,19 @@ class Sudoku(Task):
         return 4096
 
     def is_right(self, x: np.ndarray, y: np.ndarray | None, values: np.ndarray) -> bool:
-        return _problem(x, values + 1) is None
+        return _fault(x, values + 1) is None
 
     def solution(self, x: np.ndarray, ending: Ending) -> FilledGrid:
         values = super().solution(x, ending).values
-        problem = _problem(x, values + 1)
-        if not (problem or ending.stopped):
-            problem = "the model had not stopped by the last iteration allowed"
+        problem = (
+            None if ending.stopped else "the model had not stopped by the last iteration allowed"
+        )
+        if empty := np.count_nonzero(values == ABSENT):
+            early = ending.iterations < self.max_iterations(x)
+            advice = "allow it more iterations" if early else "the puzzle may have no solution"
+            problem = f"the model left {empty} of the 81 cells empty; {advice}"
+        elif fault := _fault(x, values + 1):
+            problem = f"the model's grid is wrong: {fault}"
         return FilledGrid(values, ending.iterations, not problem, as_line(values + 1), problem)
 
     def show(self, x: np.ndarray, values: np.ndarray) -> str:
@@ -115,6 +131,23 @@ class Sudoku(Task):
             pen.line((edge, 0, edge, image.height), _INK, 3)
             pen.line((0, edge, image.width, edge), _INK, 3)
         return np.asarray(image)
+
+
+def _puzzles_in(path: Path) -> Iterator[Puzzle]:
+    if path.is_dir():
+        inputs, labels = read_split(path)
+        with located(path):  # HRM's tokens are the digits plus 1.
+            grids = zip(as_squares(inputs) - 1, as_squares(labels) - 1, strict=True)
+        yield from (Puzzle(x, y, f"example {number}") for number, (x, y) in enumerate(grids, 1))
+    elif path.suffix.lower() == ".npy":
+        with located(path):
+            if (clues := open_array(path)).shape[-2:] != (9, 9) and clues.shape[-1:] != (81,):
+                raise InputError(f"expected puzzles of 9 × 9 or of 81 cells, not {clues.shape}")
+        for number, x in enumerate(clues.reshape(-1, 9, 9), 1):
+            yield Puzzle(np.array(x), None, f"example {number}")
+    else:
+        with located(source_name(path)), open_text(source_of(path)) as file:
+            yield from read_puzzles(file)
 
 
 @cache
@@ -148,14 +181,13 @@ def _first_clash(digits: np.ndarray) -> str | None:
     return None
 
 
-def _place(cell: int) -> str:
+def _place(cell: int | np.integer) -> str:
     return f"row {cell // 9 + 1}, column {cell % 9 + 1}"
 
 
-def _problem(x: np.ndarray, digits: np.ndarray) -> str | None:
-    if empty := np.count_nonzero(digits == 0):
-        return f"the model left {empty} of the 81 cells empty; the puzzle may have no solution"
-    if len(changed := np.flatnonzero((x > 0) & (digits != x))):
-        return f"the model's grid is wrong: it changes the clue at {_place(changed[0])}"
-    clash = _first_clash(digits)
-    return clash and f"the model's grid is wrong: {clash}"
+def _fault(x: np.ndarray, digits: np.ndarray) -> str | None:
+    for cell in np.flatnonzero((digits < 1) | (digits > 9)):
+        return f"it has no digit at {_place(cell)}"
+    for cell in np.flatnonzero((x > 0) & (digits != x)):
+        return f"it changes the clue at {_place(cell)}"
+    return _first_clash(digits)

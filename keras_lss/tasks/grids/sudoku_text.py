@@ -2,31 +2,49 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import MAX_SKIPPED_LINES, Readable, numbered_lines
+from keras_lss.tasks.grids import tables
 
 _LONGEST_LINE = 10_000
-_COMMENT = re.compile(r"(#|//|^\s*Grid \d+\s*$).*")  # Project Euler numbers its grids so.
+_COMMENT = re.compile(r"(#|//|^\s*(Grid \d+|\[Puzzle\])\s*$).*")  # Project Euler's and .sdk titles.
 _LAYOUT = r"\s,;|+=\[\]\"'\u2500-\u257f-"  # With the characters that draw boxes.
 _STRAY = re.compile(rf"[^0-9._{_LAYOUT}]")
 _RULE = re.compile(rf"[.:*]?[{_LAYOUT}]*(--[.:*][{_LAYOUT}]*)*")  # As in .---.---.---.
-_FIELD = re.compile(r'[ "]*([0-9._]?)[ "]*')
+_FLOAT = re.compile(r"(?<![\w.])(\d)\.0+(e\+00)?(?![\w.])")  # As pandas and NumPy write a digit.
+_WHOLE_GRID = re.compile(r"""[^\s,;:|"']{70,}""")  # Longer than a rating, a name or a hash.
 
 Row = tuple[list[int], int]  # With its line.
 
 
-def read_grids(file: Readable) -> Iterator[tuple[np.ndarray, int]]:
-    """Each puzzle, with the line that it starts on. It is one line of 81 cells, or nine of 9."""
+class Puzzle(NamedTuple):
+    x: np.ndarray
+    solution: np.ndarray | None
+    place: str
+
+
+def read_puzzles(file: Readable) -> Iterator[Puzzle]:
+    """Each is nine lines of 9 cells, one line with 81, or a row of a table under its header."""
     rows: list[Row] = []
     together = last_read = 0  # Rows since a blank line, and the last line that held cells.
-    for number, line in numbered_lines(file, _LONGEST_LINE):
+    lines = numbered_lines(file, _LONGEST_LINE)
+    for number, line in lines:
+        text = _COMMENT.sub("", line.rstrip("\n"))
+        if not last_read and tables.is_header(text):
+            uncommented = (each for each in lines if not each[1].startswith("#"))
+            yield from (_on_one_line(*row) for row in tables.read_table(text, uncommented))
+            return
+        fields = [] if _RULE.fullmatch(text.strip()) else _WHOLE_GRID.findall(text)
         with located(f"line {number}"):
-            cells = _cells(_COMMENT.sub("", line.rstrip("\n")))
+            cells = _cells(fields[0] if fields else text)
             if number - (last_read := number if cells else last_read) > MAX_SKIPPED_LINES:
                 raise InputError("the file is nearly all blank lines and comments")
+            if len(fields) > 2:
+                raise InputError(f"has {len(fields)} grids; expected a puzzle and its solution")
         if len(cells) == 9:
             rows.append((cells, number))
             together += 1
@@ -37,34 +55,45 @@ def read_grids(file: Readable) -> Iterator[tuple[np.ndarray, int]]:
                 rows = []
             together = 0
         if len(cells) == 81:
-            yield np.reshape(cells, (9, 9)), number
+            yield _on_one_line(number, *(fields or [text]))
     yield from _grids(rows)
 
 
+def _on_one_line(number: int, clues: str, solution: str = "") -> Puzzle:
+    def grid(text: str) -> np.ndarray:
+        if len(cells := _cells(text)) != 81:
+            raise InputError(f"has {len(cells)} cells; a puzzle on one line has 81")
+        return np.reshape(cells, (9, 9))
+
+    with located(place := f"line {number}"):
+        return Puzzle(grid(clues), grid(solution) if solution.strip() else None, place)
+
+
 def _cells(line: str) -> list[int]:
-    fields = [_FIELD.fullmatch(field) for field in re.split("[,;\t]", line)]
-    if len(fields) in (9, 81) and all(fields):  # A spreadsheet leaves a blank's field empty.
-        found = [field[1] for field in fields if field]
-    elif _RULE.fullmatch(line.strip()) and line.strip() != ".":
-        return []
-    elif stray := _STRAY.search(line):
-        raise InputError(
-            f"character {stray.start() + 1} is {stray[0]!r}; "
-            "a cell is 1 to 9, or . or 0 for a blank"
-        )
-    else:
+    line = _FLOAT.sub(r"\1", line)
+    found = [field.strip(' "') for field in tables.fields_of(line, tables.delimiter_of(line))]
+    # A spreadsheet leaves a blank's field empty.
+    if len(found) not in (9, 81) or not all(re.fullmatch("[0-9._]?", field) for field in found):
+        if _RULE.fullmatch(line.strip()) and line.strip() != ".":
+            return []
+        if stray := _STRAY.search(line):
+            raise InputError(
+                f"character {stray.start() + 1} is {stray[0]!r}; "
+                "a cell is 1 to 9, or . or 0 for a blank"
+            )
         found = re.findall("[0-9._]", line)
     if len(found) not in (9, 81):
         raise InputError(f"has {len(found)} cells; a puzzle on one line has 81, and a row has 9")
     return [int(cell) if cell.isdigit() else 0 for cell in found]
 
 
-def _grids(rows: list[Row]) -> Iterator[tuple[np.ndarray, int]]:
+def _grids(rows: list[Row]) -> Iterator[Puzzle]:
     """None is given unless all are whole: one missing row would shift the rest."""
     if len(rows) % 9:
         raise InputError(f"lines {rows[0][1]} to {rows[-1][1]}: a grid has 9 rows, not {len(rows)}")
     for first in range(0, len(rows), 9):
-        yield np.array([cells for cells, _ in rows[first : first + 9]]), rows[first][1]
+        clues = np.array([cells for cells, _ in rows[first : first + 9]])
+        yield Puzzle(clues, None, f"line {rows[first][1]}")
 
 
 def as_line(grid: np.ndarray) -> str:

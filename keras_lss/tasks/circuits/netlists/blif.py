@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from keras_lss.errors import InputError
 from keras_lss.runtime.files import Lines
+from keras_lss.runtime.progress import warn
 from keras_lss.tasks.circuits.netlists.lowering import CONSTANTS, Gate, Table
 from keras_lss.tasks.circuits.netlists.netlist import Netlist
 from keras_lss.tasks.circuits.netlists.wiring import ABC, YOSYS, Wiring, refusal, sequential
@@ -22,11 +23,14 @@ _IGNORED = re.compile(
 def read_blif(lines: Lines, wiring: Wiring) -> Netlist:
     inputs: list[str] = []
     outputs: list[str] = []
-    number, ended, statements = 1, False, _with_rows(_statements(lines, wiring), wiring)
+    root: list[str] = []  # The first model's name.
+    ended, statements = False, _with_rows(_statements(lines, wiring), wiring)
     for (number, (command, *wires)), rows in statements:
         if ended or (command == ".model" and (inputs or outputs)):
-            raise _unread(number, command, wiring)
-        if command == ".inputs":
+            raise _unread(number, command, root, wiring)
+        if command == ".model":
+            root = root or wires
+        elif command == ".inputs":
             inputs += wires
             for wire in wires:
                 wiring.drive(number, wire)
@@ -42,11 +46,12 @@ def read_blif(lines: Lines, wiring: Wiring) -> Netlist:
             ended = any(words[0] == ".end" for (_, words), _ in statements)
         elif command == ".end":
             ended = True
-        elif command != ".model" and not _IGNORED.fullmatch(command):
-            raise _unread(number, command, wiring)
-    if not ended:  # A table that lost its last rows would still be a table.
-        raise refusal(number, "the file is truncated, or lacks its last line, .end")
-    return wiring.finish([tuple(inputs)], [tuple(outputs)])
+        elif not _IGNORED.fullmatch(command):
+            raise _unread(number, command, root, wiring)
+    netlist = wiring.finish([tuple(inputs)], [tuple(outputs)])
+    if not ended:
+        warn("the netlist has no .end; if the file was cut short, its last table may lack rows")
+    return netlist
 
 
 def _statements(lines: Lines, wiring: Wiring) -> Iterator[Statement]:
@@ -63,6 +68,8 @@ def _statements(lines: Lines, wiring: Wiring) -> Iterator[Statement]:
         if words and not line.endswith("\\"):
             yield start, words
             words = []
+    if words:
+        raise refusal(start, "the file is truncated: its last line ends with a backslash")
 
 
 def _with_rows(
@@ -101,13 +108,15 @@ def _add_table(line: int, gate: Gate, rows: list[Statement], wiring: Wiring) -> 
         wiring.add(line, CONSTANTS[bool(rows) and value == "1"], (), gate.output)
 
 
-def _unread(line: int, command: str, wiring: Wiring) -> InputError:
+def _unread(line: int, command: str, root: list[str], wiring: Wiring) -> InputError:
     read = f"read_blif {wiring.file}"
     if command in (".latch", ".mlatch"):
         return sequential(line, f"{command} holds state", ABC.format(f"{read}; comb"))
     if command in (".subckt", ".model", ".search"):
         cause = f"{command} brings in another model, and only a flat netlist is read"
-        return refusal(line, f"{cause}. Flatten it: {YOSYS.format(read)}")
+        top = root[0] if root and re.fullmatch(r"\w[-\w.]*", root[0]) else "FIRST_MODEL"
+        flattening = YOSYS.format(read).replace(" -auto-top", f" -top {top}")
+        return refusal(line, f"{cause}. Flatten it: {flattening}")
     if command == ".gate":
         unmapping = ABC.format(f"read_library YOUR.genlib; {read}; unmap")
         return refusal(line, f".gate names a cell of a library. Make tables of them: {unmapping}")

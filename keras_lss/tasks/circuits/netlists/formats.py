@@ -39,6 +39,7 @@ _FORMATS = (
     Format("ISCAS .bench", rf"(in|out)put\s*\(|[^\s=]+\s*=\s*({_GATES})", ".bench", read_bench),
     Format("BLIF", r"\.(model|inputs|outputs|names)\b", ".blif", read_blif),
     Format("AIGER", r"a[ai]g\s+[0-9]", ".aag .aig", read_aiger),
+    Format("ABC's compact AIGER", r"aig2\s+[0-9]", "", command=ABC.format("read_aiger FILE")),
     Format("Bristol Fashion", r"[0-9]+\s+[0-9]+$", "", read_bristol),
     Format(
         "Verilog",
