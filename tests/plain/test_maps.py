@@ -16,6 +16,7 @@ from keras_lss.tasks.grids import maps, routes
 from keras_lss.tasks.grids.maps import GOAL, MAX_CELLS, OPEN, START, WALL
 from keras_lss.tasks.grids.maze import Maze
 from keras_lss.tasks.grids.shortest_path import ShortestPath
+from keras_lss.tasks.task import Example, Task
 
 DATA = Path(__file__).parents[1] / "data" / "grids"
 ROWS = ["#######", "#S..#.#", "###.#.#", "#G....#", "#######"]
@@ -169,6 +170,15 @@ def test_a_split_of_hrm_gives_maps_and_each_task_works_out_its_own_answers(tmp_p
         list(Maze().read(write_split(tmp_path, [[3, 2, 4]], [[3, 5, 4]])))
 
 
+def test_the_maps_of_an_npz_file_take_their_ends_from_flags(monkeypatch):
+    stored = Example(np.array([[START, WALL, GOAL], [OPEN] * 3]), None, "map.npz: example 1")
+    monkeypatch.setattr(Task, "read", lambda self, path: iter([stored]))
+    (example,) = ShortestPath().read(Path("map.npz"), start="0,1", goal="1,1")
+    assert example.x.tolist() == [[OPEN, WALL, OPEN], [START, GOAL, OPEN]]
+    with pytest.raises(InputError, match=r"missing\.scen: cannot be read"):
+        list(ShortestPath().read(Path("map.npz"), scenarios="missing.scen"))
+
+
 def test_an_array_with_no_start_is_refused():
     with pytest.raises(InputError, match="has no start"):
         ShortestPath().check(np.array([[OPEN, WALL, GOAL], [OPEN] * 3]))
@@ -200,6 +210,7 @@ def test_a_moving_ai_map_takes_its_ends_from_flags_or_from_scenarios(read):
         ("| S | # |\n| . | G |", {}, "line 1, cell 1: '.' is not a cell"),
         ("#### top\n#S.#\n#G.#", {}, "line 1, cell 6: 't' is not a cell"),
         ("S,#,\nG,#", {}, "line 2: has 2 cells, but line 1 has 3"),
+        ("S,#,G\n\n,,", {}, "map at line 3: has no start"),
         ("S,##\nG,#", {}, "line 1: the field '##' is not one cell"),
         ("SGE", {}, r"a goal at \(1, 0\) and another at \(2, 0\)"),
         ("question,answer\nS G,SoG", {}, "line 2: a grid in one row must be square"),

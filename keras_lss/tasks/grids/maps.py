@@ -30,7 +30,7 @@ _TEXT_CELLS = {"#": WALL, " ": OPEN, ".": OPEN, "S": START, "G": GOAL, "E": GOAL
 _TERRAIN = dict.fromkeys(".GS", OPEN) | dict.fromkeys("@OT", WALL) | {"W": _WATER}
 _HEADER = re.compile(r"\s*(type|height|width)\s+(\S+)\s*", re.IGNORECASE)
 _COMMENT = re.compile(
-    r"""\s*+ (?: //.* | [;%][ ]\w.* | \#[ ]\d+
+    r"""(?![#.SGE ]*+$) \s*+ (?: //.* | [;%][ ]\w.* | \#[ ]\d+
     | (?=.*[^\W_SGE]{2}) (?: \#++[^,;\t].*[^#] | \#\#+[ ].*[ ]\#\#+ ) )  # With a word of no cells.
     """,
     re.VERBOSE,
@@ -40,7 +40,7 @@ _REMARK = re.compile(r"(?<=\S) ++(//.*|# [^\W_SGE]{2}[^#]*$)")  # After a row.
 
 def read_maps(file: IO[str]) -> Iterator[tuple[np.ndarray, int]]:
     """Each map of a file, and the number of its first line."""
-    paragraphs = (rows for rows in _paragraphs(file) if any(row.strip(" ,;\t") for _, row in rows))
+    paragraphs = (rows for rows in _paragraphs(file) if any(row.strip(" ") for _, row in rows))
     if not (first := next(paragraphs, None)):
         raise InputError("holds no map")
     (number, text), lines = first[0], chain(first[1:], chain.from_iterable(paragraphs))
@@ -198,9 +198,9 @@ def _lines(file: IO[str]) -> Lines:
 
 def _text_maze(rows: Rows) -> np.ndarray:
     whole = "\n".join(text for _, text in rows)
-    indented = re.search(r"[^\s,;]{2}", whole) and not re.search(r"\S\t+\S", whole)
-    is_table = "," in whole or ";" in whole or ("\t" in whole and not indented)
-    if is_table:
+    # Tabs that only indent rows of several cells make no table.
+    tabbed = "\t" in whole and (re.search(r"\S\t+\S", whole) or not re.search(r"\S\S", whole))
+    if is_table := bool(tabbed) or "," in whole or ";" in whole:
         delimiter = tables.delimiter_of(whole)
         rows = [(number, _table_row(number, text, delimiter)) for number, text in rows]
     elif whole.lstrip().startswith("+") and "#" not in whole:  # Its walls are drawn with lines.

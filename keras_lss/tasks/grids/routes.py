@@ -88,7 +88,7 @@ class RouteTask(Task):
 
     def parse(self, text: str) -> np.ndarray:
         found = [cells for cells, _ in maps.read_maps(io.StringIO(text, newline=None))]
-        if len(found) > 1:
+        if len(found) != 1:
             raise InputError(f"expected one map, not {len(found)}")
         return maps.with_ends(found[0], None, None)
 
