@@ -25,26 +25,49 @@ VERSION_1_SETTINGS = {
     **{"block": None, "block_options": None},
 }
 
-# Shipped recipes whose settings were others before format 3.
-_REVISED = re.compile(r"paper/\w+")
+# A model of circuits stores its task's keys beside its own, and any other under `task`.
+_FLAT_TASK_KEYS = ("modulus", "operators", "max_operands", "tables")
+_WITHOUT_VERSION_1_SETTINGS = ("lookup", "end_to_end")
+
+# Shipped recipes whose settings were others before format 4.
+_REVISED = re.compile(r"(paper|tokens)/\w+|arrays")
 _DS_EC_STEPS = {"skewed": (900, 600), "uniform": (1500, 950), "self_correction": (1000, 600)}
 
 
-def _older_recipe(folder: Path) -> Path | None:
+def split_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's stored settings, as the tables `task` and `model`."""
+    flat = () if "task" in config else _FLAT_TASK_KEYS
+    task = config.get("task", {key: config[key] for key in flat if key in config})
+    model = {k: v for k, v in config.items() if k not in ("format", "task", *flat)}
+    return {"task": task, "model": model}
+
+
+def spec_attributes(task: Any, model: Any) -> dict[str, Any]:
+    """Programs read a model's settings straight from its spec, as in `spec.modulus`."""
+    flat = {
+        key: getattr(task, key) for key in (*_FLAT_TASK_KEYS, "signature") if hasattr(task, key)
+    }
+    newer = {model.kind, getattr(model, "block", None)} & {*_WITHOUT_VERSION_1_SETTINGS}
+    lacked = VERSION_1_SETTINGS if flat and not newer else {}
+    derived = {key: getattr(model, key) for key in ("state", "carry") if hasattr(model, key)}
+    return lacked | (flat or dict(task)) | dict(model) | derived
+
+
+def _older_recipe(folder: Path, formats: bytes) -> Path | None:
     stored = folder / "recipe.toml"
-    return (
-        stored if stored.is_file() and re.match(rb"format = [12]\s", stored.read_bytes()) else None
-    )
+    stamp = rb"format = [%b]\s" % formats
+    return stored if stored.is_file() and re.match(stamp, stored.read_bytes()) else None
 
 
 def earlier_edition(recipe: Any, folder: Path) -> Path | None:
     """The stored recipe of a run that began under a shipped name before that was revised."""
-    return _older_recipe(folder) if isinstance(recipe, str) and _REVISED.fullmatch(recipe) else None
+    revised = isinstance(recipe, str) and _REVISED.fullmatch(recipe)
+    return _older_recipe(folder, b"123") if revised else None
 
 
 def earlier_steps(recipe: Any, folder: Path) -> list[tuple[str, int]]:
     """The overrides for a run that began under the longer `ds_ec`, or a recipe that extends it."""
-    text = stored.read_bytes() if (stored := _older_recipe(folder)) else b""
+    text = stored.read_bytes() if (stored := _older_recipe(folder, b"12")) else b""
     return [
         (f"stages.{name}.steps", before)
         for name, (before, now) in _DS_EC_STEPS.items()
@@ -55,7 +78,7 @@ def earlier_steps(recipe: Any, folder: Path) -> list[tuple[str, int]]:
 
 def recipe_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Later formats only add keys, apart from those of `with_anchor`."""
-    return {k: v for k, v in settings.items() if not (k == "format" and v in (1, 2))}
+    return {k: v for k, v in settings.items() if not (k == "format" and v in (1, 2, 3))}
 
 
 def respelled(keys: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,7 +58,9 @@ def test_every_factor_of_every_token_is_read_out_and_rounded(model):
 def test_a_sampled_token_is_updated_as_in_solving_and_the_others_stay():
     keras.utils.set_random_seed(0)
     model = LatentSolver(**SMALL, anchor="hidden", recall=False)
-    inputs = model.spec.inputs([parse("a = 1; b = a + a + a; c = b"), parse("a = 2; b = a")], (3,))
+    inputs = model.task.batch_of(
+        [parse("a = 1; b = a + a + a; c = b"), parse("a = 2; b = a")], (3,)
+    )
 
     def both(inputs):
         text = model.block.prepare(inputs, None)

@@ -113,7 +113,7 @@ def test_however_a_weight_is_scaled_or_perturbed_proved_implies_that_solving_is_
                 assert [(s.values, s.converged) for s in solutions] == [(a, True) for a in answers]
                 assert [s.values for s in gates.solve_many(circuits, 2)] == after_two
                 (in_layers,) = solve_in_rows(gates, circuits[:1], (128,), [136])
-                assert gates.spec.solution(circuits[0], circuits[0], in_layers) == solutions[0]
+                assert gates.task.solution_of(circuits[0], circuits[0], in_layers) == solutions[0]
         variable.assign(weight)
     assert 0.25 < np.mean(verdicts) < 0.75
 
@@ -230,7 +230,7 @@ def test_solving_by_changes_equals_the_plain_loop(
         circuits.append(parse(";".join(equations), model.empty))
     plain = solve_in_rows(model, circuits, (32,), [cap or len(c) + 8 for c in circuits])
     assert list(model.solve_many(circuits, cap)) == list(
-        map(model.spec.solution, circuits, circuits, plain)
+        map(model.task.solution_of, circuits, circuits, plain)
     )
 
 

@@ -131,7 +131,7 @@ def test_solving_never_touches_the_evaluator_a_table_or_a_depth(shipped, provabl
 
     for name in ("exact.evaluate", "exact.evaluate_with", "exact.depths"):
         monkeypatch.setattr(f"keras_lss.circuits.{name}", forbidden)
-    monkeypatch.setattr("keras_lss.tasks.circuits.settings.Operations.task", property(forbidden))
+    monkeypatch.setattr("keras_lss.tasks.circuits.settings.CircuitTable.task", property(forbidden))
     for rows in gates.spec.tables.values():
         rows.clear()
     for model in (shipped, provable):

@@ -49,7 +49,7 @@ def edited(source, target, edit=lambda config: None, weights=lambda data: data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4, "novelty": 1}, "upgrade keras-lss"),
+        ({"format": 5, "novelty": 1}, "upgrade keras-lss"),
         ({"hidden_dim": 16}, "weights do not fit"),
         ({"num_mlps": 5}, "weights do not fit"),
         ({"modulus": "five"}, "modulus"),

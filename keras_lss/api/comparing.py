@@ -1,6 +1,7 @@
 """`compare` and `reproduce`."""
 
 import hashlib
+import pickle
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -17,17 +18,16 @@ from keras_lss.comparison.folder import Calls, ComparisonFolder, rows_by
 from keras_lss.comparison.plan import Entry, Grid, Recipes, plan
 from keras_lss.comparison.results import Comparison, Result, TestSet, sets_of
 from keras_lss.comparison.study import Study, study_of
+from keras_lss.core.curriculum import Dataset
 from keras_lss.core.spec import ModelSpec
+from keras_lss.core.task import BaseTask
 from keras_lss.errors import InputError, located
 from keras_lss.recipe.loading import RecipeSource
 from keras_lss.recipe.overrides import Overrides
 from keras_lss.scoring.rows import Row, read_rows
-from keras_lss.tasks.arrays import ArrayTask
-from keras_lss.tasks.task import Task
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import read_stamped_json
 
-_CIRCUIT_SIZES = (32, 64, 128, 256)
 _STUDY_FILES = {
     "solved": "study.csv",
     "depth": "depth.csv",
@@ -43,7 +43,7 @@ def compare(
     seeds: Sequence[int] = (0,),
     grid: Grid = (),
     overrides: Overrides = (),
-    task: Task | None = None,
+    task: BaseTask | None = None,
     sizes: Sequence[int] | None = None,
     count: int = 256,
     eval_seed: int = 0,
@@ -65,7 +65,7 @@ def compare(
         return plan_run(source, changes, task=task, out=Path(out, "runs", name))
 
     entries = plan(recipes, seeds, grid, overrides, plan_one)
-    if any(entry.recipe.task.kind == "arrays" and not entry.plan.given for entry in entries):
+    if any(entry.recipe.task.given_only and not entry.plan.given for entry in entries):
         advice = "--set run.data=FILE.npz, or task=ArrayTask(x, y); --data is only for scoring"
         raise InputError(f"give the arrays to train on, with {advice}")
     folder = ComparisonFolder(Path(out))
@@ -87,7 +87,7 @@ def compare(
             if not scores(entry, exam).exists()
         ]
 
-    training = partial(train, task=task if isinstance(task, ArrayTask) else None)
+    training = partial(train, task=task if isinstance(task, Dataset) else None)
     failures = folder.fill(entries, training, scoring, executor, jobs)
     results = [
         folder.result(entry, dict(chain(*(exam.rows(scores(entry, exam)) for exam in exams))))
@@ -122,7 +122,7 @@ class _Exam(NamedTuple):
 
 def _sizes(entries: list[Entry], sizes: Any, count: int, has_data: bool) -> list[int]:
     if sizes is None:
-        usual = (_CIRCUIT_SIZES if e.of_circuits else e.recipe.validation.sizes for e in entries)
+        usual = (e.recipe.task.usual.get("compare", e.recipe.validation.sizes) for e in entries)
         sizes = [] if has_data else chain(*usual)
     if not (listed := sorted({*whole_numbers(sizes, count)})) and not has_data:
         raise InputError("there is nothing to score on; give --sizes, or a file with --data")
@@ -145,31 +145,19 @@ def _given_exams(entries: list[Entry], data: Any) -> list[_Exam]:
     specs = {entry.method: ModelSpec.of(entry.recipe) for entry in entries}
     if arrays := as_arrays(data):
         with located("data"):
-            given = ArrayTask(*arrays)
-            for spec in specs.values():
-                if spec.noun == "circuit":
-                    raise InputError("(x, y) is for a task on arrays; pass a file of circuits")
-                spec.paired(given.x, given.y)
-        return [_Exam(f"data-{given.digest[:16]}", {"data": arrays}, {"data": len(given.x)})]
+            count = min(len([*spec.task.paired(*arrays)]) for spec in specs.values())
+        digest = hashlib.sha256(pickle.dumps(arrays)).hexdigest()
+        return [_Exam(f"data-{digest[:16]}", {"data": arrays}, {"data": count})]
 
     exams, files = [], [*dict.fromkeys(map(Path, [data] if isinstance(data, str | Path) else data))]
     for file in files:
-        if not file.is_file():
+        if not (contents := sorted(filter(Path.is_file, [file, *file.glob("*")]))):
             raise InputError(f"--data {file}: expected a file, which every run can read")
-        count = min(_examples_in(file, spec) for spec in specs.values())
+        count = min(len(spec.scorable(file)) for spec in specs.values())
         name = file.name if [f.name for f in files].count(file.name) == 1 else str(file)
-        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        digest = hashlib.sha256(b"".join(map(Path.read_bytes, contents))).hexdigest()
         exams.append(_Exam(f"data-{digest[:16]}", {"data": file.absolute()}, {name: count}))
     return exams
-
-
-def _examples_in(file: Path, spec: ModelSpec) -> int:
-    count = 0
-    for count, example in enumerate(spec.read(file), 1):
-        if count == 1 and spec.noun != "circuit" and example.y is None:
-            with located(file):  # Some tasks can mark an answer without one, and some refuse.
-                spec.task.is_right(example.x, example.y, example.x * 0)
-    return count
 
 
 def _solving_options(
@@ -249,7 +237,7 @@ def reproduce(
     if shown := _of_rungs(results, "continuous", "self_scheduled", "ds_ec"):
         drawn["iterations"] = figures.sizes_against_iterations(shown)
     if shown := _of_rungs(results, "self_scheduled"):
-        drawn["first_fill"] = figures.first_fills(shown, inside)
+        drawn["first_fill"] = figures.first_fills(shown, inside, study)
     if sharpened:
         drawn["sharpening"] = figures.sharpening(results, sharpened)
     return Comparison(folder.out, results, failures, "\n".join(parts), drawn).write()

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 ModelSource: TypeAlias = "Solver | str | Path"
 
-_SLOW_NODES = 4_096
-
 
 class Opened:
     """`spec` is read at once, with no backend. `solver` starts one."""
@@ -35,7 +33,7 @@ class Opened:
             spec = model.spec
         else:
             raise InputError(f"expected a model, its name or its path, not {type(model).__name__}")
-        self.spec = spec.with_sharpness(sharpness)
+        self.spec: ModelSpec[Any, Any] = spec.with_sharpness(sharpness)
         self._sharpness = sharpness
 
     @cached_property
@@ -55,14 +53,10 @@ class Opened:
     def records(self, file: Path, **flags: Any) -> Iterator[Any]:
         """The examples in `file`, read for this model's task and checked against it."""
         for record in self.spec.read(file, **{k: v for k, v in flags.items() if v is not None}):
-            self.warn_if_slow(len(getattr(record, "circuit", ())))
+            self.warn_if_slow(max(self.spec.task.shape_of(getattr(record, "circuit", record))))
             yield record
 
-    def warn_if_slow(self, nodes: int) -> None:
-        slow = self.spec.noun == "circuit" and not self.spec.architecture.is_finite
-        if nodes > _SLOW_NODES and slow and not self._warned:
+    def warn_if_slow(self, size: int) -> None:
+        if not self._warned and (warning := self.spec.architecture.why_slow(size)):
             self._warned = True
-            progress.warn(
-                f"each iteration of this model takes time in the square of the {nodes:,} "
-                "nodes, and a deep circuit may take hours; --model provable is far faster"
-            )
+            progress.warn(warning)

@@ -24,11 +24,13 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
             'prove needs model.block = "lookup", with the argmax anchor and stopping at a fixed '
             f"point, as in the recipe provable; this model has {spec.architecture.summary}"
         )
-    if max_nodes is not None and not 4 <= max_nodes <= spec.name_capacity:
-        raise InputError(f"max_nodes is from 4 to the model's {spec.name_capacity:,} names")
+    if max_nodes is not None and not 4 <= max_nodes <= spec.architecture.name_capacity:
+        raise InputError(
+            f"max_nodes is from 4 to the model's {spec.architecture.name_capacity:,} names"
+        )
     solver = Opened(model).latent("prove")
     from keras_lss.tasks.circuits import proof
 
     if not solver.is_as_built:
         raise InputError("prove cannot judge a model whose parts were replaced after it was built")
-    return proof.prove(solver, max_nodes or spec.name_capacity)
+    return proof.prove(solver, max_nodes or spec.architecture.name_capacity)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_lss.api.opening import ModelSource, Opened
+from keras_lss.core.curriculum import Dataset
 from keras_lss.core.spec import Consent
 from keras_lss.core.task import Attempt
 from keras_lss.errors import InputError
@@ -17,7 +18,6 @@ from keras_lss.runtime.files import check_output_file
 from keras_lss.runtime.shipped import DEFAULT_MODEL
 from keras_lss.scoring.rows import COLUMNS, Row, row_of, row_writer
 from keras_lss.scoring.scores import Score, Solve, attempts, summarise
-from keras_lss.tasks.arrays import ArrayTask
 
 
 class _Examples(NamedTuple):
@@ -59,14 +59,17 @@ def score(
     if csv:
         check_output_file("--csv", Path(csv), *files)
     if sizes is None:
-        sizes = () if files or arrays else opened.spec.default_sizes
-    drawn = _how_drawn(opened, shape, depth, leaves) | {"seed": seed}
+        sizes = (
+            ()
+            if files or arrays
+            else opened.spec.task_table.usual.get("eval", [opened.spec.task_table.size])
+        )
+    drawn = opened.spec.task.how_drawn(shape, depth, leaves) | {"seed": seed}
     sets = [_generated(opened, size, count, drawn) for size in whole_numbers(sizes, count)]
     sets += [_from_file(opened, file, reading) for file in files]
     if arrays:
-        if opened.spec.noun == "circuit":
-            raise InputError("data=(x, y) is for a task on arrays; pass a file of circuits")
-        sets.append(_Examples("scoring", len(arrays[0]), opened.spec.paired(*arrays), {}))
+        given = list(opened.spec.task.paired(*arrays))
+        sets.append(_Examples("scoring", len(given), given, {}))
 
     solve = _solver(opened, iterations, max_iterations)
     marks = {} if iterations is None else {"diagnostic": f"iterations={iterations}"}
@@ -90,8 +93,9 @@ def whole_numbers(sizes: Any, count: Any) -> list[int]:
 
 
 def as_arrays(data: Any) -> tuple[Any, Any] | None:
-    if isinstance(data, ArrayTask):
-        return data.x, data.y
+    """The arguments of the task's `paired`, unless `data` names files."""
+    if isinstance(data, Dataset):
+        return data.as_pair()
     if isinstance(data, str | PathLike) or all(isinstance(d, str | PathLike) for d in data):
         return None
     if not (isinstance(data, tuple | list) and len(data) == 2):
@@ -99,20 +103,11 @@ def as_arrays(data: Any) -> tuple[Any, Any] | None:
     return data[0], data[1]
 
 
-def _how_drawn(opened: Opened, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
-    if (shape, depth, leaves) != ("random", None, None):
-        opened.spec.require_circuits("--shape, --depth or --leaves")
-    if opened.spec.noun != "circuit":
-        return {}
-    return {"shape": shape, "depth": depth} | ({} if leaves is None else {"leaves": leaves})
-
-
 def _generated(opened: Opened, size: int, count: int, drawn: dict[str, Any]) -> _Examples:
     examples = opened.spec.task.generate(size, count, **drawn)
     opened.spec.check_size(size)
     opened.warn_if_slow(size)
-    title = f"{size:,} nodes" if opened.spec.noun == "circuit" else f"size {size:,}"
-    return _Examples(title, count, examples, drawn)
+    return _Examples(f"size {size:,}", count, examples, drawn)
 
 
 def _from_file(opened: Opened, file: Path, flags: dict[str, Any]) -> _Examples:
@@ -141,8 +136,8 @@ def _solver(opened: Opened, iterations: Any, cap: int | None) -> Solve:
         raise InputError(f"--iterations takes a number from 1, or depth+2, not {iterations!r}")
     if cap:
         raise InputError("--iterations and --max-iterations exclude each other")
-    if iterations == "depth+2":
-        opened.spec.require_circuits("--iterations depth+2")
+    if iterations == "depth+2" and not opened.spec.task.has_depths:
+        raise InputError("--iterations depth+2 needs a model of circuits, whose nodes have depths")
     solver = opened.latent("--iterations")
     from keras_lss.scoring.set_iterations import solve_for
 

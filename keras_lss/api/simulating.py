@@ -20,7 +20,7 @@ from keras_lss.tasks.circuits.circuit import Circuit
 from keras_lss.tasks.circuits.incremental import solve_for_each
 from keras_lss.tasks.circuits.netlists import Netlist, read_netlist
 from keras_lss.tasks.circuits.network import Network
-from keras_lss.tasks.circuits.spec import default_cap
+from keras_lss.tasks.circuits.task import default_cap
 
 Inputs = Sequence[int | str] | Mapping[str, int]
 
@@ -82,7 +82,7 @@ def netlist_circuit(
     source: str | Path | Netlist, inputs: Inputs | None, opened: Opened
 ) -> tuple[Netlist, Circuit]:
     """With 0 on every input wire, if `inputs` is `None`."""
-    given, signature = isinstance(source, Netlist), opened.spec.signature
+    given, signature = isinstance(source, Netlist), opened.spec.task_table.signature
     limit = opened.spec.reading_limit
     netlist = source if isinstance(source, Netlist) else read_netlist(Path(source), limit)
     with located("the netlist" if given else source):

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from keras_lss import compat
 from keras_lss.api.opening import Opened
+from keras_lss.core.curriculum import Dataset
 from keras_lss.core.spec import ModelSpec
+from keras_lss.core.task import BaseTask
 from keras_lss.errors import InputError
 from keras_lss.recipe.loading import RecipeSource, load_recipe
 from keras_lss.recipe.overrides import Overrides, as_pairs
@@ -19,8 +21,6 @@ from keras_lss.runtime.files import checked_path
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
-from keras_lss.tasks.arrays import ArrayTask
-from keras_lss.tasks.task import Task
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder
 
@@ -51,7 +51,7 @@ def train(
     callbacks: Sequence[Any] | None = None,
     init: "str | Path | Run | None" = None,
     data: str | Path | None = None,
-    task: Task | None = None,
+    task: BaseTask | None = None,
     workers: int | None = None,
     verbose: bool = True,
 ) -> Run:
@@ -73,7 +73,7 @@ def plan_run(
     data: str | Path | None = None,
     cluster: Cluster | None = None,
     workers: int | None = None,
-    task: Task | None = None,
+    task: BaseTask | None = None,
     out: str | Path | None = None,
 ) -> Plan:
     start = init.path if isinstance(init, Run) else init
@@ -81,7 +81,7 @@ def plan_run(
         raise InputError("init takes a run, or a model's name or path; save the model first")
     flags = {"seed": seed, "run.init": start, "run.data": data} | _naming(task)
     changes = [*as_pairs(overrides or ()), *((k, v) for k, v in flags.items() if v is not None)]
-    loaded, given = load_recipe(recipe, changes), task if isinstance(task, ArrayTask) else None
+    loaded, given = load_recipe(recipe, changes), task if isinstance(task, Dataset) else None
     folder = _path(recipe, loaded, out)
     if begun := compat.earlier_edition(recipe, folder):
         loaded = load_recipe(begun, changes)
@@ -89,28 +89,28 @@ def plan_run(
         loaded = load_recipe(recipe, [*steps, *changes])
     if loaded.run.data and given:
         raise InputError("give the arrays once: as task, or as data")
-    if loaded.run.data:
-        if not Path(loaded.run.data).exists() and (folder / "metrics.json").is_file():
+    if path := loaded.run.data:
+        if not Path(path).exists() and (folder / "metrics.json").is_file():
             # A finished run needs its data no more.
             loaded = loaded.with_data(load_recipe(folder / "recipe.toml").task.model_dump())
         else:
-            given = loaded.read_data()
+            given = loaded.task.read_data(Path(path), ModelSpec.of(loaded))
     loaded = loaded.with_data(given.task_keys) if given else loaded
     return Plan(loaded, given, cluster or Cluster(), workers)
 
 
-def _naming(task: Task | None) -> dict[str, Any]:
+def _naming(task: BaseTask | None) -> dict[str, Any]:
     """The overrides that name a task which is given as an object."""
     if task is None:
         return {}
-    if isinstance(task, ArrayTask):
-        return {"task.kind": "arrays"}
-    if not isinstance(task, Task):
+    if isinstance(task, Dataset):
+        return {"task.kind": task.kind}
+    if not isinstance(task, BaseTask):
         raise InputError(f"task takes an ArrayTask or a parts.Task, not {type(task).__name__}")
     kind = f"{type(task).__module__}.{type(task).__qualname__}"
     return {
         "task.kind": kind,
-        "task.options": task.options,
+        "task.options": getattr(task, "options", None),
         "task.size": getattr(task, "size", None),
     }
 

@@ -16,8 +16,7 @@ from keras_lss.blocks.deberta import TokenEmbedding
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.layers import EMBEDDING_SITE, dropout, linear, rms_norm
 from keras_lss.core.model import Solver
-from keras_lss.core.spec import Shape
-from keras_lss.core.task import Ending
+from keras_lss.core.task import Ending, Shape
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import Circuit
@@ -39,40 +38,44 @@ class ChainOfThoughtSolver(Solver):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        spec = self.spec
-        self.vocabulary = Vocabulary.of(spec.signature)
-        self.embedding = TokenEmbedding(self.vocabulary, spec.name_capacity, spec.hidden_dim)
+        sizes = self.spec.architecture
+        self.vocabulary = Vocabulary.of(self.task.signature)
+        self.embedding = TokenEmbedding(self.vocabulary, sizes.name_capacity, sizes.hidden_dim)
         self.embedding.build((None, None))
-        self.stack = [self._make_layer() for _ in range(spec.num_layers)]
+        self.stack = [self._make_layer() for _ in range(sizes.num_layers)]
         for layer in self.stack:
-            layer.build((None, None, spec.hidden_dim))
-        words = self.vocabulary.first_name + spec.name_capacity
-        self.read_out = linear(spec.hidden_dim, words, "read_out", gain=0.1, dtype="float32")
+            layer.build((None, None, sizes.hidden_dim))
+        words = self.vocabulary.first_name + sizes.name_capacity
+        self.read_out = linear(sizes.hidden_dim, words, "read_out", gain=0.1, dtype="float32")
         self.built = True
 
     def _make_layer(self) -> keras.layers.Layer:
-        spec = self.spec
-        if spec.mixing:
-            return MixingLayer(spec.mlp_dim, spec.num_heads, spec.mixing)
+        sizes = self.spec.architecture
+        if sizes.mixing:
+            return MixingLayer(sizes.mlp_dim, sizes.num_heads, sizes.mixing)
         return keras_nlp.layers.TransformerDecoder(
-            spec.mlp_dim, spec.num_heads, activation="gelu", normalize_first=True
+            sizes.mlp_dim, sizes.num_heads, activation="gelu", normalize_first=True
         )
 
     def call(self, tokens: Tensor, seed: Tensor | None = None) -> Tensor:
         """Several circuits may share a row: none attends past an <END> before it."""
-        hidden = dropout(self.embedding(tokens), self.spec.embedding_dropout, seed, EMBEDDING_SITE)
+        hidden = dropout(
+            self.embedding(tokens), self.spec.architecture.embedding_dropout, seed, EMBEDDING_SITE
+        )
         ends = ops.cast(tokens == END, "int32")
         circuit = ops.cumsum(ends, axis=1) - ends
-        together = circuit[:, :, None] == circuit[:, None] if self.spec.mixing else None
+        together = (
+            circuit[:, :, None] == circuit[:, None] if self.spec.architecture.mixing else None
+        )
         for index, layer in enumerate(self.stack):
             update = layer(hidden, decoder_attention_mask=together) - hidden
-            hidden += dropout(update, self.spec.dropout, seed, index)
+            hidden += dropout(update, self.spec.architecture.dropout, seed, index)
         return self._logits(hidden)
 
     def _logits(self, hidden: Tensor) -> Tensor:
         hidden = ops.cast(rms_norm(hidden), "float32")
         logits = self.read_out(hidden)
-        if not self.spec.mixing:
+        if not self.spec.architecture.mixing:
             return logits
         # Partly tied to the embedding, so that copying one name is copying any.
         table = ops.cast(self.embedding(ops.arange(logits.shape[-1])), "float32")
@@ -91,12 +94,14 @@ class ChainOfThoughtSolver(Solver):
 
     def decode(self, prompt: Tensor) -> Tensor:
         """Fill the padding of `prompt`, from `chain_of_thought`, until each row has its <END>."""
-        spec, (rows, length) = self.spec, prompt.shape
-        if spec.mixing:
+        sizes, (rows, length) = self.spec.architecture, prompt.shape
+        if sizes.mixing:
             empty = self.stack[0].empty_cache(rows, length)
         else:
-            empty = ops.zeros((rows, 2, length, spec.num_heads, spec.hidden_dim // spec.num_heads))
-        longest_prompt = length // spec.architecture.positions_a_node * EQUATION_TOKENS + 1
+            empty = ops.zeros(
+                (rows, 2, length, sizes.num_heads, sizes.hidden_dim // sizes.num_heads)
+            )
+        longest_prompt = length // sizes.positions_a_node * EQUATION_TOKENS + 1
         _, caches = self._call_with_cache(prompt[:, :longest_prompt], [empty] * len(self.stack), 0)
 
         def next_token(tokens: Tensor, caches: list[Any], index: Tensor) -> Any:
@@ -106,14 +111,18 @@ class ChainOfThoughtSolver(Solver):
 
         given = prompt != PAD
         first = ops.min(ops.sum(ops.cast(given, "int32"), axis=1))
-        if spec.mixing:
+        if sizes.mixing:
             caches = [self.stack[0].rewound(cache, first - 1) for cache in caches]
         sampler = keras_nlp.samplers.GreedySampler()
         return sampler(next_token, prompt, caches, first, given, stop_token_ids=[END], model=self)
 
     def padded_shape(self, example: Circuit) -> Shape:
         """A token's cost grows with the room for all of them, so small circuits get less."""
-        return (16,) if len(example) <= 16 and self.spec.mixing else super().padded_shape(example)
+        return (
+            (16,)
+            if len(example) <= 16 and self.spec.architecture.mixing
+            else super().padded_shape(example)
+        )
 
     def solve_in_shape(
         self, circuits: list[Circuit], shape: Shape, max_iterations: int | None
@@ -124,7 +133,9 @@ class ChainOfThoughtSolver(Solver):
         fit = max(1, 2**29 // model.solving_bytes(size))
         rows = batch_rows(self.spec, shape, len(circuits), on_cpu=min(_CPU_ROWS, fit))
         for start, inputs in enumerate(full_batches(circuits, rows, size)):
-            prompts = chain_of_thought(inputs, None, self.spec.working, self.vocabulary)
+            prompts = chain_of_thought(
+                inputs, None, self.spec.architecture.working, self.vocabulary
+            )
             batch = circuits[start * rows : (start + 1) * rows]
             for circuit, tokens in zip(batch, np.asarray(decode(prompts)).tolist(), strict=False):
                 room = (model.positions_a_node - EQUATION_TOKENS) * len(circuit) + 1

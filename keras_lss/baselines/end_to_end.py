@@ -16,8 +16,7 @@ from keras_lss.blocks.nodes import RecurrentBlock, block_sizes
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.layers import ValueHead
 from keras_lss.core.model import Solver
-from keras_lss.core.spec import Shape
-from keras_lss.core.task import Ending
+from keras_lss.core.task import Ending, Shape
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, Circuit
@@ -34,7 +33,9 @@ class OnePassSolver(Solver):
         rows, endings = batch_rows(self.spec, shape, len(circuits)), []
         for start, inputs in enumerate(full_batches(circuits, rows, *shape)):
             found = np.asarray(answer(inputs))[: len(circuits) - start * rows]
-            endings += [Ending(values, self.spec.num_repeats, stopped=True) for values in found]
+            endings += [
+                Ending(values, self.spec.architecture.num_repeats, stopped=True) for values in found
+            ]
             progress.advance(len(found))
         return endings
 
@@ -48,17 +49,17 @@ class EndToEndSolver(OnePassSolver):
         spec = self.spec
         add_equation_layers(self, spec)
         self.blocks = [
-            RecurrentBlock(*block_sizes(spec), name=f"block_{index}")
-            for index in range(spec.num_layers)
+            RecurrentBlock(*block_sizes(spec.architecture), name=f"block_{index}")
+            for index in range(spec.architecture.num_layers)
         ]
         for block in self.blocks:
             block.build((None, None, spec.hidden_dim), (MAX_OPERANDS, self.name_code.code_bits))
-        self.head = ValueHead(spec.modulus, dtype="float32")
+        self.head = ValueHead(spec.task_table.modulus, dtype="float32")
         self.head.build((None, None, spec.hidden_dim))
         self.built = True
 
     def call(self, inputs: Mapping[str, Tensor], seed: Tensor | None = None) -> Tensor:
         hidden, *codes = encode_equations(self, inputs)
-        for block in list(self.blocks) * self.spec.num_repeats:
+        for block in list(self.blocks) * self.spec.architecture.num_repeats:
             hidden = block(hidden, *codes)
         return self.head(hidden)

@@ -36,29 +36,31 @@ class FixedDepthSolver(OnePassSolver):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        spec = self.spec
-        self.relative = getattr(spec, "relative", False)
-        self.vocabulary = Vocabulary.of(spec.signature)
-        if spec.architecture.causal:
-            self.embedding = TokenEmbedding(self.vocabulary, spec.name_capacity, spec.hidden_dim)
+        sizes = self.spec.architecture
+        self.relative = getattr(sizes, "relative", False)
+        self.vocabulary = Vocabulary.of(self.task.signature)
+        if sizes.causal:
+            self.embedding = TokenEmbedding(self.vocabulary, sizes.name_capacity, sizes.hidden_dim)
         else:
-            self.embedding = NodeEmbedding(spec.modulus, spec.hidden_dim, self.vocabulary.operators)
-            self.name_code = NameCode(capacity=spec.name_capacity)
+            self.embedding = NodeEmbedding(
+                self.task.modulus, sizes.hidden_dim, self.vocabulary.operators
+            )
+            self.name_code = NameCode(capacity=sizes.name_capacity)
             self.name_code.build((None, None))
-            self.names = NameProjection(spec.hidden_dim, self.name_code.code_bits)
+            self.names = NameProjection(sizes.hidden_dim, self.name_code.code_bits)
         encoder = partial(
             keras_nlp.layers.TransformerEncoder, activation="gelu", normalize_first=True
         )
-        make_layer = RotaryLayer if spec.rotary else encoder
-        plain_layers = 0 if self.relative else spec.num_layers
-        self.stack = [make_layer(spec.mlp_dim, spec.num_heads) for _ in range(plain_layers)]
+        make_layer = RotaryLayer if sizes.rotary else encoder
+        plain_layers = 0 if self.relative else sizes.num_layers
+        self.stack = [make_layer(sizes.mlp_dim, sizes.num_heads) for _ in range(plain_layers)]
         if self.relative:
-            self.block = TokenLayers(spec, name="block")
-        self.head = ValueHead(spec.modulus, dtype="float32")
+            self.block = TokenLayers(sizes, name="block")
+        self.head = ValueHead(self.task.modulus, dtype="float32")
 
         self.embedding.build((None, None))
         for layer in [*self.stack, self.head]:
-            layer.build((None, None, spec.hidden_dim))
+            layer.build((None, None, sizes.hidden_dim))
         self.built = True
 
     def call(self, inputs: Mapping[str, Tensor], seed: Tensor | None = None) -> Tensor:
@@ -74,14 +76,14 @@ class FixedDepthSolver(OnePassSolver):
         return self.head(self._layers_on(hidden, (inputs["names"] != ABSENT)[:, None], seed))
 
     def _layers_on(self, hidden: Tensor, mask: Tensor, seed: Tensor | None) -> Tensor:
-        spec = self.spec
-        hidden = dropout(hidden, spec.embedding_dropout, seed, EMBEDDING_SITE)
-        for repeat in range(spec.num_repeats if self.relative else 0):
+        sizes = self.spec.architecture
+        hidden = dropout(hidden, sizes.embedding_dropout, seed, EMBEDDING_SITE)
+        for repeat in range(sizes.num_repeats if self.relative else 0):
             hidden = self.block.on_tokens(hidden, 1.0, None if seed is None else seed + repeat)
-        for index, layer in enumerate(list(self.stack) * spec.num_repeats):
-            hooks = {"hooks": attention_dropout(spec.attention_dropout, seed, index)}
-            update = layer(hidden, attention_mask=mask, **hooks if spec.rotary else {}) - hidden
-            hidden += dropout(update, spec.dropout, seed, index)
+        for index, layer in enumerate(list(self.stack) * sizes.num_repeats):
+            hooks = {"hooks": attention_dropout(sizes.attention_dropout, seed, index)}
+            update = layer(hidden, attention_mask=mask, **hooks if sizes.rotary else {}) - hidden
+            hidden += dropout(update, sizes.dropout, seed, index)
         return hidden
 
 

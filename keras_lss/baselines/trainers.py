@@ -7,13 +7,13 @@ from keras import ops
 from keras_lss.core.supervision import cross_entropy
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.tokens import END, START
-from keras_lss.training.trainer import Examples, Trainer, tally
+from keras_lss.training.trainer import Examples, Kept, Trainer, tally
 
 
 class FinalOutputTrainer(Trainer):
     """Cross-entropy of each node's value, after the last layer."""
 
-    def totals(self, examples: Examples, settings: Any) -> Tensor:
+    def totals(self, examples: Examples, settings: Any, kept: Kept) -> Tensor:
         logits = self.solver(self.inputs_of(examples), seed=examples["seed"][0])
         answers = examples["answers"]
         losses = cross_entropy(answers, logits, self.recipe.loss.label_smoothing)
@@ -27,7 +27,7 @@ class NextTokenTrainer(Trainer):
     def answer_kinds(self) -> tuple[str, ...]:
         return "copied", "numbers"
 
-    def totals(self, examples: Examples, settings: Any) -> Tensor:
+    def totals(self, examples: Examples, settings: Any, kept: Kept) -> Tensor:
         given, wanted = examples["tokens"][:, :-1], examples["tokens"][:, 1:]
         logits = self.solver(given, seed=examples["seed"][0])
         losses = cross_entropy(wanted, logits, self.recipe.loss.label_smoothing)

@@ -18,6 +18,8 @@ from keras import ops
 
 from keras_lss.core.block import Block, Hooks, Inputs, Training
 from keras_lss.core.layers import embed, embedding_table, linear, rms_norm, silu
+from keras_lss.core.spec import ModelSpec
+from keras_lss.recipe.blocks import CandidateModel
 from keras_lss.runtime.backend import Tensor
 
 # The axes of [batch, band, row in the band, stack, column in the stack, digit, width] that each
@@ -36,16 +38,16 @@ class Prepared(NamedTuple):
 
 
 class CandidateBlock(Block):
-    def __init__(self, spec: Any, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec[Any, CandidateModel], **kwargs: Any) -> None:
         super().__init__(spec, **kwargs)
         self.width = spec.hidden_dim // 9
-        heard_dim = self.width + len(_GROUPS) * spec.message_dim
+        heard_dim = self.width + len(_GROUPS) * spec.architecture.message_dim
         self.clues = embedding_table(self, "clue", 3, self.width)
-        self.bias = self.add_weight((spec.mlp_dim,), "zeros", name="bias")
-        self.message = linear(self.width, spec.message_dim, "message")
-        self.gate = linear(heard_dim, spec.mlp_dim, "gate")
-        self.up = linear(heard_dim, spec.mlp_dim, "up")
-        self.down = linear(spec.mlp_dim, self.width, "down", gain=0.5)
+        self.bias = self.add_weight((spec.architecture.mlp_dim,), "zeros", name="bias")
+        self.message = linear(self.width, spec.architecture.message_dim, "message")
+        self.gate = linear(heard_dim, spec.architecture.mlp_dim, "gate")
+        self.up = linear(heard_dim, spec.architecture.mlp_dim, "up")
+        self.down = linear(spec.architecture.mlp_dim, self.width, "down", gain=0.5)
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Prepared:
         clues = ops.reshape(inputs["x"], (-1, 81, 1))
@@ -58,9 +60,9 @@ class CandidateBlock(Block):
         On a hard puzzle the state settles near a wrong grid. The waves tip it towards others,
         and are too weak to move it from the right one. They fade in over their first period.
         """
-        periods = ops.cast(number, "float32")[:, None] / self.spec.nudge_period
+        periods = ops.cast(number, "float32")[:, None] / self.spec.architecture.nudge_period
         waves = ops.sin(2 * np.pi * ops.mod(periods * (0.5 + _RATES) + _PHASES, 1.0))
-        nudges = self.spec.nudge * ops.minimum(periods, 1.0) * waves
+        nudges = self.spec.architecture.nudge * ops.minimum(periods, 1.0) * waves
         return prepared._replace(nudges=nudges[..., None])
 
     def iterate(
@@ -89,7 +91,9 @@ class CandidateBlock(Block):
         return ["messages", "neurons"]
 
     def make_head(self) -> keras.layers.Layer:
-        return CandidateHead(self.spec.confidence, name="candidate_head", dtype="float32")
+        return CandidateHead(
+            self.spec.architecture.confidence, name="candidate_head", dtype="float32"
+        )
 
 
 class CandidateHead(keras.layers.Layer):

@@ -23,7 +23,9 @@ from keras_lss.core.layers import (
     softmax,
     split_heads,
 )
+from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.circuits.settings import CircuitTable
 from keras_lss.tasks.circuits.tokens import FIRST_OPERATOR, Vocabulary
 
 
@@ -157,9 +159,9 @@ class TokenLayers(keras.layers.Layer):
 
 
 class _LayersBlock(TokenLayers, TokenReader):
-    def __init__(self, spec: Any) -> None:
-        super().__init__(spec, spec=spec)
-        self.attention_layers = spec.num_layers
+    def __init__(self, spec: ModelSpec[CircuitTable, Any]) -> None:
+        super().__init__(spec.architecture, spec=spec)
+        self.attention_layers = spec.architecture.num_layers
 
     @property
     def activation_names(self) -> list[str]:
@@ -177,17 +179,20 @@ class DebertaBlock(_LayersBlock, FactorReader):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         seed, state = training.seed if training else None, ops.cast(state, self.compute_dtype)
-        state = dropout(state, self.spec.embedding_dropout, seed, EMBEDDING_SITE)
+        state = dropout(state, self.spec.architecture.embedding_dropout, seed, EMBEDDING_SITE)
         return self.on_tokens(hooks("input", state), 1.0, seed, hooks)
 
 
 class _EmbeddingReader(TokenReader):
     """As a base, it makes the embedding before the layers, which is the order of checkpoints."""
 
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: ModelSpec[CircuitTable, Any]) -> None:
         super().__init__(spec)
         self.token_embedding = TokenEmbedding(
-            self.vocabulary, spec.name_capacity, spec.hidden_dim, name="token_embedding"
+            self.vocabulary,
+            spec.architecture.name_capacity,
+            spec.hidden_dim,
+            name="token_embedding",
         )
         self.token_embedding.build((None, None))
 
@@ -203,8 +208,8 @@ class TokenBlock(_LayersBlock, _EmbeddingReader):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         tokens, defines = prepared
-        sharpness, seed = training or (self.spec.sharpness, None)
-        tokens = dropout(tokens, self.spec.embedding_dropout, seed, EMBEDDING_SITE)
+        sharpness, seed = training or (self.spec.architecture.sharpness, None)
+        tokens = dropout(tokens, self.spec.architecture.embedding_dropout, seed, EMBEDDING_SITE)
         state = ops.cast(state, tokens.dtype)
         hidden = hooks("input", tokens + ops.matmul(ops.swapaxes(defines, 1, 2), state))
         return ops.matmul(defines, self.on_tokens(hidden, sharpness, seed, hooks))

@@ -15,9 +15,11 @@ from keras_lss.core.layers import (
     linear,
     nan_outside,
 )
+from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.names import SHORT_CAPACITY, code_bits, generator_matrix
+from keras_lss.tasks.circuits.settings import CircuitTable
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -101,11 +103,11 @@ class NameProjection(keras.layers.Layer):
         return self.project(ops.concatenate([codes, *ops.unstack(operand_codes, axis=2)], -1))
 
 
-def add_equation_layers(owner: keras.layers.Layer, spec: Any) -> None:
-    operators = len(spec.signature.words or OPERATORS)
-    owner.name_code = NameCode(capacity=spec.name_capacity, name="name_code")
+def add_equation_layers(owner: keras.layers.Layer, spec: ModelSpec[CircuitTable, Any]) -> None:
+    operators = len(spec.task_table.signature.words or OPERATORS)
+    owner.name_code = NameCode(capacity=spec.architecture.name_capacity, name="name_code")
     owner.node_embedding = NodeEmbedding(
-        spec.modulus, spec.hidden_dim, operators, name="node_embedding"
+        spec.task_table.modulus, spec.hidden_dim, operators, name="node_embedding"
     )
     owner.name_code.build((None, None))
     owner.node_embedding.build((None, None))
@@ -153,7 +155,7 @@ class CircuitBlock(Block):
 class EquationBlock(CircuitBlock):
     """One position a node, which holds its equation and a fixed code for its name."""
 
-    def __init__(self, spec: Any, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec[CircuitTable, Any], **kwargs: Any) -> None:
         super().__init__(spec, **kwargs)
         add_equation_layers(self, spec)
 

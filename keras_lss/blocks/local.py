@@ -15,15 +15,18 @@ from keras import ops
 from keras_lss.blocks.local_solving import solve_locally
 from keras_lss.core.block import Block, Hooks, Inputs, Training
 from keras_lss.core.layers import embed, embedding_table, linear, rms_norm, silu
+from keras_lss.core.spec import ModelSpec
 from keras_lss.core.task import ABSENT, Ending
+from keras_lss.recipe.blocks import LocalModel
 from keras_lss.runtime.backend import Tensor
 
 
-class LocalBlock(Block):
-    def __init__(self, spec: Any) -> None:
+class CellBlock(Block):
+    """What the blocks that read the field `x` share: its embedding, and which cells are padding."""
+
+    def __init__(self, spec: ModelSpec[Any, Any], embedding_dim: int) -> None:
         super().__init__(spec)
-        self.table = embedding_table(self, "input", spec.input_symbols, spec.hidden_dim)
-        self.exchanges = [Exchange(spec, f"exchange_{i}") for i in range(spec.num_layers)]
+        self.table = embedding_table(self, "input", spec.input_symbols, embedding_dim)
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         x = inputs["x"]
@@ -32,10 +35,20 @@ class LocalBlock(Block):
     def with_input(self, prepared: Any, state: Tensor) -> Tensor:
         return state + prepared[0]
 
+    def recalled(self, prepared: Any, state: Tensor) -> Tensor:
+        return self.with_input(prepared, state) if self.spec.architecture.recall else state
+
+
+class LocalBlock(CellBlock):
+    def __init__(self, spec: ModelSpec[Any, LocalModel]) -> None:
+        super().__init__(spec, spec.hidden_dim)
+        sizes, axes = spec.architecture, len(spec.axes)
+        self.exchanges = [Exchange(sizes, axes, f"exchange_{i}") for i in range(sizes.num_layers)]
+
     def iterate(
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
-        hidden = hooks("input", self.with_input(prepared, state) if self.spec.recall else state)
+        hidden = hooks("input", self.recalled(prepared, state))
         for index, exchange in enumerate(self.exchanges):
             hidden = exchange.update(hidden, prepared[1], hooks.of_layer(index))
         return hidden
@@ -46,19 +59,21 @@ class LocalBlock(Block):
         return ["input", *(f"{stem}_{index}" for index in layers for stem in stems)]
 
     def solve_finite(self, model: Any, examples: list[Any], caps: list[int]) -> list[Ending]:
-        return solve_locally(model, [example.x for example in examples], caps)
+        task = model.task
+        fields = [task.batch_of([each], task.shape_of(each))["x"][0] for each in examples]
+        return solve_locally(model, fields, caps)
 
 
 class Exchange(keras.layers.Layer):
     """One layer: a message out, and an update from those that come in."""
 
-    def __init__(self, spec: Any, name: str) -> None:
+    def __init__(self, sizes: LocalModel, axes: int, name: str) -> None:
         super().__init__(name=name)
-        heard_dim = spec.hidden_dim + 2 * len(spec.axes) * spec.message_dim
-        self.message = linear(spec.hidden_dim, spec.message_dim, "message")
-        self.gate = linear(heard_dim, spec.mlp_dim, "gate")
-        self.up = linear(heard_dim, spec.mlp_dim, "up")
-        self.down = linear(spec.mlp_dim, spec.hidden_dim, "down", gain=0.5)
+        heard_dim = sizes.hidden_dim + 2 * axes * sizes.message_dim
+        self.message = linear(sizes.hidden_dim, sizes.message_dim, "message")
+        self.gate = linear(heard_dim, sizes.mlp_dim, "gate")
+        self.up = linear(heard_dim, sizes.mlp_dim, "up")
+        self.down = linear(sizes.mlp_dim, sizes.hidden_dim, "down", gain=0.5)
         self.built = True
 
     def update(self, hidden: Tensor, present: Tensor, hooks: Hooks) -> Tensor:

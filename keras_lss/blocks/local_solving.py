@@ -1,18 +1,19 @@
-"""Solve in time that follows the work, for a local block with a discrete state.
+"""The local block's part in `core/following.py`.
 
-A position's next value depends only on the symbols within the block's reach. So it is computed
-again only when one of those has just changed, and the network's output for a neighbourhood that
-it has already been shown is remembered. The values and iteration counts are the plain loop's.
+A position's next value depends only on the symbols within the block's reach, and the network's
+output for a neighbourhood that it has already been shown is remembered.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 from keras import ops
 
+from keras_lss.core.following import Network, follow_change
 from keras_lss.core.task import ABSENT, Ending
 
 _CHUNK = 16_384  # Positions handled at once.
@@ -28,7 +29,7 @@ class Rule:
     """
 
     def __init__(self, model: Any, axes: int) -> None:
-        self.reach, self.classes = model.spec.num_layers, model.empty + 1
+        self.reach, self.classes = model.spec.architecture.num_layers, model.empty + 1
         steps = np.indices((2 * self.reach + 1,) * axes) - self.reach
         self.within = np.abs(steps).sum(axis=0) <= self.reach
         self.steps = steps[:, self.within].T  # [neighbourhood, axes]
@@ -80,26 +81,18 @@ def _solve(rule: Rule, x: np.ndarray, caps: np.ndarray) -> list[Ending]:
     codes, size = grids.reshape(-1), grids[0].size
     offsets = rule.steps @ grids.strides[1:] // grids.itemsize
     present = codes != ABSENT
-    last_change = np.zeros(len(x), int)
-    stale, iteration, soonest_cap = np.flatnonzero(present), 1, caps.min()
-    while len(stale):
+
+    def step(stale: np.ndarray) -> np.ndarray:
         new = np.concatenate([rule(codes[part[:, None] + offsets]) for part in _chunks(stale)])
-        difference = new - codes[stale] % rule.classes
-        codes[stale] += difference
-        changed = stale[difference != 0]
-        last_change[changed // size] = iteration
-        stale, iteration = _near(changed, offsets, present), iteration + 1
-        if iteration > soonest_cap:
-            stale = stale[caps[stale // size] >= iteration]
+        return codes[stale] // rule.classes * rule.classes + new
 
-    inside = (slice(rule.reach, -rule.reach),) * (x.ndim - 1)
-    return [
-        Ending(grid[inside] % rule.classes, min(last + 1, cap), last < cap)
-        for grid, last, cap in zip(grids, last_change.tolist(), caps.tolist(), strict=True)
-    ]
+    network = Network(step, partial(_near, offsets, present), lambda stale: stale // size)
+    ends = (each.tolist() for each in follow_change(network, codes, np.flatnonzero(present), caps))
+    inside = (slice(None), *(slice(rule.reach, -rule.reach),) * (x.ndim - 1))
+    return list(map(Ending, grids[inside] % rule.classes, *ends))
 
 
-def _near(changed: np.ndarray, offsets: np.ndarray, present: np.ndarray) -> np.ndarray:
+def _near(offsets: np.ndarray, present: np.ndarray, changed: np.ndarray) -> np.ndarray:
     """The positions within reach of these, once each. `present` is left as it was found."""
     found = [changed[:0]]
     for part in _chunks(changed):

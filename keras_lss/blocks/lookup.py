@@ -17,9 +17,12 @@ from keras import ops
 from keras_lss.blocks.equations import EquationBlock
 from keras_lss.core.block import Hooks, Inputs, Training
 from keras_lss.core.layers import SwiGLU, in_chunks, linear, through_mlps
+from keras_lss.core.spec import ModelSpec
 from keras_lss.core.task import ABSENT, Ending
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.incremental import solve_incrementally
+from keras_lss.tasks.circuits.models import LookupModel
+from keras_lss.tasks.circuits.settings import CircuitTable
 
 # Scores are multiplied by this over the code's length, which keeps W's entries near 1.
 _SCALE = 4
@@ -60,19 +63,26 @@ class NameLookup(keras.layers.Layer):
 class LookupBlock(EquationBlock):
     """Each operand slot counts as a head. They share their weights."""
 
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: ModelSpec[CircuitTable, LookupModel]) -> None:
         super().__init__(spec)
         self.lookup = NameLookup(self.name_code.code_bits, name="lookup", dtype="float32")
-        self.value = linear(spec.hidden_dim, spec.value_dim, "value", gain=2.0, dtype="float32")
-        self.mix = linear(spec.max_operands * spec.value_dim, spec.hidden_dim, "mix")
-        self.mlps = [SwiGLU(spec.mlp_dim, name=f"mlp_{index}") for index in range(spec.num_mlps)]
+        self.value = linear(
+            spec.hidden_dim, spec.architecture.value_dim, "value", gain=2.0, dtype="float32"
+        )
+        self.mix = linear(
+            spec.task_table.max_operands * spec.architecture.value_dim, spec.hidden_dim, "mix"
+        )
+        self.mlps = [
+            SwiGLU(spec.architecture.mlp_dim, name=f"mlp_{index}")
+            for index in range(spec.architecture.num_mlps)
+        ]
         for mlp in self.mlps:
             mlp.build((None, spec.hidden_dim))
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         """With the node that each slot found [batch, slots, nodes, 1]; in training, weights."""
         embedding, codes, operand_codes = super().prepare(inputs, training)
-        asked = ops.swapaxes(operand_codes[:, :, : self.spec.max_operands], 1, 2)
+        asked = ops.swapaxes(operand_codes[:, :, : self.spec.task_table.max_operands], 1, 2)
         asked, codes = ops.cast(asked, "float32"), ops.cast(codes[:, None], "float32")
         lookup, used = self.lookup, asked[..., :1] != 0
         if training:
@@ -96,7 +106,7 @@ class LookupBlock(EquationBlock):
             places = attention[..., 0] + nodes * ops.arange(batch, dtype="int32")[:, None, None]
             found = ops.take(ops.reshape(values, (-1, values.shape[-1])), ops.maximum(places, 0), 0)
             found = ops.where(attention == ABSENT, 0.0, found)
-        slots = ops.unstack(hooks("heads_0", found), self.spec.max_operands, axis=1)
+        slots = ops.unstack(hooks("heads_0", found), self.spec.task_table.max_operands, axis=1)
         hidden = hooks("input", ops.cast(embedding, self.compute_dtype))
         hidden += self.mix(ops.concatenate(slots, axis=-1))
         return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks)
@@ -105,7 +115,7 @@ class LookupBlock(EquationBlock):
         return solve_incrementally(model, examples, caps) if model.is_as_built else None
 
     def head_maps(self) -> list[np.ndarray]:
-        outputs = np.split(self.mix.kernel.numpy(), self.spec.max_operands)
+        outputs = np.split(self.mix.kernel.numpy(), self.spec.task_table.max_operands)
         return [self.value.kernel.numpy() @ output for output in outputs]
 
     def factor_tables(self) -> list[list[np.ndarray]]:

@@ -24,8 +24,11 @@ from keras_lss.core.layers import (
     split_heads,
     through_mlps,
 )
+from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import MAX_OPERANDS
+from keras_lss.tasks.circuits.models import NodeModel
+from keras_lss.tasks.circuits.settings import CircuitTable
 
 
 @keras.saving.register_keras_serializable(package="keras_lss")
@@ -170,13 +173,13 @@ class NodeBlock(RecurrentBlock, EquationBlock):
     has_sink = True
     attention_points = ("queries", "keys", "scores", *EquationBlock.attention_points)
 
-    def __init__(self, spec: Any) -> None:
-        super().__init__(*block_sizes(spec), spec=spec)
+    def __init__(self, spec: ModelSpec[CircuitTable, NodeModel]) -> None:
+        super().__init__(*block_sizes(spec.architecture), spec=spec)
         bits = self.name_code.code_bits
         self.build((None, None, spec.hidden_dim), (None, None, MAX_OPERANDS, bits))
 
     def build(self, hidden_shape: Shape, operand_codes_shape: Shape) -> None:
-        if not self.spec.recall:
+        if not self.spec.architecture.recall:
             self.names = NameProjection(hidden_shape[-1], operand_codes_shape[-1], name="names")
         super().build(hidden_shape, operand_codes_shape)
 
@@ -187,9 +190,11 @@ class NodeBlock(RecurrentBlock, EquationBlock):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         embedding, codes, operand_codes = prepared
-        if not self.spec.recall:  # All that is left of the codes is which nodes are padding.
+        if (
+            not self.spec.architecture.recall
+        ):  # All that is left of the codes is which nodes are padding.
             embedding, codes, operand_codes = 0.0, ops.abs(codes), ops.zeros_like(operand_codes)
-        sharpness = training.sharpness if training else self.spec.sharpness
+        sharpness = training.sharpness if training else self.spec.architecture.sharpness
         hidden = hooks("input", state + embedding)
         return self(hidden, codes, operand_codes, sharpness=sharpness, hooks=hooks)
 
@@ -202,5 +207,5 @@ class NodeBlock(RecurrentBlock, EquationBlock):
         return [[nodes.literal.numpy()], [nodes.first.numpy(), nodes.second.numpy()], []]
 
 
-def block_sizes(spec: Any) -> tuple[int, ...]:
-    return spec.num_heads, spec.key_dim, spec.value_dim, spec.num_mlps, spec.mlp_dim
+def block_sizes(sizes: Any) -> tuple[int, ...]:
+    return sizes.num_heads, sizes.key_dim, sizes.value_dim, sizes.num_mlps, sizes.mlp_dim

@@ -35,8 +35,11 @@ from keras_lss.core.layers import (
     rms_norm,
     split_heads,
 )
+from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor, uniform
 from keras_lss.tasks.circuits.circuit import ABSENT
+from keras_lss.tasks.circuits.models import FactorModel
+from keras_lss.tasks.circuits.settings import CircuitTable
 from keras_lss.tasks.circuits.tokens import (
     FIRST_OPERATOR,
     PAD,
@@ -71,17 +74,17 @@ class TokenFactors(Factors):
     Every name starts as empty. With `mark_definitions`, only a name that is being defined does.
     """
 
-    def __init__(self, spec: Any) -> None:
-        vocabulary = Vocabulary.of(spec.signature)
+    def __init__(self, spec: ModelSpec[CircuitTable, Any]) -> None:
+        vocabulary = Vocabulary.of(spec.task_table.signature)
         sizes = {
-            "value": (spec.modulus + 2, 3 / 8),
+            "value": (spec.task_table.modulus + 2, 3 / 8),
             "syntax": (len(SYNTAX), 1 / 8),
-            "name": (spec.name_capacity + 1, 3 / 8),
+            "name": (spec.architecture.name_capacity + 1, 3 / 8),
             "operator": (vocabulary.operators + 1, 1 / 8),
         }
         super().__init__(spec.architecture, sizes)
-        self.vocabulary, self.name_capacity = vocabulary, spec.name_capacity
-        self.mark_definitions = spec.mark_definitions
+        self.vocabulary, self.name_capacity = vocabulary, spec.architecture.name_capacity
+        self.mark_definitions = spec.architecture.mark_definitions
 
     def symbols(self, prepared: Text, values: Tensor) -> list[Tensor]:
         tokens, words = prepared.tokens, self.vocabulary
@@ -123,9 +126,9 @@ class TokenFactors(Factors):
 class TokenReader(CircuitBlock):
     """What blocks over the authors' tokens share. They have `attentions` and `mlps`."""
 
-    def __init__(self, spec: Any, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec[CircuitTable, Any], **kwargs: Any) -> None:
         super().__init__(spec, **kwargs)
-        self.vocabulary = Vocabulary.of(spec.signature)
+        self.vocabulary = Vocabulary.of(spec.task_table.signature)
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         tokens, defined_at = equation_tokens(inputs, self.vocabulary, ops)
@@ -159,11 +162,11 @@ class _SharedAttention(keras.layers.Layer):
     So what one head has learned about reading a name serves the others at once.
     """
 
-    def __init__(self, spec: Any, num_heads: int, name: str) -> None:
+    def __init__(self, sizes: FactorModel, num_heads: int, name: str) -> None:
         super().__init__(name=name)
         self.num_heads = num_heads
-        self.value = linear(spec.hidden_dim, spec.value_dim, "value")
-        self.mix = linear(num_heads * spec.value_dim, spec.hidden_dim, "mix", gain=0.5)
+        self.value = linear(sizes.hidden_dim, sizes.value_dim, "value")
+        self.mix = linear(num_heads * sizes.value_dim, sizes.hidden_dim, "mix", gain=0.5)
         self.built = True
 
     def head_maps(self) -> list[np.ndarray]:
@@ -178,13 +181,13 @@ class NearAttention(_SharedAttention):
     and then the odd ones, and their biases learn ten times slower.
     """
 
-    def __init__(self, spec: Any) -> None:
-        super().__init__(spec, spec.near_heads, "near")
-        self.window = spec.window
-        self.bias_rate = 0.1 if spec.start_on_operands else 1.0
-        start = "zeros" if spec.start_on_operands else normal(3.0)
+    def __init__(self, sizes: FactorModel) -> None:
+        super().__init__(sizes, sizes.near_heads, "near")
+        self.window = sizes.window
+        self.bias_rate = 0.1 if sizes.start_on_operands else 1.0
+        start = "zeros" if sizes.start_on_operands else normal(3.0)
         self.biases = self.add_weight((self.num_heads, self.window), start, name="distance_bias")
-        if spec.start_on_operands:
+        if sizes.start_on_operands:
             order = np.r_[2 : self.window : 2, 1 : self.window : 2, 0]
             favoured = np.resize(order, self.num_heads)[:, None] == np.arange(self.window)
             self.biases.assign(favoured * 7.0 / self.bias_rate)
@@ -213,11 +216,11 @@ class FarAttention(_SharedAttention):
 
     first_scale = 8.0
 
-    def __init__(self, spec: Any) -> None:
-        super().__init__(spec, spec.num_heads, "far")
-        self.query = linear(spec.hidden_dim, spec.num_heads * spec.value_dim, "query", gain=0.3)
-        self.key = linear(spec.hidden_dim, spec.value_dim, "key")
-        self.score_noise = spec.score_noise
+    def __init__(self, sizes: FactorModel) -> None:
+        super().__init__(sizes, sizes.num_heads, "far")
+        self.query = linear(sizes.hidden_dim, sizes.num_heads * sizes.value_dim, "query", gain=0.3)
+        self.key = linear(sizes.hidden_dim, sizes.value_dim, "key")
+        self.score_noise = sizes.score_noise
         self.log_scale = self.add_weight((self.num_heads,), "zeros", name="log_scale")
 
     def call(
@@ -262,10 +265,10 @@ def _start_as_induction_heads(near: NearAttention, far: FarAttention) -> None:
 class FactorBlock(FactorReader):
     attention_layers = 2
 
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: ModelSpec[CircuitTable, Any]) -> None:
         super().__init__(spec)
-        self.attentions = [NearAttention(spec), FarAttention(spec)]
-        widths = [-(-spec.mlp_dim // 2), *[spec.mlp_dim] * spec.num_mlps]
+        self.attentions = [NearAttention(sizes := spec.architecture), FarAttention(sizes)]
+        widths = [-(-sizes.mlp_dim // 2), *[sizes.mlp_dim] * sizes.num_mlps]
         self.mlps = [SwiGLU(width, name=f"mlp_{index}") for index, width in enumerate(widths)]
         self.output_map = Dense(
             spec.hidden_dim, use_bias=False, kernel_initializer="identity", name="output_map"

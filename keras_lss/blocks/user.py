@@ -8,8 +8,11 @@ from keras import ops
 
 from keras_lss.blocks.equations import EquationBlock, NameProjection
 from keras_lss.core.block import Block, Hooks, Training
+from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.importing import construct
+from keras_lss.tasks.circuits.models import UserBlockModel
+from keras_lss.tasks.circuits.settings import CircuitTable
 
 
 class UserLayerBlock(EquationBlock):
@@ -22,9 +25,11 @@ class UserLayerBlock(EquationBlock):
     attention_layers = 0
     refuse_if_closed = Block.refuse_if_closed
 
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: ModelSpec[CircuitTable, UserBlockModel]) -> None:
         super().__init__(spec)
-        self.layer = construct(spec.block, spec.block_options, keras.layers.Layer)
+        self.layer = construct(
+            spec.architecture.block, spec.architecture.block_options, keras.layers.Layer
+        )
         self._declared = frozenset(inspect.signature(self.layer.call).parameters)
         if "codes" not in self._declared:
             self.names = NameProjection(spec.hidden_dim, self.name_code.code_bits, name="names")
@@ -43,7 +48,7 @@ class UserLayerBlock(EquationBlock):
         offered = {
             "codes": codes,
             "operand_codes": operand_codes,
-            "sharpness": training.sharpness if training else self.spec.sharpness,
+            "sharpness": training.sharpness if training else self.spec.architecture.sharpness,
             "padding_mask": ops.any(codes != 0, axis=-1),
         }
         taken = {key: offered[key] for key in offered.keys() & self._declared}

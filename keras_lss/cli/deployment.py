@@ -14,9 +14,6 @@ from keras_lss.errors import InputError, RunError
 from keras_lss.runtime.shipped import DEFAULT_MODEL
 from keras_lss.runtime.startup import describe_environment, start_backend, unused_gpu
 
-_DEFAULT_MAX_NODES = 4_096
-_DEFAULT_MAX_CELLS = 512 * 512
-
 
 def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
@@ -41,28 +38,22 @@ def export(
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
     from keras_lss.api.opening import Opened
     from keras_lss.runtime.files import refuse_occupied
-    from keras_lss.tasks.task import MAX_CELLS
 
     refuse_occupied(out)
     opened = Opened(model, allow_import)
-    if opened.spec.noun == "circuit":
-        unit, default, most = "nodes", _DEFAULT_MAX_NODES, opened.spec.name_capacity
-        limit = f"the model's {most:,} names"
-    else:
-        unit, default, most = "cells", _DEFAULT_MAX_CELLS, MAX_CELLS
-        limit = f"the limit of {most:,}"
-    if (max_size := max_size or min(default, most)) > most:
-        raise InputError(f"--max-{unit} {max_size} is over {limit}")
+    unit = opened.spec.task.unit
+    if max_size and max_size > (most := opened.spec.architecture.most_positions):
+        raise InputError(f"--max-{unit} {max_size} is over the model's limit of {most:,}")
 
     # From JAX the graph would be bound to one platform, and could not parse strings.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     solver = opened.latent("export")
     from keras_lss.serving.export import export as write
 
-    max_iterations, compared = write(solver, out, max_size, max_iterations)
+    max_size, max_iterations, compared = write(solver, out, max_size, max_iterations)
     print(
         f"wrote {out}, for up to {max_size} {unit} and {max_iterations} iterations; "
-        f"it agrees with `solve` on {compared} {opened.spec.noun}s",
+        f"it agrees with `solve` in {compared} trials",
         file=sys.stderr,
     )
 

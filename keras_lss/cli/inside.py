@@ -72,7 +72,7 @@ def trace(
 
     wired = bool(inputs) or is_netlist(file)
     opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
-    if not wired and opened.spec.noun != "circuit":
+    if not wired and opened.spec.task.noun != "circuit":
         if html:
             raise InputError("--html draws circuits; for a grid or a sequence, use --image")
         if image:
@@ -177,19 +177,19 @@ def stress(
 
     opened = Opened(model, allow_import)
     if not data:
-        count = count or (1_024 if opened.spec.noun == "circuit" else 128)
-    examples = _examples(opened, data, size, 128, count and max(count, drift_count), seed)
+        count = count or opened.spec.task_table.usual.get("stress_count", 128)
+    examples = _examples(opened, data, size, "stress", count and max(count, drift_count), seed)
     solver = opened.latent("stress")
     from keras_lss.interpret.stress import drift_row, recovery_rows, stress_table
 
     recoveries = recovery_rows(solver, examples[:count], seed, max_iterations)
     drifted = drift_row(solver, examples[:drift_count], drift_iterations)
     if as_json:
-        nodes = max(max(opened.spec.shape(example)) for example in examples)
+        nodes = max(max(opened.spec.task.shape_of(example)) for example in examples)
         for row in (*recoveries, drifted):
             print(json.dumps({"nodes": nodes, **row}))
     else:
-        print(stress_table(recoveries, drifted, opened.spec.noun))
+        print(stress_table(recoveries, drifted, opened.spec.task.noun))
 
 
 def interpret(
@@ -221,17 +221,15 @@ def interpret(
 
     refuse_occupied(out)
     opened = {model: (first := Opened(model, allow_import))}
-    if first.spec.noun == "circuit":
-        other = "continuous" if first.spec.state == "discrete" else DEFAULT_MODEL
-        of_tokens = getattr(first.spec.architecture, "block", None) == "factors"
-        beside = beside or (f"tokens/{other}" if of_tokens else other)
-        size = size and min(size, first.spec.name_capacity)
+    beside = beside or first.spec.architecture.drawn_beside
+    size = size and min(size, first.spec.architecture.most_positions)
+    if first.spec.task.has_depths:
         trained_depth = trained_depth or _trained_depth(model)
     if beside:
         opened[beside] = Opened(beside, allow_import)
         if opened[beside].spec.task_table.kind != first.spec.task_table.kind:
             raise InputError(f"--beside {beside} is a model of another task than {model}")
-    examples = _examples(first, data, size, 256, _REPORT_EXAMPLES, seed)
+    examples = _examples(first, data, size, "interpret", _REPORT_EXAMPLES, seed)
 
     models = {name: each.latent("interpret") for name, each in opened.items()}
     from keras_lss.interpret.report import write_report
@@ -242,24 +240,28 @@ def interpret(
 
 def _trained_depth(model: str) -> int:
     from keras_lss.recipe.loading import load_recipe
-    from keras_lss.tasks.circuits.settings import TaskSettings
 
     recipe = find_model(model).with_name("recipe.toml")
-    task: Any = load_recipe(recipe).task if recipe.exists() else TaskSettings()
-    return task.max_depth
+    return getattr(load_recipe(recipe if recipe.exists() else DEFAULT_MODEL).task, "max_depth", 0)
 
 
 def _examples(
-    opened: "Opened", data: Path | None, size: int | None, nodes: int, count: int | None, seed: int
+    opened: "Opened",
+    data: Path | None,
+    size: int | None,
+    command: str,
+    count: int | None,
+    seed: int,
 ) -> list[Any]:
-    """The first `count` of `data`, or else drawn. `nodes` is the default size for circuits."""
+    """The first `count` of `data`, or else drawn."""
     spec = opened.spec
     if data and size:
         raise InputError("--size and --data exclude each other")
     if data:
         return [spec.example(record) for record in islice(opened.records(data), count)]
-    size = size or (min(nodes, spec.name_capacity) if spec.noun == "circuit" else spec.size)
+    usual = spec.task_table.usual.get(command, spec.task_table.size)
+    size = size or min(usual, spec.architecture.most_positions)
     spec.check_size(size)
     opened.warn_if_slow(size)
     with progress.shown("drawing", None):
-        return list(spec.task.generate(size, count, seed=seed))
+        return list(spec.task.generate(size, count or 1, seed=seed))

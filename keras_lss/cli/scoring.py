@@ -47,8 +47,7 @@ def evaluate(
     from keras_lss.core.spec import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
-    circuits = read_spec(find_model(model)).noun == "circuit"
-    table = ScoreTable(note if iterations else None, circuits)
+    table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)
     reading = {"start": start, "goal": goal, "scenarios": scenarios}
 
     def show(result: "Score") -> None:

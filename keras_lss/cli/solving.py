@@ -24,6 +24,9 @@ def solve(
     start: options.Start = None,
     goal: options.Goal = None,
     scenarios: options.Scenarios = None,
+    answer_length: Annotated[
+        int | None, typer.Option(min=1, help="If the model's training data did not settle it.")
+    ] = None,
     image: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Draw a grid here; a second goes to FILE-2.png."),
@@ -40,12 +43,13 @@ def solve(
     from keras_lss.runtime.pipes import in_groups
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
-    spec = opened.spec
-    if image and (spec.noun == "circuit" or image.suffix.lower() != ".png"):
+    task: Any = opened.spec.task
+    if image and not (hasattr(task, "pictured") and image.suffix.lower() == ".png"):
         raise InputError(f"--image {image}: takes a .png file, for a task on sequences or grids")
     if image:
         check_output_file("--image", image, file)
-    for group in in_groups(opened.records(file, start=start, goal=goal, scenarios=scenarios), file):
+    flags = {"start": start, "goal": goal, "scenarios": scenarios, "answer_length": answer_length}
+    for group in in_groups(opened.records(file, **flags), file):
         solutions = opened.solver.solve_many(group, max_iterations)
         with progress.shown("solving", len(group)):
             for record, solution in zip(group, solutions, strict=True):
@@ -54,15 +58,15 @@ def solve(
                     print(json.dumps(solution.as_dict()), flush=True)
                 else:
                     ending = _outcome(solution.converged, solution.iterations)
-                    shown = [] if image else [spec.show(record, solution)]
-                    print(f"# {spec.noun} {number}: {ending}", *shown, sep="\n", flush=True)
+                    shown = [] if image else [task.shown(record, solution)]
+                    print(f"# {task.noun} {number}: {ending}", *shown, sep="\n", flush=True)
                 if problem := getattr(solution, "problem", None):
                     progress.say(f"{record.place}: {problem}")
                 if image:
                     path = image.with_stem(f"{image.stem}-{number}") if number > 1 else image
-                    _save_picture(spec.task.picture(record.x, solution.values), path)
+                    _save_picture(task.pictured(record, solution), path)
     if unconverged:
-        print(f"{unconverged} of {number} {spec.noun}s did not converge", file=sys.stderr)
+        print(f"{unconverged} of {number} {task.noun}s did not converge", file=sys.stderr)
         raise typer.Exit(1)
 
 
@@ -114,13 +118,11 @@ def generate(
             "name the task once: by --model, by --recipe, or by --modulus and --operators"
         )
     table = _task_table(model, recipe, allow_import, modulus, operators)
-    given = {"shape": shape.value, "depth": depth, "leaves": leaves}
-    shaped = {key: value for key, value in given.items() if value not in (None, "random")}
-    if table.kind == "circuits" and not nodes:
-        raise InputError("say how large the circuits are, with --nodes")
-    if table.kind != "circuits" and shaped:
-        raise InputError(f"--{min(shaped)} has no effect on the task {table.kind}")
-    drawn = table.task.generate(nodes or table.size, count, seed=seed, **shaped)
+    if not (size := nodes or table.usual.get("generate", table.size)):
+        raise InputError(f"say how large the {table.task.noun}s are, with --nodes")
+    drawn = table.task.generate(
+        size, count, seed=seed, **table.task.how_drawn(shape.value, depth, leaves)
+    )
     with progress.shown("generating", count):
         for example in drawn:
             print(table.task.to_text(example))
@@ -138,7 +140,7 @@ def _task_table(
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
-    from keras_lss.tasks.circuits.settings import Operations
+    from keras_lss.tasks.circuits.settings import CircuitTable
 
     if model:  # Only the task is imported.
         allowed = [*(allow_import or ()), *read_spec(find_model(model)).architecture.imports]
@@ -146,4 +148,4 @@ def _task_table(
     if recipe:
         return load_recipe(recipe).task
     words = OPERATORS if operators is None else [w.strip().upper() for w in operators.split(",")]
-    return Operations(modulus=modulus or MODULUS, operators=arithmetic_operators(words))
+    return CircuitTable(modulus=modulus or MODULUS, operators=arithmetic_operators(words))

@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-_HEADINGS = ("nodes", "circuits", "solved", "accuracy", "95% interval", "nodes right", "iterations")
 _ROW = "{:>6}  {:>8}  {:>6}  {:>8}  {:>15}  {:>11}  {:>10}"
 
 
 class ScoreTable:
     """Prints each row as it comes, and the headings before the first."""
 
-    def __init__(self, note: str | None = None, circuits: bool = True) -> None:
-        headings = (
-            _HEADINGS
-            if circuits
-            else ("size", "examples", *_HEADINGS[2:5], "cells right", "iterations")
-        )
+    def __init__(self, task_table: Any, note: str | None = None) -> None:
+        from keras_lss.core.task import BaseTask
+        from keras_lss.recipe.registry import task_class
+
+        task = task_class(task_table.kind) or BaseTask
+        size = "nodes" if task.unit == "nodes" else "size"
+        middle = ("solved", "accuracy", "95% interval")
+        headings = (size, f"{task.noun}s", *middle, f"{task.unit} right", "iterations")
         self._unprinted = [*([note] if note else []), _ROW.format(*headings)]
 
     def add(self, score: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ import typer
 from keras_lss.cli import options, process
 from keras_lss.cli.tables import ScoreTable
 from keras_lss.errors import InputError, RunError, exit_status
+from keras_lss.runtime import progress
 from keras_lss.runtime.machine import Cluster
 
 
@@ -30,7 +31,7 @@ def train(
     init: Annotated[str | None, options.model_option("Start from this model's weights.")] = None,
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Train on these circuits, or on x and y in a .npz."),
+        typer.Option(metavar="FILE", help="Train on the examples in this file or folder."),
     ] = None,
     workers: Annotated[
         int | None,
@@ -63,9 +64,9 @@ def train(
         if jax and jax.distributed.is_initialized():  # On its way out, it waits for the others.
             atexit.register(os._exit, exit_status(error))
         raise
-    kind = run.recipe.task.kind
-    scored = {"circuits": "validation circuits", "arrays": "the training data"}
-    print(f"the model is in {run.path}; on {scored.get(kind, 'new examples')}:", file=sys.stderr)
-    table = ScoreTable(circuits=kind == "circuits")
+    sets = (score.get("file", "new examples") for score in run.metrics.get("validation", []))
+    scored = ", and then ".join(dict.fromkeys(sets))
+    progress.say(f"the model is in {run.path}" + f"; on {scored}:" * bool(scored))
+    table = ScoreTable(run.recipe.task)
     for score in run.metrics.get("validation", []):
         table.add(score)

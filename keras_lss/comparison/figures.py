@@ -15,7 +15,6 @@ from keras_lss.comparison import published
 from keras_lss.comparison.curves import SHADE, Curve, draw, labelled_curves
 from keras_lss.comparison.results import Result, by_method, files_of, sets_of, sizes_of
 from keras_lss.comparison.study import SHARPENED, Study
-from keras_lss.tasks.circuits.circuit import Signature
 
 _SOLVED = "solved, %: the mean, and lowest to highest seed"
 _MOST_PANELS = 4
@@ -24,8 +23,7 @@ _MOST_PANELS = 4
 def against_size(results: Sequence[Result]) -> Figure:
     """Beside it stand the authors' curves, for recipes with their methods' names and modulus."""
     sizes, files = sizes_of(results), files_of(results)
-    of_circuits = (result for result in results if result.entry.of_circuits)
-    comparable = (r.method for r in of_circuits if r.entry.recipe.task.signature == Signature())
+    comparable = (result.method for result in results if result.entry.recipe.task.is_the_papers)
     theirs = [m for m in dict.fromkeys(map(published.method, comparable)) if m and m.means]
     widths = [width for width, shown in ((8, sizes), (6, files), (5, sizes and theirs)) if shown]
     figure, panels = _panels(widths, _SOLVED, height=5)
@@ -44,7 +42,7 @@ def against_size(results: Sequence[Result]) -> Figure:
 def against_depth(results: Sequence[Result], study: Study) -> Figure:
     figure, (axes,) = _panels([8], _SOLVED, height=5)
     trained, title = (
-        results[0].entry.recipe.task.max_depth,
+        study.trained_depth,
         f"Circuits of {study.large_nodes} nodes",
     )
     labelled_curves(axes, _swept(results), trained, "depth", title)
@@ -98,13 +96,15 @@ def sharpening(results: list[Result], sharpened: list[Result]) -> Figure:
     return figure
 
 
-def first_fills(runs: list[Result], inside: Mapping[str, Mapping[str, Any]]) -> Figure:
+def first_fills(
+    runs: list[Result], inside: Mapping[str, Mapping[str, Any]], study: Study
+) -> Figure:
     figure, panels = _panels([4] * len(runs), "iteration at which a node first fills")
     method = published.METHODS["self_scheduled"]
     for axes, run in zip(panels, runs, strict=True):
         found = inside[run.entry.name]
         (depths, iterations, nodes), never = np.array(found["first_fill"]), found["never_filled"]
-        axes.axvspan(-0.5, run.entry.recipe.task.max_depth + 0.5, color=SHADE, lw=0)
+        axes.axvspan(-0.5, study.trained_depth + 0.5, color=SHADE, lw=0)
         axes.scatter(depths, iterations, s=6 + 4 * np.sqrt(nodes), color=method.colour, lw=0)
         notes = [f"{never:,} of {nodes.sum() + never:,.0f} nodes never fill"]
         if line := found["line"]:

@@ -50,7 +50,7 @@ def _sweep(
 
 
 def _of_size(model: Solver, nodes: int, count: int) -> Iterator[Attempt]:
-    if nodes <= model.spec.name_capacity:
+    if nodes <= model.spec.architecture.most_positions:
         cap = iteration_cap(nodes) if model.spec.is_latent else None
         circuits = model.task.generate(nodes, count, seed=TEST_SEED)
         yield from attempts(partial(model.solve_many, max_iterations=cap), circuits, model.task)

@@ -44,10 +44,6 @@ class Entry:
         return isinstance(self.recipe.model, LatentModel)
 
     @property
-    def of_circuits(self) -> bool:
-        return self.recipe.task.kind == "circuits"
-
-    @property
     def name(self) -> str:
         return _run_name(self.method, self.recipe.seed)
 

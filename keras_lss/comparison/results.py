@@ -63,6 +63,8 @@ class Result:
         first, rows = next(iter(self.sets.items()))
         right = self.right_at_depth(first, 1)
         trained_size = max(row["nodes"] for row in rows) <= self.entry.recipe.task.size
+        if not self.entry.recipe.task.task.has_depths:
+            return trained_size and self.solved(first) < 0.5
         return trained_size and right is not None and right < LEARNED
 
 

@@ -25,6 +25,7 @@ class Study:
     counts: dict[int, int]  # Circuits at each size. A sweep ends where a model solves none.
     sharpened_counts: dict[int, int]  # The first seed of each latent rung is swept again so.
     depth_counts: dict[int, int]  # Circuits of `large_nodes` nodes, at each depth.
+    trained_depth: int = 6
     large_nodes: int = 128
     fault_nodes: int = 32
     fault_count: int = 128
@@ -61,6 +62,7 @@ class Study:
             counts=dict.fromkeys((8, 16, 24, 32, 64), 64) | {128: 32, 256: 16},
             sharpened_counts={64: 32, 128: 32, 256: 16, 512: 8} if self.sharpened_counts else {},
             depth_counts=dict.fromkeys((4, 8, 16, 32, 50), 16),
+            trained_depth=4,
             large_nodes=64,
             fault_nodes=16,
         )

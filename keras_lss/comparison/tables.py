@@ -10,7 +10,6 @@ import numpy as np
 from keras_lss.comparison.results import LEARNED, Result, TestSet, by_method, sets_of, sizes_of
 from keras_lss.comparison.study import SHARPENED, Study
 from keras_lss.runtime.escaping import markdown_text
-from keras_lss.tasks.circuits.circuit import describe_task
 
 Inside = Mapping[str, Mapping[str, Any]]  # What `measuring` found, by the run's name.
 
@@ -23,12 +22,13 @@ def main_tables(results: list[Result], failures: Mapping[str, str], by_depth_in:
     """`by_depth_in` is the set whose nodes are scored by their depth."""
     methods = by_method(results)
     parts = [_solved_table(results)]
-    if of_circuits := [result for result in results if result.entry.of_circuits]:
-        parts.append(_nodes_table(of_circuits, by_depth_in))
+    if with_depths := [result for result in results if result.entry.recipe.task.task.has_depths]:
+        parts.append(_nodes_table(with_depths, by_depth_in))
     if any(result.undertrained for result in results):
         parts.append(
-            f"† Undertrained: a seed gets under {LEARNED:.0%} of the nodes of depth 1 right, "
-            "within its training range. Such a row says nothing of what the method can do.\n"
+            f"† Undertrained: within its training range, a seed gets under {LEARNED:.0%} of the "
+            "nodes of depth 1 right, or if the task has no depths, solves under half. "
+            "Such a row says nothing of what the method can do.\n"
         )
     if len({_task(runs) for runs in methods.values()}) > 1:
         parts.append("The tasks differ, so each method was scored on examples of its own:\n")
@@ -59,7 +59,8 @@ def _solved_table(results: list[Result]) -> str:
 def _caption(results: list[Result]) -> str:
     counts = {test: max(len(run.at(test)) for run in results) for test in sets_of(results)}
     changes = [next(same) for _, same in groupby(sizes_of(results), counts.get)]
-    noun = "circuits" if all(result.entry.of_circuits for result in results) else "examples"
+    nouns = {result.entry.recipe.task.task.noun for result in results}
+    noun = "examples" if len(nouns) > 1 else f"{nouns.pop()}s"
     each = f"{counts[changes[0]]:,} {noun} solved at each size" if changes else f"{noun} solved"
     caption = f"% of {each}: the mean, then each seed."
     if fewer := "; ".join(f"{counts[size]:,} from N = {size:,}" for size in changes[1:]):
@@ -154,8 +155,5 @@ def _text(name: str) -> str:
 
 
 def _task(runs: Sequence[Result]) -> tuple[str, object]:
-    task = runs[0].entry.recipe.task
-    if not runs[0].entry.of_circuits:
-        return markdown_text(" ".join(map(str, [task.kind, task.options or ""])).strip()), None
-    words = "" if task.tables else f", with {', '.join(task.operators)}"
-    return markdown_text(describe_task(task.modulus, task.signature.words) + words), task.signature
+    words, identity = runs[0].entry.recipe.task.description
+    return markdown_text(words), identity

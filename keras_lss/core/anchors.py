@@ -34,6 +34,10 @@ class Anchor(keras.layers.Layer):
         bad = nan_outside(values, 0, self.table.shape[0] - 1, "a value", self.table.dtype)
         return embed(self.table, values) + bad[..., None]
 
+    def rounded(self, state: Tensor, share: Tensor) -> Tensor:
+        """In training, it is applied after any noise. `share` is the stage's `rounding`."""
+        return state
+
     def compute_output_shape(self, logits_shape: Shape) -> Shape:
         return (*logits_shape[:-1], self.hidden_dim)
 
@@ -70,7 +74,38 @@ class HiddenAnchor(Anchor):
         return rms_norm(hidden)
 
 
-_BUILT_IN = {"argmax": DiscreteAnchor, "softmax": SoftmaxAnchor, "hidden": HiddenAnchor}
+class SymbolAnchor(Anchor):
+    """state = round(clip(hidden, −1, 1)).  The model makes up what these symbols mean.
+
+    Training eases the rounding in, with `rounded`. Without `rounding`, the state is only clipped.
+    """
+
+    def __init__(self, hidden_dim: int, rounding: bool = True, **kwargs: Any) -> None:
+        super().__init__(hidden_dim, **kwargs)
+        self.rounding = rounding
+
+    def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        return self.rounded(hidden, 1.0) if seed is None else hidden
+
+    def embed(self, values: Tensor) -> Tensor:
+        return self.rounded(2 * super().embed(values), 1.0)
+
+    def rounded(self, state: Tensor, share: Tensor) -> Tensor:
+        """Moved this share of the way to the nearest symbol. The gradient ignores the move."""
+        state = ops.clip(state, -1.0, 1.0)
+        return (
+            state + ops.stop_gradient(share * (ops.round(state) - state))
+            if self.rounding
+            else state
+        )
+
+
+_BUILT_IN = {
+    "argmax": DiscreteAnchor,
+    "softmax": SoftmaxAnchor,
+    "hidden": HiddenAnchor,
+    "symbols": SymbolAnchor,
+}
 
 
 def make_anchor(settings: LatentModel, classes: int, width: int, name: str = "anchor") -> Anchor:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from keras_lss.core.rollout import Rollout
-from keras_lss.core.spec import Shape
-from keras_lss.core.task import Ending
+from keras_lss.core.spec import ModelSpec
+from keras_lss.core.task import Ending, Shape
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import accelerator_bytes
 
@@ -17,12 +17,12 @@ _CPU_WORK = 2**24  # About a second, in the units of `_iterations_at_a_time`.
 _ACCELERATOR_WORK = 2**34
 
 
-def batch_rows(spec: Any, shape: Shape, count: int, on_cpu: int | None = None) -> int:
+def batch_rows(spec: ModelSpec, shape: Shape, count: int, on_cpu: int | None = None) -> int:
     """How many of `count` examples to run together."""
     if (memory := accelerator_bytes()) is None:
-        return on_cpu or spec.rows_on_cpu(shape, count)
-    by_positions = _ACCELERATOR_POSITIONS // (prod(shape) * spec.positions_a_node)
-    by_memory = memory // 4 // spec.solving_bytes(prod(shape))
+        return on_cpu or spec.architecture.rows_on_cpu(prod(shape), count)
+    by_positions = _ACCELERATOR_POSITIONS // (prod(shape) * spec.architecture.positions_a_node)
+    by_memory = memory // 4 // spec.architecture.solving_bytes(prod(shape))
     return max(1, min(by_positions, by_memory, 1 << (count - 1).bit_length()))
 
 
@@ -33,7 +33,7 @@ def nodes_read_ahead() -> int:
 
 def solve_in_rows(model: Any, examples: list[Any], shape: Shape, caps: list[int]) -> list[Ending]:
     rows = batch_rows(model.spec, shape, len(examples))
-    rollout = Rollout(model, model.spec.blank_inputs(rows, shape))
+    rollout = Rollout(model, model.task.blank_batch(rows, shape))
     waiting = deque(range(len(examples)))
     running: dict[int, int] = {}  # From a row to its example.
     endings: dict[int, Ending] = {}
@@ -54,14 +54,14 @@ def solve_in_rows(model: Any, examples: list[Any], shape: Shape, caps: list[int]
         budget = _iterations_at_a_time(model.spec, rows, shape)
         rollout.run(row_caps, busy=rows - rows // 8 if waiting else 1, budget=budget)
 
-        done, present = 0.0, rollout.present
+        done, slots = 0.0, rollout.slots
         for row, index in list(running.items()):
             values, iterations = rollout.values[row], int(rollout.iterations[row])
             if rollout.stopped[row] or iterations >= caps[index]:
                 del running[row]
                 endings[index] = Ending(values.copy(), iterations, bool(rollout.stopped[row]))
             else:
-                filled = np.mean(values[present[row]] != model.empty)
+                filled = np.mean(values[slots[row]] != model.empty)
                 done += max(0.95 * filled, iterations / caps[index])
         done = max(reported, done + len(endings))
         progress.advance(done - reported)
@@ -69,9 +69,9 @@ def solve_in_rows(model: Any, examples: list[Any], shape: Shape, caps: list[int]
     return [endings[index] for index in range(len(examples))]
 
 
-def _iterations_at_a_time(spec: Any, rows: int, shape: Shape) -> int:
+def _iterations_at_a_time(spec: ModelSpec, rows: int, shape: Shape) -> int:
     """Few enough that progress shows, and an interrupt is noticed."""
-    positions = prod(shape) * spec.positions_a_node
-    cost = positions + 1_024 if spec.workload.attended else 128
+    positions = prod(shape) * spec.architecture.positions_a_node
+    cost = positions + 1_024 if spec.architecture.workload.attended else 128
     work = _CPU_WORK if accelerator_bytes() is None else _ACCELERATOR_WORK
     return max(1, work // (rows * positions * cost))

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import keras
 
+from keras_lss.core.spec import ModelSpec
 from keras_lss.core.task import Ending
 from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor
@@ -57,7 +58,7 @@ class Block(keras.layers.Layer):
     has_sink: ClassVar[bool] = False  # Whether attention may rest on no node at all.
     attention_layers = 0
 
-    def __init__(self, spec: Any, name: str = "block", **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec[Any, Any], name: str = "block", **kwargs: Any) -> None:
         """`spec` has the model's settings, such as `hidden_dim` and `symbols`."""
         super().__init__(name=name, **kwargs)
         self.spec = spec
@@ -100,4 +101,5 @@ class Block(keras.layers.Layer):
 
     def refuse_if_closed(self) -> None:
         """Raise `InputError` unless the analyses know its heads and MLPs."""
-        raise InputError(f"the heads and MLPs inside {self.spec.block} cannot be inspected")
+        block = self.spec.architecture.block
+        raise InputError(f"the heads and MLPs inside {block} cannot be inspected")

@@ -79,7 +79,7 @@ class Factors(keras.layers.Layer):
         """The logits of the answers, and the next state."""
         seed, positions = training.seed if training else None, sampled(prepared)
         given = self._normed(state)
-        if model.spec.recall:
+        if model.spec.architecture.recall:
             empty = ops.zeros_like(self.at_answers(prepared, state)[..., 0], "int32") + model.empty
             given = self._normed(given + self.hold(prepared, empty))
         hidden = ops.cast(model.block.iterate(prepared, given, training, hooks), "float32")

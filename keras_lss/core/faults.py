@@ -73,9 +73,9 @@ def make_faults(examples: Any) -> Faults:
 def schedule(
     rng: np.random.Generator, examples: Any, done: float, occasion: Occasion, iterations: int
 ) -> Batch:
-    """The `faults`, `iterations` and `alpha` of a batch, when `done` of its stage has passed.
+    """The `faults`, `iterations`, `rounding` and `alpha` of a batch, `done` into its stage.
 
-    Every example has a copy of the last two, so that each device's share of a batch has them.
+    Every example has a copy of the last three, so that each device's share of a batch has them.
     """
     faults = make_faults(examples)
     with users_code(f"faults {examples.faults}"):
@@ -84,8 +84,10 @@ def schedule(
             raise InputError(f"should give -1 to {occasion.empty}, in the shape {occasion.shape}")
     if fewest := getattr(examples, "min_iterations", None):
         iterations = int(rng.integers(fewest, iterations + 1))
+    share = getattr(examples, "rounding", None) or [1.0, 1.0]
     return {
         "faults": hits,
         "iterations": np.full(len(hits), iterations, np.int32),
+        "rounding": np.full(len(hits), np.interp(done, [0, 1], share), np.float32),
         "alpha": np.full(len(hits), np.interp(done, [0, 1], examples.alpha), np.float32),
     }

@@ -18,9 +18,9 @@ from keras_lss.core.batching import solve_in_rows
 from keras_lss.core.block import NO_HOOKS, Block, Hooks, Inputs, Training
 from keras_lss.core.layers import ValueHead
 from keras_lss.core.model import Solver
-from keras_lss.core.spec import Shape
+from keras_lss.core.spec import ModelSpec
 from keras_lss.core.stopping import FixedPoint, Iteration, make_stopping_rule
-from keras_lss.core.task import Ending
+from keras_lss.core.task import Ending, Shape
 from keras_lss.errors import InputError, users_code
 from keras_lss.recipe.table import is_import_path
 from keras_lss.runtime.backend import Tensor, code_of
@@ -72,7 +72,7 @@ class LatentSolver(Solver):
         if self.factors:
             return self.factors.hold(prepared, values)
         state = self.anchor.embed(values)
-        return state if self.spec.recall else self.block.with_input(prepared, state)
+        return state if self.spec.architecture.recall else self.block.with_input(prepared, state)
 
     def overwrite(self, prepared: Any, state: Tensor, values: Tensor, where: Tensor) -> Tensor:
         """`state`, with `values` put in at the answers that `where` marks."""
@@ -99,8 +99,9 @@ class LatentSolver(Solver):
     @property
     def is_finite(self) -> bool:
         """As the settings' `is_finite`, of the parts that the model holds now."""
+        settings = self.spec.architecture
         parts = type(self.block), type(self.anchor), type(self.stopping)
-        own_block = self.spec.is_finite and resolve_name(self.spec.block_class)
+        own_block = settings.is_finite and resolve_name(settings.block_class)
         return parts == (own_block, DiscreteAnchor, FixedPoint)
 
     @property
@@ -124,43 +125,45 @@ class LatentSolver(Solver):
         return solve_in_rows(self, examples, shape, self._caps(examples, max_iterations))
 
     def _caps(self, examples: list[Any], cap: int | None) -> list[int]:
-        return [min(cap or self.spec.default_cap(example), 2**31 - 1) for example in examples]
+        return [min(cap or self.task.cap_of(example), 2**31 - 1) for example in examples]
 
     def _try_users_parts(self) -> None:
         """A mistake shows now, under the part's name, and not inside a compiled loop.
 
         This also builds any layer of theirs that waits for its first call.
         """
-        spec = self.spec
-        inputs = keras.tree.map_structure(ops.convert_to_tensor, spec.blank_inputs(1))
-        present = spec.present(inputs)
+        settings, size = self.spec.architecture, self.spec.task_table.size
+        shape = (size,) * len(self.spec.axes) if "x" in self.task.input_fields and size else None
+        inputs = keras.tree.map_structure(ops.convert_to_tensor, self.task.blank_batch(1, shape))
+        present = self.task.present_in(inputs)
         values = ops.zeros_like(present, "int32")
         classes, hidden = (ops.ones((*values.shape, size)) for size in self.anchor.table.shape)
         logits = ops.ones((*values.shape, self.empty + 1))
-        if is_import_path(block := getattr(spec, "block", None)):
+        if is_import_path(block := getattr(settings, "block", None)):
             with users_code(f"model.block {block}"):
                 prepared = self.block.prepare(inputs, None)
                 state = self.hold(prepared, values)
                 _require_shape(self.block.iterate(prepared, state, None, NO_HOOKS), state.shape)
-        with users_code(f"model.anchor {spec.anchor}"):
+        with users_code(f"model.anchor {settings.anchor}"):
             for seed in (None, 0):
                 _require_shape(self.anchor.next_state(hidden, classes, seed), hidden.shape)
         iteration = Iteration(values, values, logits, ops.ones((1,), "int32"), present, self.empty)
-        with users_code(f"model.stopping {spec.stopping}"):
+        with users_code(f"model.stopping {settings.stopping}"):
             _require_shape(ops.logical_not(self.stopping(iteration)), (1,))
 
 
-def _make_block(spec: Any) -> Block:
-    if not is_import_path(name := getattr(spec, "block", None) or ""):
-        return resolve_name(spec.block_class)(spec)
+def _make_block(spec: ModelSpec) -> Block:
+    settings = spec.architecture
+    if not is_import_path(name := getattr(settings, "block", None) or ""):
+        return resolve_name(settings.block_class)(spec)
     with users_code(f"model.block {name}"):
         found = imported(name)
-        if spec.block_class and not (isinstance(found, type) and issubclass(found, Block)):
-            return resolve_name(spec.block_class)(spec)  # It wraps a plain Keras layer.
-        return construct(found, spec.block_options, Block, spec=spec)
+        if settings.block_class and not (isinstance(found, type) and issubclass(found, Block)):
+            return resolve_name(settings.block_class)(spec)  # It wraps a plain Keras layer.
+        return construct(found, settings.block_options, Block, spec=spec)
 
 
-def _linear_head(spec: Any) -> ValueHead:
+def _linear_head(spec: ModelSpec) -> ValueHead:
     head = ValueHead(spec.symbols, name="value_head", dtype="float32")
     head.build((None, None, spec.hidden_dim))
     return head

@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_lss.core.block import NO_HOOKS, Hooks
 from keras_lss.errors import InputError
-from keras_lss.runtime.backend import Tensor, known_values, uniform
+from keras_lss.runtime.backend import Tensor, known_values, uniform, while_loop
 
 Shape = tuple[Any, ...]
 
@@ -141,6 +141,42 @@ def at_places(x: Tensor, places: Tensor) -> Tensor:
     batch, length, width = ops.shape(x)
     firsts = for_each_position(length * ops.arange(batch), places)
     return ops.take(ops.reshape(x, (-1, width)), firsts + places, axis=0)
+
+
+@ops.custom_gradient
+def linear_scan(kept: Tensor, added: Tensor) -> Any:
+    """y[0] = 0 and y[i + 1] = kept[i] · y[i] + added[i], along axis 1 of [batch, length, width].
+
+    Its gradient is the same scan backwards, so none of the passes has to be stored.
+    """
+    result = _scanned(kept, added, backwards=False)
+
+    def gradients(*arguments: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
+        of_added = _scanned(kept, arguments[0] if upstream is None else upstream, backwards=True)
+        return of_added * result, of_added
+
+    return result, gradients
+
+
+def _scanned(kept: Tensor, added: Tensor, backwards: bool) -> Tensor:
+    """Each pass doubles how far back a position has heard from."""
+    length = ops.shape(kept)[1]
+
+    def moved(x: Tensor, by: Any) -> Tensor:
+        if backwards:
+            return ops.pad(x[:, by:], [(0, 0), (0, by), (0, 0)])
+        return ops.pad(x[:, : length - by], [(0, 0), (by, 0), (0, 0)])
+
+    def double(carry: tuple[Any, Tensor, Tensor]) -> tuple[Any, Tensor, Tensor]:
+        by, kept, added = carry
+        return 2 * by, kept * moved(kept, by), added + kept * moved(added, by)
+
+    carry = 1, moved(kept, 1), moved(added, 1)
+    if not isinstance(length, int):  # In an export.
+        return while_loop(lambda c: c[0] < length, double, (ops.ones((), "int32"), *carry[1:]))[2]
+    while carry[0] < length:
+        carry = double(carry)
+    return carry[2]
 
 
 def everywhere(flags: Tensor) -> Tensor:

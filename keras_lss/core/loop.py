@@ -24,10 +24,14 @@ class Prepared(NamedTuple):
 
     for_block: Any
     present: Tensor  # [batch, *positions]: false for padding.
+    slots: Tensor  # The same: true where an answer stands.
 
 
 def prepare(model: Any, inputs: Inputs) -> Prepared:
-    return Prepared(model.block.prepare(inputs, None), model.spec.present(inputs))
+    task = model.task
+    return Prepared(
+        model.block.prepare(inputs, None), task.present_in(inputs), task.slots_in(inputs)
+    )
 
 
 def starting(model: Any, prepared: Prepared) -> Standing:
@@ -44,7 +48,8 @@ def iterate_once(
     now = model.block.at_iteration(prepared.for_block, number)
     logits, state = model.step(now, old.state, hooks=hooks)
     values = ops.argmax(logits, axis=-1)
-    iteration = Iteration(old.values, values, logits, number, prepared.present, model.empty)
+    _, present, slots = prepared
+    iteration = Iteration(old.values, values, logits, number, present, model.empty, slots)
     return Standing(state, values, number, ops.cast(model.stopping(iteration), "bool"))
 
 
@@ -70,7 +75,7 @@ def iterate(
     return while_loop(goes_on, body, (budget, start))[1]
 
 
-def solve(model: Any, inputs: Inputs, cap: Tensor) -> Standing:
+def solve(model: Any, inputs: Inputs, caps: Tensor) -> Standing:
     """From the inputs to the end, in one graph."""
     prepared = prepare(model, inputs)
-    return iterate(model, prepared, starting(model, prepared), cap, busy=1, budget=cap)
+    return iterate(model, prepared, starting(model, prepared), caps, busy=1, budget=ops.max(caps))

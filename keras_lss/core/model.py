@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby, islice
 from math import prod
 from typing import Any, ClassVar, NoReturn, Self
@@ -13,9 +13,10 @@ import numpy as np
 from keras_lss import compat
 from keras_lss.core.batching import batch_rows, nodes_read_ahead
 from keras_lss.core.layers import blank_weights
-from keras_lss.core.spec import KERAS_KEYS, ModelSpec, Shape
-from keras_lss.core.task import Ending, Solution
+from keras_lss.core.spec import KERAS_KEYS, ModelSpec
+from keras_lss.core.task import Ending, Shape, Solution
 from keras_lss.errors import InputError, located
+from keras_lss.recipe.registry import refuse_missing_fields
 from keras_lss.runtime.backend import CompiledFunctions
 
 _FEW = 8  # So many examples are read ahead even if they are large, since they may share work.
@@ -41,9 +42,10 @@ class Solver(keras.Model):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**{key: settings.pop(key) for key in KERAS_KEYS if key in settings})
-        self.spec = ModelSpec.from_config({"kind": self.kind} | settings)
+        self.spec: ModelSpec[Any, Any] = ModelSpec.from_config({"kind": self.kind} | settings)
         if self.spec.kind != self.kind:
             raise InputError(f"a {type(self).__name__} cannot be of kind {self.spec.kind!r}")
+        refuse_missing_fields(type(self.spec.architecture), self.task.input_fields)
         self.empty = self.spec.symbols
 
     @property
@@ -55,21 +57,30 @@ class Solver(keras.Model):
     def compiled_functions(self) -> CompiledFunctions:
         return CompiledFunctions(self)
 
-    def solve(self, circuit: Any, max_iterations: int | None = None) -> Solution:
-        """Solve one example: a circuit's text or a `Circuit`; for other tasks, text or an array."""
-        return next(self._solutions([self._read(circuit)], max_iterations))
+    def solve(self, circuit: Any, max_iterations: int | None = None, **options: Any) -> Solution:
+        """Solve one example: a circuit's text or a `Circuit`, an array, or a graph.
+
+        `options` are the task's, such as `answer_length`.
+        """
+        return next(self._solutions([self.read(circuit, **options)], max_iterations))
 
     def solve_many(
-        self, circuits: Iterable[Any], max_iterations: int | None = None
+        self, circuits: Iterable[Any], max_iterations: int | None = None, **options: Any
     ) -> Iterator[Solution]:
-        """Solve examples of any sizes together, and yield their solutions in order."""
+        """Solve examples of any sizes together, and yield their solutions in order.
+
+        An option holds for all of them, or is a list with an entry for each.
+        """
         if isinstance(circuits, str | bytes) or not isinstance(circuits, Iterable):
-            raise InputError(f"solve_many takes several {self.spec.noun}s; for one, use solve")
+            raise InputError(f"solve_many takes several {self.task.noun}s; for one, use solve")
+        lists = {key: x for key, x in options.items() if isinstance(x, list | np.ndarray)}
 
         def numbered() -> Iterator[Pair]:
-            for number, given in enumerate(circuits, 1):
-                with located(f"{self.spec.noun} {number}"):
-                    pair = self._read(given)
+            for index, given in enumerate(circuits):
+                with located(f"{self.task.noun} {index + 1}"):
+                    for key in (key for key, entries in lists.items() if len(entries) <= index):
+                        raise InputError(f"{key} has no entry for it")
+                    pair = self.read(given, **options | {k: x[index] for k, x in lists.items()})
                 yield pair
 
         return self._solutions(numbered(), max_iterations)
@@ -86,7 +97,7 @@ class Solver(keras.Model):
         return [endings[index] for index in range(len(examples))]
 
     def padded_shape(self, example: Any) -> Shape:
-        return self.spec.shape(example, padded=True)
+        return self.spec.padded_shape(example)
 
     def solve_in_shape(
         self, examples: list[Any], shape: Shape, max_iterations: int | None
@@ -94,13 +105,13 @@ class Solver(keras.Model):
         raise NotImplementedError
 
     def equal_batches(self, examples: Iterable[Any]) -> Iterator[list[Any]]:
-        """Neighbours of one shape, as this model reads them, in batches for a `Rollout`."""
-        for shape, run in groupby((self._read(given)[1] for given in examples), self.spec.shape):
+        """Neighbours of one padded shape, as this model reads them, in batches for a `Rollout`."""
+        for shape, run in groupby((self.read(given)[1] for given in examples), self.padded_shape):
             while batch := list(islice(run, batch_rows(self.spec, shape, _ANALYSIS_ROWS))):
                 yield batch
 
-    def _read(self, given: object) -> Pair:
-        example = self.spec.example(given)
+    def read(self, given: object, **options: Any) -> Pair:
+        example = self.spec.example(given, **{k: v for k, v in options.items() if v is not None})
         return example, self.spec.as_read(example)
 
     def _solutions(self, pairs: Iterable[Pair], cap: int | None) -> Iterator[Solution]:
@@ -109,7 +120,7 @@ class Solver(keras.Model):
         for window in self._windows(pairs):
             endings = self.solve_together([as_read for _, as_read in window], cap)
             for pair, ending in zip(window, endings, strict=True):
-                yield self.spec.solution(*pair, ending)
+                yield self.task.solution_of(*pair, ending)
 
     def _windows(self, pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
         window, nodes, enough = [], 0, nodes_read_ahead()
@@ -122,11 +133,12 @@ class Solver(keras.Model):
         if window:
             yield window
 
-    def predict(self, x: Any, *arguments: Any, **options: Any) -> Any:
+    def predict(self, x: Any, *arguments: Any, answer_length: Any = None, **options: Any) -> Any:
         """Solve an array of examples, or those of `circuits.stack`. −1 is padding, or empty."""
-        if (examples := self.spec.unstack(x)) is None:
+        values = self.task.predicted(x, partial(self.solve_many, answer_length=answer_length))
+        if values is None:
             return super().predict(self._checked(x, "predict"), *arguments, **options)
-        return self.spec.stacked(x, self.solve_many(examples))
+        return values
 
     def predict_on_batch(self, x: Any) -> Any:
         return self.predict(x, verbose=0)

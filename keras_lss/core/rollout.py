@@ -45,11 +45,16 @@ class Rollout:
     @classmethod
     def of(cls, model: Any, examples: Sequence[Any]) -> Self:
         """`examples` have been through `spec.as_read`."""
-        return cls(model, model.spec.inputs(examples, max(map(model.spec.shape, examples))))
+        shape = np.max([model.task.shape_of(example) for example in examples], axis=0)
+        return cls(model, model.task.batch_of(examples, tuple(shape.tolist())))
 
     @property
     def present(self) -> np.ndarray:
-        return self.model.spec.present(self.inputs)
+        return self.model.task.present_in(self.inputs)
+
+    @property
+    def slots(self) -> np.ndarray:
+        return self.model.task.slots_in(self.inputs)
 
     def run(self, caps: Any, busy: int = 1, budget: int = _MOST) -> None:
         """Go on without leaving the device; see `loop.iterate`."""
@@ -101,7 +106,7 @@ class Rollout:
         self._overwritten = self._overwritten | hit
 
     def restart(self, row: int, example: Any) -> None:
-        for field, array in self.model.spec.inputs([example], self.values.shape[1:]).items():
+        for field, array in self.model.task.batch_of([example], self.values.shape[1:]).items():
             self.inputs[field][row] = array[0]
         self.values[row], self.iterations[row], self.stopped[row] = self.model.empty, 0, False
         self._restarted[row], self._overwritten[row] = True, False

@@ -3,61 +3,79 @@
 import json
 import zipfile
 import zlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-from keras_lss.core.task import Batch, Ending, Ints, Solution
+import numpy as np
+
+from keras_lss import compat
+from keras_lss.core.task import BaseTask, Ending, Shape, padded_size
 from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.recipe.models import LatentModel
-from keras_lss.recipe.settings import Recipe
+from keras_lss.recipe.models import LatentModel, ModelTable
+from keras_lss.recipe.settings import Parts, Recipe, TaskTable
+from keras_lss.recipe.table import validate
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES
 
-FORMAT = 3
+FORMAT = 4
 KERAS_KEYS = ("name", "trainable", "dtype", "autocast")
 
 Consent = str | Iterable[str] | None  # An import path, or several.
-Shape = tuple[int, ...]
+Task = TypeVar("Task", bound=TaskTable, covariant=True)
+Model = TypeVar("Model", bound=ModelTable, covariant=True)
 
-_CIRCUIT_SPEC = "keras_lss.tasks.circuits.spec.CircuitSpec"
-_ARRAY_SPEC = "keras_lss.tasks.spec.ArraySpec"
 _MAX_UNPACKED_BYTES = 2**31
 
 
 @dataclass(frozen=True)
-class ModelSpec(ABC):
-    """Every key of either table is an attribute too, as in `spec.modulus` or `spec.num_heads`.
+class ModelSpec(Generic[Task, Model]):
+    """A model's two tables. For users' programs, each of their keys is an attribute too."""
 
-    A family of tasks says in a subclass how its examples become arrays, and arrays solutions.
-    """
-
-    task_table: Any
-    architecture: Any
+    task_table: Task
+    architecture: Model
 
     format: ClassVar[int] = FORMAT
-    noun: ClassVar[str]  # What an example is called.
-    input_fields: ClassVar[tuple[str, ...]]  # All that a network is ever given of one.
+
+    if TYPE_CHECKING:  # The keys that every model has.
+        kind: ClassVar[str]
+        hidden_dim: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        vars(self).update(compat.spec_attributes(self.task_table, self.architecture))
 
     @staticmethod
-    def from_config(config: Mapping[str, Any]) -> Any:
+    def from_config(config: Mapping[str, Any]) -> "ModelSpec":
         refuse_newer(config.get("format"), FORMAT)
-        family = resolve_name(_ARRAY_SPEC if "task" in config else _CIRCUIT_SPEC)
-        return family.checked({key: value for key, value in config.items() if key != "format"})
+        parts = validate(Parts, compat.split_config(config))
+        return ModelSpec(parts.task, parts.model)
 
     @staticmethod
-    def of(recipe: Recipe) -> Any:
+    def of(recipe: Recipe) -> "ModelSpec":
         return ModelSpec.from_config(recipe.task.config() | recipe.model.config())
 
     def config(self) -> dict[str, Any]:
         return {"format": FORMAT, **self.task_table.config(), **self.architecture.config()}
 
-    def __getattr__(self, key: str) -> Any:
-        for table in ("architecture", "task_table"):
-            if not key.startswith("_") and hasattr(vars(self).get(table), key):
-                return getattr(vars(self)[table], key)
-        raise AttributeError(f"this model has no setting {key!r}")
+    @property
+    def task(self) -> BaseTask:
+        """This imports a user's task."""
+        return self.task_table.task
+
+    @property
+    def symbols(self) -> int:
+        """How many an answer may be. This number stands for empty."""
+        return self.task.symbols
+
+    @property
+    def input_symbols(self) -> int:
+        """How many the field `x` can hold."""
+        return self.task.cell_symbols
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.task.position_axes
 
     @property
     def is_latent(self) -> bool:
@@ -67,7 +85,7 @@ class ModelSpec(ABC):
     def imports(self) -> list[str]:
         return [*self.task_table.imports, *self.architecture.imports]
 
-    def with_sharpness(self, sharpness: float | None) -> Any:
+    def with_sharpness(self, sharpness: float | None) -> "ModelSpec":
         if sharpness is None:
             return self
         if not hasattr(self.architecture, "sharpness"):
@@ -79,67 +97,55 @@ class ModelSpec(ABC):
             raise InputError(f"{action} needs a latent model, and this is a {self.kind} baseline")
 
     def require_circuits(self, action: str) -> None:
+        """For the circuits' own commands."""
         if (kind := self.task_table.kind) != "circuits":
             raise InputError(f"{action} needs a model of circuits, and this one's task is {kind}")
 
     @property
-    @abstractmethod
-    def symbols(self) -> int:
-        """How many an answer may be. This number stands for empty."""
+    def reading_limit(self) -> int:
+        """The largest size that a parser takes. Under it, `as_read` gives the better message."""
+        return max(self.architecture.most_positions, DEFAULT_MAX_NODES)
 
-    @abstractmethod
-    def example(self, given: object) -> Any:
-        """From text, or whatever else `solve` takes."""
-
-    @abstractmethod
-    def as_read(self, example: Any) -> Any:
-        """The example as this model reads it. Refuses one that it would answer wrongly."""
-
-    @abstractmethod
-    def read(self, path: Path, **flags: Any) -> Iterator[Any]:
-        """The examples in a file, checked, each with its `place` and any answers that it gives."""
-
-    @abstractmethod
     def check_size(self, size: int) -> None:
         """Refuse a size that the model, or this machine, cannot take."""
+        self.architecture.check_positions(self.task.positions_at(size))
 
-    @abstractmethod
-    def shape(self, example: Any, padded: bool = False) -> Shape:
-        """Of its answers. Examples of one padded shape are solved together."""
+    def example(self, given: object, **options: Any) -> Any:
+        """From text, or whatever else `solve` takes."""
+        return self.task.as_example(given, self.reading_limit, **options)
 
-    @abstractmethod
-    def inputs(self, examples: Sequence[Any], shape: Shape) -> Batch: ...
+    def as_read(self, example: Any) -> Any:
+        """The example as this model reads it. Refuses one that it would answer wrongly."""
+        self.architecture.check_positions(prod(self.task.shape_of(example)))
+        self.task.check_example(example)
+        return self.architecture.as_read(example)
 
-    @abstractmethod
-    def blank_inputs(self, rows: int, shape: Shape | None = None) -> Batch:
-        """Padding alone; by default of some small shape."""
+    def read(self, path: Path, **flags: Any) -> Iterator[Any]:
+        """The examples in a file, checked, each with its `place` and any answers that it gives."""
+        for flag in sorted(flags.keys() - {*self.task.flags}):
+            option = flag.replace("_", "-")
+            raise InputError(f"--{option} has no effect on the task {self.task_table.kind}")
+        record = None
+        for record in self.task.examples_in(path, self.reading_limit, **flags):
+            with located(record.place or path):
+                self.as_read(self.example(record))
+            yield record
+        if record is None:
+            raise InputError(f"{path}: holds no example")
 
-    @abstractmethod
-    def present(self, inputs: Mapping[str, Any]) -> Any:
-        """[batch, *shape]: false for padding."""
+    def scorable(self, path: Path) -> list[Any]:
+        """The examples in a file, which must say enough to mark a solution by."""
+        records = list(self.read(path))
+        example = self.as_read(self.example(records[0]))
+        blank = Ending(np.zeros(self.task.shape_of(example), np.int32), 0, stopped=False)
+        self.task.mark(records[0], self.task.solution_of(example, example, blank))
+        return records
 
-    @abstractmethod
-    def rows_on_cpu(self, shape: Shape, count: int) -> int:
-        """How many of `count` examples to run together."""
-
-    @abstractmethod
-    def default_cap(self, example: Any) -> int:
-        """The iterations after which solving gives up."""
-
-    @abstractmethod
-    def solution(self, example: Any, as_read: Any, ending: Ending) -> Solution: ...
-
-    @abstractmethod
-    def show(self, example: Any, solution: Solution) -> str:
-        """For the terminal."""
-
-    @abstractmethod
-    def unstack(self, batch: Any) -> list[Any] | None:
-        """The examples in what `predict` is given; `None` if that is the input of one call."""
-
-    @abstractmethod
-    def stacked(self, batch: Any, solutions: Iterable[Solution]) -> Ints:
-        """What `predict` gives for `batch`."""
+    def padded_shape(self, example: Any) -> Shape:
+        """Examples of one padded shape are solved together."""
+        shape = self.task.shape_of(example)
+        pads = len(shape) == 1 and self.architecture.ignores_padding
+        return (padded_size(*shape),) if pads else shape
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -172,13 +178,13 @@ def read_config(path: Path) -> dict[str, Any]:
         return config
 
 
-def read_spec(path: Path) -> Any:
+def read_spec(path: Path) -> ModelSpec:
     config = read_config(path)
     with located(path):
         return ModelSpec.from_config(config)
 
 
-def read_allowed_spec(path: Path, allow_import: Consent) -> Any:
+def read_allowed_spec(path: Path, allow_import: Consent) -> ModelSpec:
     """As `read_spec`, for a model about to be built: each of a user's parts needs consent."""
     spec = read_spec(path)
     allowed = [allow_import] if isinstance(allow_import, str) else list(allow_import or ())

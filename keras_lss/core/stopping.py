@@ -18,10 +18,14 @@ class Iteration(NamedTuple):
     number: Tensor  # [batch]: 1 for an example's first iteration.
     present: Tensor  # [batch, nodes]: false for padding.
     empty: int  # The value that stands for empty.
+    slots: Tensor = None  # [batch, nodes]: true where an answer stands. By default, `present`.
 
     def every_node(self, flags: Tensor) -> Tensor:
         """[batch]: whether `flags` [batch, nodes] holds for all of an example's nodes."""
         return everywhere(flags | ~self.present)
+
+    def every_slot(self, flags: Tensor) -> Tensor:
+        return self.every_node(flags if self.slots is None else flags | ~self.slots)
 
 
 class StoppingRule:
@@ -40,10 +44,18 @@ class FixedPoint(StoppingRule):
 
 
 class NoneEmpty(StoppingRule):
-    """Stop as soon as no node is empty. It is the rule of a continuous state."""
+    """Stop as soon as no answer is empty. It is the rule of a continuous state."""
 
     def __call__(self, iteration: Iteration) -> Tensor:
-        return iteration.every_node(iteration.values != iteration.empty)
+        return iteration.every_slot(iteration.values != iteration.empty)
+
+
+class Settled(StoppingRule):
+    """Stop when no answer is empty, and none has changed. It is the rule of made-up symbols."""
+
+    def __call__(self, iteration: Iteration) -> Tensor:
+        values = iteration.values
+        return iteration.every_slot((values != iteration.empty) & (values == iteration.before))
 
 
 class Count(StoppingRule):
@@ -58,7 +70,7 @@ class Count(StoppingRule):
         return iteration.number >= self.iterations
 
 
-_BUILT_IN = {"fixed_point": FixedPoint, "none_empty": NoneEmpty, "count": Count}
+_BUILT_IN = {"fixed_point": FixedPoint, "none_empty": NoneEmpty, "settled": Settled, "count": Count}
 
 
 def make_stopping_rule(settings: LatentModel) -> StoppingRule:

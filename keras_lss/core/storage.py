@@ -17,7 +17,7 @@ from keras_lss.runtime.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
 
 
 def build_model(spec: ModelSpec) -> Solver:
-    return resolve_name(spec.solver_class)(**spec.config())
+    return resolve_name(spec.architecture.solver_class)(**spec.config())
 
 
 def with_settings(model: Solver, spec: ModelSpec) -> Solver:

@@ -23,6 +23,8 @@ class Lesson(NamedTuple):
     correct_step: Callable[[], Tensor]  # [batch, nodes]: what this iteration should give.
     alpha: Tensor  # [batch, 1]: the recipe's `alpha` at this step.
     number: Tensor = 1  # [batch, 1]: the iteration, from 1.
+    left: Tensor = 0  # How many iterations of this step come after it,
+    length: Tensor = 1  # and how many the step has.
 
 
 class Supervision:
@@ -51,26 +53,49 @@ class SelfScheduled(Supervision):
     """2b, which sees no depths:  loss = −log(p[value(node)] + α · p[empty]).
 
     A node that abstains learns little about its value. So `guess_weight` adds that much
-    cross-entropy among the symbols alone, and `normalised` divides the loss by 1 − α.
+    cross-entropy among the symbols alone, over the last `guess_share` of a step's iterations.
+    `normalised` divides the loss by 1 − α. Where an answer is not scored, any symbol is right.
     """
 
     def __init__(
-        self, label_smoothing: float = 0.0, normalised: bool = False, guess_weight: float = 0.0
+        self,
+        label_smoothing: float = 0.0,
+        normalised: bool = False,
+        guess_weight: float = 0.0,
+        guess_share: float = 1.0,
     ) -> None:
         super().__init__(label_smoothing)
         self.normalised, self.guess_weight = normalised, float(guess_weight)
+        self.guess_share = float(guess_share)
 
     def targets(self, lesson: Lesson) -> Tensor:
         return lesson.answers
 
     def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
         losses = self_scheduled(targets, logits, lesson.alpha, self.label_smoothing)
+        unfilled = (1 - lesson.alpha) * ops.softmax(logits)[..., -1]
+        losses = ops.where(targets == ABSENT, -ops.log(1 + 1e-6 - unfilled), losses)
         if self.normalised:
             losses /= 1 - lesson.alpha
         if self.guess_weight:
             guessed = ops.where(targets == logits.shape[-1] - 1, ABSENT, targets)
-            losses += self.guess_weight * cross_entropy(guessed, logits[..., :-1])
+            late = ops.cast(lesson.left, "float32") < self.guess_share * ops.cast(
+                lesson.length, "float32"
+            )
+            weight = self.guess_weight * ops.cast(late, "float32")
+            losses += weight * cross_entropy(guessed, logits[..., :-1])
         return losses
+
+
+class Final(Supervision):
+    """No latent supervision, as in the paper's baselines: cross-entropy at the last iteration."""
+
+    def targets(self, lesson: Lesson) -> Tensor:
+        return lesson.answers
+
+    def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
+        weight = ops.cast(ops.where(lesson.left == 0, lesson.length, 0), "float32")
+        return weight * cross_entropy(targets, logits, self.label_smoothing)
 
 
 def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = 23) -> Ints:
@@ -125,7 +150,7 @@ def self_scheduled(
     return ops.where(values == ABSENT, 0.0, -smoothed) + bad
 
 
-_BUILT_IN = {"supervised": ByDepth, "self_scheduled": SelfScheduled}
+_BUILT_IN = {"supervised": ByDepth, "self_scheduled": SelfScheduled, "final": Final}
 
 
 def make_supervision(settings: Loss) -> Supervision:

@@ -5,21 +5,19 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from numbers import Integral, Number
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_lss.circuits import Circuit
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Patches, Rollout
-from keras_lss.core.task import Ending, Solution
+from keras_lss.core.task import Ending
 from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.machine import refuse_over_memory
-from keras_lss.tasks.circuits.printer import node_names
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.
@@ -53,7 +51,7 @@ def run_with_cache(
 
     `circuit` is whatever `model.solve` takes, or a batch of those. A batch gives a list of
     solutions, and its activations have an axis for the examples, in the cache and in hooks.
-    It runs until the last example stops. Smaller circuits are padded.
+    It runs until the last example stops. Smaller examples are padded.
     """
     model.spec.refuse_baseline("reading activations")
     pairs = list(hooks.items() if isinstance(hooks, Mapping) else hooks)
@@ -66,38 +64,26 @@ def run_with_cache(
     if max_iterations is not None and max_iterations < 1:
         raise InputError(f"max_iterations must be at least 1, not {max_iterations}")
 
-    batched = is_batch(model, circuit)
+    batched = model.task.is_batch(circuit)
     rows: Any = slice(None) if batched else 0
     given, as_read = _read_batch(model, circuit) if batched else _read(model, circuit)
-    caps = [max_iterations or model.spec.default_cap(example) for example in as_read]
+    caps = [max_iterations or model.task.cap_of(example) for example in as_read]
     patches_at = partial(as_patches, pairs, rows=rows)
     endings, seen = _run(Rollout.of(model, as_read), caps, wanted, patches_at)
 
     cache = Cache({name: np.stack([each[name][rows] for each in seen]) for name in wanted})
-    if isinstance(as_read[0], Circuit):
-        cache.labels = [node_names(each) for each in as_read][rows]
-        if model.spec.positions_a_node > 1:
-            cache.tokens = [_tokens(each) for each in as_read][rows]
-    return list(map(model.spec.solution, given, as_read, endings))[rows], cache
+    names_of = [model.task.labels_of(example) for example in as_read]
+    for key in names_of[0]:
+        if key != "tokens" or model.spec.architecture.positions_a_node > 1:
+            setattr(cache, key, [each[key] for each in names_of][rows])
+    return list(map(model.task.solution_of, given, as_read, endings))[rows], cache
 
 
 def run_with_hooks(
     model: LatentSolver, circuit: Any, hooks: Hooks, *, max_iterations: int | None = None
-) -> Solution | list[Solution]:
+) -> Any:
     """Solve an example or a batch with `hooks` in place. The model itself is left as it was."""
     return run_with_cache(model, circuit, (), hooks=hooks, max_iterations=max_iterations)[0]
-
-
-def is_batch(model: LatentSolver, given: Any) -> bool:
-    """A list of numbers is one sequence, and a list of those is one grid or several sequences."""
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
-        return False
-    if model.spec.noun == "circuit" or not isinstance(given, list | tuple | np.ndarray):
-        return True
-    axes = 0
-    while isinstance(given, list | tuple | np.ndarray) and len(given):
-        given, axes = given[0], axes + 1
-    return axes > len(model.spec.axes) or not isinstance(given, Number | np.bool_)
 
 
 def _read(model: LatentSolver, given: Any) -> tuple[list[Any], list[Any]]:
@@ -108,13 +94,14 @@ def _read(model: LatentSolver, given: Any) -> tuple[list[Any], list[Any]]:
 def _read_batch(model: LatentSolver, batch: Iterable[Any]) -> tuple[list[Any], list[Any]]:
     examples, as_read = [], []
     for number, given in enumerate(batch, 1):
-        with located(f"{model.spec.noun} {number}"):
+        with located(f"{model.task.noun} {number}"):
             examples.append(model.spec.example(given))
             as_read.append(model.spec.as_read(examples[-1]))
     if not examples:
-        raise InputError(f"the batch holds no {model.spec.noun}")
-    if len(shapes := set(map(model.spec.shape, as_read))) > 1 and model.spec.noun != "circuit":
-        raise InputError(f"a batch of arrays has one shape, not {sorted(shapes)}")
+        raise InputError(f"the batch holds no {model.task.noun}")
+    shapes = set(map(model.task.shape_of, as_read))
+    if len(shapes) > 1 and not model.spec.architecture.ignores_padding:
+        raise InputError(f"a batch for this block has one shape, not {sorted(shapes)}")
     return examples, as_read
 
 
@@ -135,16 +122,6 @@ def _run(
             if len(endings) == len(caps):
                 break
     return [endings[row] for row in range(len(caps))], seen
-
-
-def _tokens(circuit: Circuit) -> list[str]:
-    names, tokens = node_names(circuit), []
-    for node, parents in circuit.parents().items():
-        tokens.append(names[parents[0]] if parents else str(circuit.literals[node]))
-        for code, parent in zip(circuit.operators[node], parents[1:], strict=False):
-            tokens += [circuit.operator_words[code], names[parent]]
-        tokens += ["=", names[node], "<EQ_SEP>"]
-    return tokens
 
 
 def ablate(index: Any = ..., iterations: Iterations = None) -> Hook:

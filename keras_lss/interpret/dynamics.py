@@ -5,17 +5,14 @@ tuple `(x, y)`. A node is then a position of the sequence or the grid.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.circuits import Circuit, depths
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Rollout
 from keras_lss.core.task import ABSENT, Attempt, Ending, Ints
 from keras_lss.errors import InputError
-from keras_lss.interpret.activations import is_batch
 from keras_lss.runtime import progress
 
 _WRONG_SHARES = {"one_node": 0.0, "10_percent": 0.1, "50_percent": 0.5}
@@ -50,9 +47,9 @@ def first_fill(model: LatentSolver, circuits: Iterable[Any]) -> FirstFill:
     """When each node first holds a value. A model that works depth by depth draws a line."""
     all_depths: list[np.ndarray] = []
     all_fills = []
-    for batch in _batches(model, circuits, "first_fill"):
+    for batch in batches_of(model, circuits, "first_fill"):
         rollout, running = Rollout.of(model, batch), np.ones(len(batch), bool)
-        fills, present = np.full(rollout.values.shape, np.nan), rollout.present
+        fills, present = np.full(rollout.values.shape, np.nan), rollout.slots
         for step in rollout.steps(_cap(model, batch)):
             new = np.isnan(fills) & (rollout.values != model.empty)
             new[~running] = False
@@ -62,8 +59,8 @@ def first_fill(model: LatentSolver, circuits: Iterable[Any]) -> FirstFill:
                 break
         progress.advance(len(batch))
         for example, kept in zip(batch, present, strict=True):
-            is_circuit = isinstance(example, Circuit)
-            all_depths.append(depths(example) if is_circuit else np.flatnonzero(kept))
+            task = model.task
+            all_depths.append(task.depths_of(example) if task.has_depths else np.flatnonzero(kept))
         all_fills.append(fills[present])
     return FirstFill(np.concatenate(all_depths), np.concatenate(all_fills))
 
@@ -98,7 +95,7 @@ def fault_recovery(
     rng = np.random.default_rng(seed)
     batches = [
         _paired_runs(model, batch, max_iterations or _cap(model, batch), rng)
-        for batch in _batches(model, circuits, "fault_recovery")
+        for batch in batches_of(model, circuits, "fault_recovery")
     ]
     return {
         kind: Outcome(*map(np.concatenate, zip(*(batch[kind] for batch in batches), strict=True)))
@@ -112,7 +109,8 @@ def _paired_runs(
     start = Rollout.of(model, batch)
     finished, halfway = start.fork(), start.fork()
     outcomes = {"clean": (clean := _finish(finished, batch, cap, faulted=False))}
-    answers = _answers(model, batch, finished.values)
+    answers = model.task.answers_in(batch, shape := finished.values.shape[1:])
+    answers = np.where(answers == ABSENT, finished.values, answers)  # Where a file gives none.
     # While every example of the batch is still running, and after a circuit's leaves have filled.
     moment = min(int(rng.integers(1, max(clean.iterations.min(), 2))), clean.iterations.max() - 1)
     for _ in range(moment):
@@ -127,9 +125,8 @@ def _paired_runs(
     start.overwrite(np.where(start.present, symbols, ABSENT))
     outcomes["random_start"] = _finish(start, batch, cap)
 
-    if isinstance(batch[0], Circuit):
-        edited = [_edit_a_leaf(circuit, rng) for circuit in batch]
-        halfway.inputs["literals"] = np.stack([circuit.literals for circuit in edited])
+    if (edited := [model.task.edited(example, rng) for example in batch])[0] is not None:
+        halfway.inputs = model.task.batch_of(edited, shape)
         outcomes["edited_leaf"] = _finish(halfway, edited, cap)
     progress.advance(len(batch))
     return outcomes
@@ -148,31 +145,19 @@ def _finish(rollout: Rollout, batch: list[Any], cap: int, faulted: bool = True) 
     return Outcome(solved, iterations)
 
 
-def _answers(model: LatentSolver, batch: list[Any], found: Ints) -> Ints:
-    """Where a file gives none, a fault is whatever differs from what the model `found`."""
-    known = [isinstance(example, Circuit) or example.y is not None for example in batch]
-    return np.stack([model.task.evaluate(example) for example in batch]) if all(known) else found
-
-
 def _wrong_values(rollout: Rollout, answers: Ints, share: float, rng: np.random.Generator) -> Ints:
     symbols, rows = rollout.model.empty, len(answers)
-    present = rollout.present.reshape(rows, -1)
+    # Where the state is not the answers, any position can hold a fault.
+    present = (rollout.slots if rollout.model.is_finite else rollout.present).reshape(rows, -1)
     order = rng.random(present.shape) + (rollout.values == symbols).reshape(rows, -1) + 2 * ~present
     counts = np.maximum(1, np.rint(share * present.sum(axis=1, keepdims=True)))
     hit = (np.argsort(np.argsort(order)) < counts).reshape(answers.shape)
     return np.where(hit, (answers + rng.integers(1, symbols, answers.shape)) % symbols, ABSENT)
 
 
-def _edit_a_leaf(circuit: Circuit, rng: np.random.Generator) -> Circuit:
-    literals = circuit.literals.copy()
-    leaf = rng.choice(np.flatnonzero(literals != ABSENT))
-    literals[leaf] = (literals[leaf] + rng.integers(1, circuit.modulus)) % circuit.modulus
-    return replace(circuit, literals=literals)
-
-
 def state_drift(model: LatentSolver, circuits: Iterable[Any], iterations: int) -> Drift:
     """Follow each example that the model solves for `iterations` past its stop."""
-    batches = _batches(model, circuits, "state_drift")
+    batches = batches_of(model, circuits, "state_drift")
     tracks = [track for batch in batches for track in _follow(model, batch, iterations)]
     both = np.reshape(tracks, (len(tracks), iterations + 1, 2))
     return Drift(both[..., 0], both[..., 1])
@@ -210,21 +195,21 @@ def _real_positions(rollout: Rollout) -> np.ndarray:
     return np.asarray(model.factors.symbols(text, rollout.values)[0]) != ABSENT
 
 
-def _batches(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:
+def batches_of(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:
     model.spec.refuse_baseline(action)
     if isinstance(examples, str) or not isinstance(examples, Iterable):
-        raise InputError(f"{action} takes several {model.spec.noun}s, such as a list of them")
+        raise InputError(f"{action} takes several {model.task.noun}s, such as a list of them")
     match examples:
-        case tuple((x, y)) if model.spec.noun != "circuit" and is_batch(model, x):
-            examples = model.spec.paired(x, y)
-    return model.equal_batches(examples)
+        case tuple((x, y)) if model.task.is_batch(x):
+            examples = model.task.paired(x, y)
+    return model.equalbatches_of(examples)
 
 
 def _cap(model: LatentSolver, batch: list[Any]) -> int:
-    return max(map(model.spec.default_cap, batch))
+    return max(map(model.task.cap_of, batch))
 
 
 def _marked(model: LatentSolver, example: Any, values: Ints) -> Attempt:
     """As if the model had stopped at `values`."""
-    solution = model.spec.solution(example, example, Ending(values, 0, stopped=True))
+    solution = model.task.solution_of(example, example, Ending(values, 0, stopped=True))
     return model.task.mark(example, solution)

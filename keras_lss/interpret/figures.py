@@ -1,6 +1,6 @@
 """What the sections of a report are made of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ class Section(NamedTuple):
     claims: list[str]
     figure: Figure | None
     data: dict[str, Any]
+
+
+Analysis = tuple[str, str, Callable[[], Section]]  # Its files' stem, its title, and itself.
 
 
 def panels(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
 from keras_lss.interpret.dynamics import Drift, FirstFill, first_fill, fit_line, state_drift
 from keras_lss.interpret.figures import Section, panels
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import markdown_text
 from keras_lss.runtime.files import new_folder, write_json, write_text
-from keras_lss.tasks.circuits.analyses import findings, layers
 
 FORMAT = 1
 LINEAR = 0.8  # R² above which first fill follows depth.
@@ -24,8 +25,6 @@ EXAMPLES = 32
 DRIFT_NODES = 32
 
 _DRIFT_ITERATIONS = 100
-
-Analysis = tuple[str, str, Callable[[], Section]]  # Its files' stem, its title, and itself.
 
 
 def write_report(
@@ -41,39 +40,24 @@ def write_report(
     `examples` serve first fill, and for a task on arrays drift too.
     """
     name, model = next(iter(models.items()))
-    if model.spec.noun == "circuit":
-        analyses = _on_circuits(model, seed)
+    task = model.task
+    analyses = resolve_name(task.analyses)(model, seed) if task.analyses else []
+    filling = partial(_fill_by_position, model, examples)
+    if task.has_depths:
         filling = partial(_fill_by_depth, model, examples, trained_depth)
-    else:
-        analyses, filling = [], partial(_fill_by_position, model, examples)
     analyses += [
         ("first_fill", "When answers fill", filling),
         ("drift", "How far the state drifts", partial(_drift, models, examples, seed)),
     ]
     with new_folder(out) as folder:
         lines = [f"# Inside {markdown_text(name)}"]
-        if model.spec.noun != "circuit":
+        if not task.analyses:
             lines += ["", "The analyses of heads and arithmetic need a model of circuits."]
         for analysis in analyses:
             lines += _written(folder, *analysis)
         text = "\n".join(lines) + "\n"
         write_text(folder / "report.md", text)
     return text
-
-
-def _on_circuits(model: LatentSolver, seed: int) -> list[Analysis]:
-    analyses: list[Analysis] = [
-        ("slots", "Which head serves which operand", partial(findings.slots, model, seed)),
-        ("factors", "What each head carries", partial(findings.factors, model)),
-        ("fourier", "Where the arithmetic happens", partial(findings.fourier, model)),
-    ]
-    if not model.factors:
-        return analyses
-    return [
-        ("layers", "What each layer brings", partial(layers.gathering, model, seed)),
-        *analyses,
-        ("sum", "Whether the sum's frequencies decide", partial(layers.summing, model, seed)),
-    ]
 
 
 def _written(folder: Path, stem: str, title: str, analyse: Callable[[], Section]) -> list[str]:
@@ -123,7 +107,7 @@ def _fill_by_position(model: LatentSolver, examples: Sequence[Any]) -> Section:
         f"Positions first fill at iterations {np.nanmin(fills.iteration):.0f} to "
         f"{np.nanmax(fills.iteration):.0f}; {never.sum():,} of {never.size:,} never fill."
     ]
-    if examples[0].x.ndim == 1:
+    if len(shape := model.task.shape_of(examples[0])) == 1:
         if (line := fit_line(*fills)) and line.r_squared > LINEAR:
             claims.append(
                 f"First fill = {line.slope:.2f} × position {line.intercept:+.2f}, "
@@ -131,7 +115,7 @@ def _fill_by_position(model: LatentSolver, examples: Sequence[Any]) -> Section:
             )
         return Section(claims, _fill_figure(fills, "position"), data)
     figure, ((axes,),) = panels(1, 1, 4.2)
-    grid, cells = np.full(examples[0].x.shape, np.nan), examples[0].x >= 0
+    grid, cells = np.full(shape, np.nan), Rollout.of(model, examples[:1]).slots[0]
     grid[cells] = fills.iteration[: cells.sum()]
     figure.colorbar(axes.imshow(grid), label="iteration of first fill")
     axes.set_title("The first example", fontsize=10)
@@ -153,11 +137,11 @@ def _drift(models: Mapping[str, LatentSolver], examples: Sequence[Any], seed: in
     drifts, claims = {}, []
     for name, model in models.items():
         kind = "examples"
-        if model.spec.noun == "circuit":  # Each draws its own, as their tasks may differ.
-            nodes = min(DRIFT_NODES, model.spec.name_capacity)
+        if model.task.has_depths:  # Each draws its own, as their operators may differ.
+            nodes = min(DRIFT_NODES, model.spec.architecture.name_capacity)
             examples = list(model.task.generate(nodes, EXAMPLES, seed=seed))
-            kind = f"circuits of {nodes} nodes"
-        label = f"{name} ({model.spec.state})"
+            kind = f"{model.task.noun}s of {nodes} nodes"
+        label = f"{name} ({model.spec.architecture.state})"
         drifts[label] = distance, right = state_drift(model, examples, _DRIFT_ITERATIONS)
         claims.append(
             f"{markdown_text(label)} solves {len(right)} of {len(examples)} {kind}. "

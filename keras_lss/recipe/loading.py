@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import tomli_w
@@ -21,35 +20,33 @@ MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 
 RecipeSource = str | Path | Mapping[str, Any] | Recipe
 
-_CIRCUIT_RECIPE = "keras_lss.tasks.circuits.settings.CircuitRecipe"
-_ARRAY_RECIPE = "keras_lss.tasks.settings.ArrayRecipe"
 _LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 
 
 def load_recipe(source: RecipeSource, overrides: Overrides = ()) -> Recipe:
     """Read a recipe: a path, a shipped name, or a dict shaped like the TOML."""
-    if isinstance(source, str | Path):
-        label, path = str(source), find_recipe(source)
-        with located(label):
-            settings = _read(path, ())
-    elif isinstance(source, Mapping | Recipe):
-        given = source.model_dump(exclude_none=True) if isinstance(source, Recipe) else source
-        with located(label := "the recipe"):
-            settings = _resolved(merged({}, given), Path(), ())
-    else:
+    if not isinstance(source, str | Path | Mapping | Recipe):
         raise InputError(f"a recipe is a name, a path or a dict, not {type(source).__name__}")
+    path = find_recipe(source) if isinstance(source, str | Path) else None
+    given: Any = source.model_dump(exclude_none=True) if isinstance(source, Recipe) else source
 
-    with located(label):
-        pairs = list(as_pairs(overrides))
-        compat.respelled({key[6:]: value for key, value in pairs if key.startswith("model.")})
+    def load(anchor: str) -> Recipe:
+        settings = (
+            _read(path, (), anchor) if path else _resolved(merged({}, given), Path(), (), anchor)
+        )
         for key, value in pairs:
             with located(f"--set {key}"):
                 put(settings, key, value)
         _anchor_paths(settings, Path())
-        task = settings.get("task")
-        circuits = not isinstance(task, dict) or task.get("kind", "circuits") == "circuits"
-        family = resolve_name(_CIRCUIT_RECIPE if circuits else _ARRAY_RECIPE)
-        return validate(family, family.prepared(compat.recipe_settings(settings)))
+        return validate(Recipe, compat.recipe_settings(settings))
+
+    with located(source if path else "the recipe"):
+        pairs = list(as_pairs(overrides))
+        compat.respelled({key[6:]: value for key, value in pairs if key.startswith("model.")})
+        # The first reading finds the anchor, and the second adds the tables `with_anchor` for it.
+        recipe = load("")
+        anchor = getattr(recipe.model, "anchor", "argmax")
+        return recipe if anchor == "argmax" else load(anchor)
 
 
 def to_toml(recipe: Recipe) -> str:
@@ -70,7 +67,7 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
     ]
 
 
-def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
+def _read(path: Path, extended_by: tuple[Path, ...], anchor: str) -> dict[str, Any]:
     if path.resolve() in extended_by:
         raise InputError("the recipes extend each other in a circle")
     with open_text(path) as file:
@@ -81,16 +78,20 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
         settings = tomllib.loads(text.replace("\xa0", " "))
     except (ValueError, RecursionError) as error:
         raise InputError(f"is not valid TOML: {error}") from None
-    return _resolved(settings, path.parent, (*extended_by, path.resolve()))
+    return _resolved(settings, path.parent, (*extended_by, path.resolve()), anchor)
 
 
 def _resolved(
-    settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...]
+    settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...], anchor: str
 ) -> dict[str, Any]:
     """`settings` on top of the recipe that it extends. What it names is found in `folder`."""
     if not settings:
         raise InputError("the recipe is empty")
     refuse_newer(settings.get("format"), FORMAT)
+    variants = settings.pop("with_anchor", {})
+    if not (isinstance(variants, dict) and isinstance(variants.get(anchor, {}), dict)):
+        raise InputError("with_anchor holds a table of changes for each anchor that it names")
+    settings = merged(settings, variants.get(anchor, {}))
     _anchor_paths(settings, folder)
     if isinstance(settings.get("model"), dict):
         settings["model"] = compat.respelled(settings["model"])
@@ -102,14 +103,20 @@ def _resolved(
     # A recipe may extend the shipped one whose name it shares.
     others = [p for p in beside if p.resolve() not in extended_by[-1:]]
     with located(f"extends {name}"):
-        return merged(_read(others[0] if others else find_recipe(name), extended_by), settings)
+        base = _read(others[0] if others else find_recipe(name), extended_by, anchor)
+    return merged(base, settings)
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     """Make the paths in `settings` absolute, so that they hold from any working folder."""
-    task, run = (t if isinstance(t := settings.get(key), dict) else {} for key in ("task", "run"))
+    sections = (settings.get(key) for key in ("task", "run", "validation"))
+    task, run, validation = (table if isinstance(table, dict) else {} for table in sections)
     tables = task["tables"] if isinstance(task.get("tables"), dict) else {}
-    places = [(tables, name) for name in tables] + [(run, "init"), (run, "data")]
+    places = [(tables, name) for name in tables] + [
+        (run, "init"),
+        (run, "data"),
+        (validation, "data"),
+    ]
     for table, key in places:
         path = table.get(key)
         shipped = table is run and key == "init" and path in list(shipped_models())

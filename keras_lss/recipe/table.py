@@ -82,7 +82,13 @@ def _known_keys(table: type[Table], stage: str, prefix: str = "") -> Iterator[tu
         yield from _known_keys(variant, stage, prefix)
     for name, field in table.model_fields.items():
         yield prefix + name, name
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, Table):
-                inner = f"stages.{stage}." if name == "stages" else f"{prefix}{name}."
-                yield from _known_keys(kind, stage, inner)
+        for kind in _tables_in(field.annotation):
+            inner = f"stages.{stage}." if name == "stages" else f"{prefix}{name}."
+            yield from _known_keys(kind, stage, inner)
+
+
+def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _tables_in(inner)

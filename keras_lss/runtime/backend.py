@@ -1,6 +1,7 @@
 """What differs between JAX and TensorFlow. Importing this imports Keras."""
 
 from collections.abc import Callable, Hashable, Iterator
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import keras
@@ -47,9 +48,12 @@ Carry = TypeVar("Carry")
 def bounded_loop(
     body: Callable[[Tensor, Carry], Carry], carry: Carry, count: Tensor, bound: int
 ) -> Carry:
-    """Run `body` `count` times, differentiably. `count` is a tensor, at most `bound`."""
-    if bound == 1:
-        return body(0, carry)
+    """Run `body` `count` times, differentiably. `count` is at most `bound`, and may be a tensor."""
+    known = isinstance(count, int)
+    if bound == 1 or (known and count <= 2):  # A loop would copy all that the gradient needs.
+        return reduce(lambda old, index: body(index, old), range(count if known else 1), carry)
+    if JAX and known:
+        return jax.lax.fori_loop(0, count, body, carry)
     if JAX:  # JAX cannot differentiate a while loop.
         return jax.lax.fori_loop(
             0, bound, lambda i, old: jax.lax.cond(i < count, body, lambda _, x: x, i, old), carry

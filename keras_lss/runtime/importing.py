@@ -2,11 +2,9 @@
 
 import pkgutil
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from keras_lss.errors import InputError, summary
-
-Part = TypeVar("Part")
 
 
 def imported(path: str) -> Any:
@@ -18,12 +16,12 @@ def imported(path: str) -> Any:
         ) from None
 
 
-def construct(path: Any, options: Mapping[str, Any] | None, base: type[Part], **given: Any) -> Part:
+def construct(path: Any, options: Mapping[str, Any] | None, base: Any, **given: Any) -> Any:
     """An instance of a class, or of the one at an import path. It must be a subclass of `base`."""
     found = imported(path) if isinstance(path, str) else path
     if not (isinstance(found, type) and issubclass(found, base)):
         home = "keras.layers" if base.__name__ == "Layer" else "keras_lss.parts"
-        raise InputError(f"is not a subclass of {home}.{base.__name__}")
+        raise InputError(f"is not a subclass of {home}.{base.__name__.removeprefix('Base')}")
     try:
         return found(**given, **options or {})
     except InputError:

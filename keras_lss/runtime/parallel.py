@@ -135,10 +135,14 @@ def as_dataset(batches: Callable[[], Iterator[Any]]) -> Any:
             yield from ((_shard(batch, index, replicas),) for index in range(replicas))
 
     def dataset(_: object = None) -> Any:
-        signature = keras.tree.map_structure(tf.type_spec_from_value, next(shards()))
+        signature = keras.tree.map_structure(_of_any_size, next(shards()))
         return tf.data.Dataset.from_generator(shards, output_signature=signature)
 
     return strategy.distribute_datasets_from_function(dataset) if replicas > 1 else dataset()
+
+
+def _of_any_size(array: np.ndarray) -> Any:
+    return tf.TensorSpec([None] * array.ndim, array.dtype)
 
 
 def _shard(batch: Any, index: int, count: int) -> Any:

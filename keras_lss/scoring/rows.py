@@ -29,7 +29,7 @@ def row_of(number: int, attempt: Attempt, task: BaseTask) -> Row:
     return {
         "nodes": attempt.size,
         "circuit": number,
-        "depth": depth.max(),
+        "depth": depth.max(initial=0),
         "solved": int(attempt.solved),
         "converged": int(attempt.solution.converged),
         "iterations": attempt.solution.iterations,

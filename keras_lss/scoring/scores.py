@@ -77,7 +77,7 @@ def summarise(marked: Iterable[Attempt], **labels: Any) -> Score:
         solved=solved,
         accuracy=solved / count,
         interval=wilson_interval(solved, count),
-        node_accuracy=right_nodes / nodes,
+        node_accuracy=right_nodes / max(nodes, 1),
         converged=converged,
         mean_iterations=round(iterations / count, 2),
         max_iterations=most_iterations,

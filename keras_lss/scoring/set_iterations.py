@@ -26,4 +26,4 @@ def solve_for(
                 endings[row] = Ending(rollout.values[row], step.number, stopped=True)
             progress.advance(len(batch) / max(counts))
         for row, as_read in enumerate(batch):
-            yield model.spec.solution(model.spec.example(next(originals)), as_read, endings[row])
+            yield model.task.solution_of(model.spec.example(next(originals)), as_read, endings[row])

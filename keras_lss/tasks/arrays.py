@@ -1,41 +1,85 @@
-"""A user's own arrays as a task: inputs and final answers, and nothing else."""
+"""A user's own sequences or grids as a task: inputs and final answers, and nothing else."""
 
 import hashlib
-import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Sized
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_lss.core.curriculum import Dataset
+from keras_lss.core.task import ABSENT, Ints, padded
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.limits import MAX_MODULUS
-from keras_lss.tasks.task import AXES, Example, Positions, Task, symbols_of
+from keras_lss.tasks.files import read_arrays, read_lines
+from keras_lss.tasks.lengths import (
+    SAME,
+    Rule,
+    fitted_rule,
+    length_by,
+    rule_for_padded,
+    symbols_of,
+    unpadded,
+)
+from keras_lss.tasks.task import AXES, Example, Positions, Task
+
+_LABEL = [0, 1, 1]
 
 
 class Arrays(Task):
     """What a model keeps of the arrays that it was trained on."""
 
+    given_only = True
+
     def __init__(
-        self, positions: Positions = "sequence", symbols: int = 0, input_symbols: int = 0
+        self,
+        positions: Positions = "sequence",
+        symbols: int = 0,
+        input_symbols: int = 0,
+        lengths: Rule = SAME,
+        labels: bool = False,
     ) -> None:
         if not symbols:
             raise InputError("needs arrays: pass --data FILE.npz, or task=ArrayTask(x, y)")
         self.positions, self.symbols, self.input_symbols = positions, symbols, input_symbols
+        self.lengths, self.labels = lengths, labels
+
+    def answer_length(self, length: Any) -> Any:
+        return length_by(self.lengths, length)
 
     def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
         raise InputError("a model of given arrays can draw no more; pass --data, or data=(x, y)")
 
+    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+        values = super().predicted(batch, solve_many)
+        return values[:, 0] if self.labels and values is not None else values
 
-class ArrayTask(Arrays):
-    """`x` and `y` are integer arrays of one shape: [examples, length] or [examples, height, width].
+    @classmethod
+    def load(cls, path: Path, **options: Any) -> "ArrayTask":
+        """From a .npz file, a folder of HRM's, or JSON Lines."""
+        for key in options.keys() - {"positions", "symbols", "input_symbols", "lengths", "labels"}:
+            raise InputError(f"task.options: unknown key {key!r}")
+        options = {key: options[key] for key in options.keys() - {"lengths", "labels"}}
+        if (path := Path(path)).suffix.lower() == ".npz" or path.is_dir():
+            with located(path):
+                return ArrayTask(*read_arrays(path, options.get("positions") == "grid"), **options)
+        if not (lines := list(read_lines(path))):
+            raise InputError(f"{path}: holds no example")
+        x, y, places, _ = zip(*lines, strict=True)
+        return ArrayTask(x, y, **options, places=places)
 
-    Their symbols count from 0. `symbols` and `input_symbols` say how many `y` and `x` can hold,
-    if that is more than they do.
+
+class ArrayTask(Arrays, Dataset):
+    """`x` holds sequences or grids: in a list, or in an array that is padded with −1.
+
+    Each `y` is one label, or has its input's shape, or is a sequence of another length. An answer
+    of −1 is not scored. Symbols count from 0. `symbols` and `input_symbols` say how many `y` and
+    `x` can hold, if that is more than they do.
     """
+
+    kind = "arrays"
 
     def __init__(
         self,
@@ -45,63 +89,107 @@ class ArrayTask(Arrays):
         *,
         symbols: int | None = None,
         input_symbols: int | None = None,
+        places: Sequence[str] = (),
     ) -> None:
+        """`places` names the examples in messages."""
         if positions not in (None, *AXES):
             raise InputError(f"positions is 'sequence' or 'grid', not {positions!r}")
-        positions = positions or ("grid" if getattr(x, "ndim", 2) == 3 else "sequence")
-        axes = ("examples", *AXES[positions])
-        self.x = symbols_of("x", x, axes, input_symbols or MAX_MODULUS).copy()
-        self.y = symbols_of("y", y, axes, symbols or MAX_MODULUS).copy()
-        if self.x.shape != self.y.shape:
-            raise InputError(f"x and y must have one shape, not {self.x.shape} and {self.y.shape}")
-        counts = symbols or max(2, int(self.y.max()) + 1), input_symbols or int(self.x.max()) + 1
-        super().__init__(positions, *counts)
-        self.options = dict(
-            zip(("positions", "symbols", "input_symbols"), (positions, *counts), strict=True)
-        )
+        if y is None:
+            raise InputError("has no answers, y")
+        x, y = _listed("x", x), _listed("y", y)
+        if len(x) != len(y):
+            raise InputError(f"x has {len(x):,} examples, and y has {len(y):,}")
+        positions = positions or ("grid" if _axes_of(x[0]) == 2 else "sequence")
+        places = places or [f"example {row + 1}" for row in range(len(x))]
+        inputs, answers, sizes, labels = [], [], [], _axes_of(y[0]) == 0
+        for place, given, answer in zip(places, x, y, strict=True):
+            with located(place):
+                if answer is None or labels != (_axes_of(answer) == 0):
+                    raise InputError(f"y should be {'one label' if labels else 'a list'}")
+                axes = ("length",) if labels else AXES[positions]
+                answer = [answer] if labels else answer
+                inputs.append(symbols_of("x", given, AXES[positions], input_symbols or MAX_MODULUS))
+                answers.append(symbols_of("y", answer, axes, symbols or MAX_MODULUS))
+                sizes.append(inputs[-1][unpadded(inputs[-1])].size)
+        if (largest := max(int(answer.max()) for answer in answers)) == ABSENT:
+            raise InputError("no answer is scored: y is all -1")
 
-    @classmethod
-    def load(cls, path: Path, **options: Any) -> "ArrayTask":
-        with located(path):
-            return cls(*read_arrays(path, need_answers=True), **options)
+        self.options = {
+            "positions": positions,
+            "symbols": symbols or max(2, largest + 1),
+            "input_symbols": input_symbols or max(int(each.max()) for each in inputs) + 1,
+        }
+        if labels:
+            self.options |= {"lengths": _LABEL, "labels": True}
+        elif positions == "sequence" and (rule := _rule_of(inputs, sizes, answers)) != SAME:
+            self.options["lengths"] = rule
+        super().__init__(**self.options)
+        self._examples = []
+        for given, answer, place in zip(inputs, answers, places, strict=True):
+            with located(place):
+                self._examples.append(self.as_example(Example(given.copy(), answer.copy(), place)))
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, row: int) -> Example:
+        return self._examples[row]
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self._examples)
+
+    @property
+    def x(self) -> Ints:
+        """Padded with −1, as `y` is."""
+        return _stacked([example.x for example in self])
+
+    @property
+    def y(self) -> Ints:
+        answers = _stacked([self.evaluate(example) for example in self])
+        return answers[:, 0] if self.labels else answers
+
+    def as_pair(self) -> tuple[Any, Any]:
+        return [example.x for example in self], [example.y for example in self]
 
     def save(self, path: Path) -> None:
         with replacing(path) as scratch:
             np.savez_compressed(scratch, x=self.x, y=self.y)
 
     def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
-        rows = rng.integers(len(self.x), size=count)
+        rows = rng.integers(len(self), size=count)
         return self.x[rows], self.y[rows]
 
-    def __iter__(self) -> Iterator[Example]:
-        return map(Example, self.x, self.y)
-
     @cached_property
-    def digest(self) -> str:
-        shape = np.array(self.x.shape, np.int64)
-        return hashlib.sha256(b"".join(a.tobytes() for a in (shape, self.x, self.y))).hexdigest()
+    def digest(self) -> str:  # type: ignore[override]
+        shape = np.array((x := self.x).shape, np.int64)
+        return hashlib.sha256(b"".join(a.tobytes() for a in (shape, x, self.y))).hexdigest()
 
     @property
-    def task_keys(self) -> dict[str, Any]:
-        return {"size": max(self.x.shape[1:]), "options": self.options}
+    def task_keys(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"size": max(max(example.x.shape) for example in self), "options": self.options}
 
 
-def read_arrays(path: Path, need_answers: bool = False) -> tuple[Any, Any]:
-    """The `x` of a .npz file, and its `y` or `None`."""
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            for name in ("x", "y")[: 1 + need_answers]:
-                if name not in stored:
-                    raise InputError(
-                        f"has no array named {name}, but {list(stored)}; "
-                        "write it with numpy.savez(path, x=x, y=y)"
-                    )
-            return stored["x"], stored.get("y")
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, TypeError, ValueError):
-        raise InputError(
-            "is not a .npz file of integer arrays; write it with numpy.savez(path, x=x, y=y)"
-        ) from None
+def _listed(name: str, given: Any) -> Sequence[Any]:
+    if isinstance(given, list | tuple) and given:
+        return given
+    if not (array := np.asarray(given)).ndim or not len(array):
+        raise InputError(f"{name} should hold examples, in a list or an array, not {given!r:.40}")
+    return array  # type: ignore[return-value]
+
+
+def _axes_of(given: Any) -> int:
+    nested = isinstance(given, Sized) and not isinstance(given, str | dict) and np.size(given[:1])  # type: ignore[index]
+    return 1 + _axes_of(given[0]) if nested else int(isinstance(given, list | tuple))
+
+
+def _stacked(arrays: list[Ints]) -> Ints:
+    return padded(arrays, tuple(np.max([array.shape for array in arrays], axis=0)))
+
+
+def _rule_of(inputs: list[Ints], sizes: list[int], answers: list[Ints]) -> Rule:
+    pairs = zip(inputs, answers, strict=True)
+    if all(x.shape == y.shape and (y[x == ABSENT] == ABSENT).all() for x, y in pairs):
+        return SAME
+    if len({*map(len, answers)}) == 1 and any(y[-1] == ABSENT for y in answers):
+        return rule_for_padded(sizes, np.stack(answers))
+    return fitted_rule(sizes, [len(y) for y in answers])

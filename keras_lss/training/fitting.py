@@ -29,7 +29,7 @@ def make_trainer(recipe: Recipe, given: Any = None) -> Trainer:
     spec = ModelSpec.of(recipe)
     with _precision(recipe.run.precision):
         solver = build_model(spec)
-    trainer = resolve_name(spec.trainer_class)(solver, recipe, given)
+    trainer = resolve_name(spec.architecture.trainer_class)(solver, recipe, given)
     optimizer = make_optimizer(recipe.optimizer, recipe.steps)
     trainer.compile(optimizer=optimizer, jit_compile=whole_step_compiles())
     trainer.optimizer.build(trainer.trainable_variables)

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,13 @@ class Plan:
                     f"{self.cluster.replicas} devices; change it with --set"
                 )
         spec = ModelSpec.of(recipe)
-        spec.task  # noqa: B018  # It may be a user's, and fail to import.
+        task = spec.task  # It may be a user's, and fail to import.
         with located("validation.sizes"):
             for size in recipe.validation.sizes:
                 spec.check_size(size)
-        refuse_what_cannot_fit(recipe)
+                task.generate(size)
+        held_out(recipe)
+        refuse_what_cannot_fit(recipe, self.given)
         training_batch(recipe, 0, self.given)  # A user's task or faults may fail.
         if fresh and recipe.run.init:
             with located("--init"):
@@ -65,16 +68,30 @@ def training_batch(recipe: Recipe, step: int, given: Any = None) -> dict[str, Ba
     _, stage, start = recipe.stage_at(step)
     seed = np.random.SeedSequence(recipe.seed, spawn_key=(_TRAINING_STREAM, step))
     done = (step - start) / stage.steps
-    return recipe.task.task.training_batch(np.random.default_rng(seed), recipe, stage, done, given)
+    batch = recipe.task.training_batch(np.random.default_rng(seed), recipe, stage, done, given)
+    # By `rows`, a replica finds its share of a pool.
+    return {k: x | {"rows": np.arange(len(x["seed"]), dtype=np.int32)} for k, x in batch.items()}
 
 
-def refuse_what_cannot_fit(recipe: Recipe) -> None:
+def held_out(recipe: Recipe) -> list[Any]:
+    """The examples of `validation.data`, checked."""
+    if not recipe.validation.data:
+        return []
+    with located("validation.data"):
+        return ModelSpec.of(recipe).scorable(Path(recipe.validation.data))
+
+
+def refuse_what_cannot_fit(recipe: Recipe, given: Any = None) -> None:
     """The estimate errs low, so that nothing which fits is refused."""
     on_host = not visible_gpus()
     weights = 4 * _COPIES_OF_A_WEIGHT * recipe.model.workload.weights
     for name, stage in recipe.stages.items():
-        batch = sum(recipe.batch_bytes(e, on_host) for e in stage.examples.values())
-        advice = f"lower the circuits or the nodes of stages.{name}, or the model's sizes"
+        batch = sum(
+            recipe.task.batch_bytes(recipe, e, given, on_host) for e in stage.examples.values()
+        )
+        advice = (
+            f"lower the circuits or the batch of stages.{name}, or their size, or the model's sizes"
+        )
         refuse_over_memory(_BACKEND_BYTES + weights + batch, "training", advice)
 
 

@@ -8,7 +8,6 @@ has ended gives its row to a new one. The pool is made of variables, so a checkp
 from typing import Any
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_lss.core.layers import where_rows
@@ -16,7 +15,9 @@ from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.backend import Tensor
 from keras_lss.training.trainer import Examples
 
-_OF_THE_STEP = ("faults", "iterations", "alpha", "seed", "sharpness")  # Not of an example.
+_FIRST = "only_first_replica"  # Every replica puts back the whole batch.
+# These are not of an example.
+_OF_THE_STEP = ("faults", "iterations", "rounding", "alpha", "seed", "sharpness", "rows")
 
 
 class Pool(keras.layers.Layer):
@@ -32,31 +33,34 @@ class Pool(keras.layers.Layer):
         self.examples = [self._ring(examples[field].shape) for field in self.fields]
         self.course = [self._ring(shape) for shape in course]
         self.occupied = self._ring(rows)
-        self.turn = self.add_weight((), "zeros", trainable=False)
+        self.turn = self.add_weight((), "zeros", trainable=False, aggregation=_FIRST)
         self.built = True
 
     def _ring(self, shape: tuple[int, ...]) -> keras.Variable:
-        return self.add_weight((self.batches, *shape), "zeros", trainable=False)
-
-    def _read(self, ring: keras.Variable, dtype: Any) -> Tensor:
-        return ops.cast(
-            ops.take(ops.convert_to_tensor(ring), ops.cast(self.turn, "int32"), axis=0), dtype
-        )
+        return self.add_weight((self.batches, *shape), "zeros", trainable=False, aggregation=_FIRST)
 
     def take(self, new: Examples) -> tuple[Examples, list[Tensor], Tensor]:
         """This turn's examples, where they stand, and the rows in which they are `new`."""
-        vacant = ~self._read(self.occupied, "bool")
+
+        def read(ring: keras.Variable, dtype: Any) -> Tensor:
+            batch = ops.take(ops.convert_to_tensor(ring), ops.cast(self.turn, "int32"), axis=0)
+            share = batch.shape[0] != new["rows"].shape[0]  # Of one replica.
+            return ops.cast(ops.take(batch, new["rows"], axis=0) if share else batch, dtype)
+
+        vacant = ~read(self.occupied, "bool")
         taken = {
-            field: where_rows(vacant, new[field], self._read(ring, new[field].dtype))
+            field: where_rows(vacant, new[field], read(ring, new[field].dtype))
             for field, ring in zip(self.fields, self.examples, strict=True)
         }
-        return {**new, **taken}, list(map(self._read, self.course, self.course_types)), vacant
+        return {**new, **taken}, list(map(read, self.course, self.course_types)), vacant
 
-    def put(self, examples: Examples, course: Any, leaving: Tensor) -> None:
-        rings, turn = (*self.examples, *self.course, self.occupied), ops.cast(self.turn, "int32")
+    def packed(self, examples: Examples, course: Any, leaving: Tensor) -> list[Tensor]:
         values = (*(examples[field] for field in self.fields), *course, ~leaving)
-        for ring, value in zip(rings, values, strict=True):
-            value = ops.stop_gradient(ops.cast(value, "float32"))
+        return [ops.stop_gradient(ops.cast(value, "float32")) for value in values]
+
+    def put(self, packed: list[Tensor]) -> None:
+        rings, turn = (*self.examples, *self.course, self.occupied), ops.cast(self.turn, "int32")
+        for ring, value in zip(rings, packed, strict=True):
             corner = [turn, *[0] * len(value.shape)]
             ring.assign(ops.slice_update(ops.convert_to_tensor(ring), corner, value[None]))
         self.turn.assign(ops.cast(ops.mod(turn + 1, self.batches), "float32"))
@@ -70,20 +74,18 @@ class Pools(keras.layers.Layer):
         self.shapes: list[str] = []
         self.pools: list[Pool] = []
         for stage in recipe.stages.values():
-            if (settings := stage.examples.get("unroll")) and settings.pool:
-                rng = np.random.default_rng(0)
-                examples = solver.task.training_batch(rng, recipe, stage, 0.0, given)["unroll"]
+            if not (settings := stage.examples.get("unroll")) or not settings.pool:
+                continue
+            for examples in recipe.task.unroll_samples(recipe, stage, given):
                 if (shape := _shape(examples, settings)) not in self.shapes:
                     state_shape = solver.state_shape(examples["answers"].shape)
                     self.shapes.append(shape)
                     self.pools.append(Pool(settings.pool // settings.count, examples, state_shape))
         self.built = True
 
-    def of(self, examples: Examples, settings: Any) -> Pool | None:
-        if not getattr(settings, "pool", None):
-            return None
-        return self.pools[self.shapes.index(_shape(examples, settings))]
+    def number_of(self, examples: Examples, settings: Any) -> int:
+        return self.shapes.index(_shape(examples, settings))
 
 
 def _shape(examples: Examples, settings: Any) -> str:
-    return f"{settings.pool} {tuple(examples['answers'].shape)}"
+    return f"{settings.pool} {settings.count} {tuple(examples['answers'].shape[1:])}"

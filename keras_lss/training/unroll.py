@@ -28,7 +28,7 @@ from keras_lss.errors import InputError, users_code
 from keras_lss.recipe.settings import Recipe, Unroll
 from keras_lss.runtime.backend import Tensor, bounded_loop, uniform, while_loop
 from keras_lss.training.pool import Pools
-from keras_lss.training.trainer import Examples, Trainer, tally
+from keras_lss.training.trainer import Examples, Kept, Trainer, tally
 
 
 class Course(NamedTuple):
@@ -48,9 +48,10 @@ class LatentTrainer(Trainer):
         self.supervision = make_supervision(recipe.loss)
         self.pools = Pools(recipe, solver, given)
 
-    def totals(self, examples: Examples, settings: Any) -> Tensor:
-        if pool := self.pools.of(examples, settings):
-            examples, kept, vacant = pool.take(examples)
+    def totals(self, examples: Examples, settings: Any, kept: Kept) -> Tensor:
+        if pool := getattr(settings, "pool", None):
+            pool = self.pools.pools[number := self.pools.number_of(examples, settings)]
+            examples, standing, vacant = pool.take(examples)
         training = Training(examples["sharpness"], examples["seed"][0])
         prepared = self.solver.block.prepare(self.inputs_of(examples), training)
         if getattr(settings, "sample_tokens", None):
@@ -62,31 +63,34 @@ class LatentTrainer(Trainer):
             state = _with_noise(state, settings.state_noise * size, training.seed)
         course = Course(state, start, start, no, examples["past"], no)
         if pool:
-            course = where_rows(vacant, course, Course(*kept))
+            course = where_rows(vacant, course, Course(*standing))
         course, totals = self._unroll(examples, settings, prepared, course)
         if pool:
-            pool.put(
-                examples, course, course.ended | (course.iterations >= settings.pool_iterations)
-            )
+            leaving = course.ended | (course.iterations >= settings.pool_iterations)
+            kept[number] = pool.packed(examples, course, leaving)
         return totals
+
+    def keep(self, kept: Kept) -> None:
+        for number, packed in kept.items():
+            self.pools.pools[number].put(packed)
 
     def _unroll(
         self, examples: Examples, settings: Any, prepared: Any, course: Course
     ) -> tuple[Course, Tensor]:
         """Iterations before the last `gradient_iterations` only bring the state along."""
-        iteration, kinds = (
-            partial(self._iteration, examples, settings, prepared),
-            self.kinds_of(examples),
-        )
-        count = ops.max(examples["iterations"])
-        bound = getattr(settings, "iterations", None) or examples["faults"].shape[1]
+        kinds, count = self.kinds_of(examples), ops.max(examples["iterations"])
+        most = settings.length(kinds.shape[1:-1]) if isinstance(settings, Unroll) else 1
+        bound = most or examples["faults"].shape[1]
+        if most and not getattr(settings, "min_iterations", None):
+            count = most  # Known now, which makes a quicker loop.
+        iteration = partial(self._iteration, examples, settings, prepared, count)
         free, last = 0, getattr(settings, "gradient_iterations", None) or bound
         if last < bound:
-            free, bound = ops.maximum(count - last, 0), last
+            free, bound = count - (last if count is most else ops.minimum(count, last)), last
             _, course = while_loop(
                 lambda carry: carry[0] < free,
                 lambda carry: (carry[0] + 1, iteration(*carry)[0]),
-                (ops.zeros_like(free), course),
+                (ops.zeros((), "int32"), course),
             )
             course = keras.tree.map_structure(ops.stop_gradient, course)
 
@@ -95,12 +99,16 @@ class LatentTrainer(Trainer):
             return course, carry[1] + tally(losses, wrong, kinds)
 
         first = course, ops.zeros((3, kinds.shape[-1]))
-        if getattr(settings, "iterations", None) == bound == 2 and not settings.min_iterations:
-            return scored(1, scored(0, first))  # A loop would copy all that the gradient needs.
         return bounded_loop(scored, first, count - free, bound)
 
     def _iteration(
-        self, examples: Examples, settings: Any, prepared: Any, index: Tensor, old: Course
+        self,
+        examples: Examples,
+        settings: Any,
+        prepared: Any,
+        count: Tensor,
+        index: Tensor,
+        old: Course,
     ) -> tuple[Course, Tensor, Tensor]:
         """The next course; and for each answer its loss, and whether it is wrong."""
         solver, number = self.solver, old.iterations + 1
@@ -115,22 +123,26 @@ class LatentTrainer(Trainer):
 
         recomputes = old.faulted & make_faults(settings).recomputes
         reference = where_rows(recomputes, old.values, old.truth)
-        target, losses = self._supervise(examples, reference, logits, number)
+        target, losses = self._supervise(
+            examples, reference, logits, number, count - 1 - index, count
+        )
         if solver.factors:
             others = solver.factors.losses(prepared, values, seen)
             losses += self.recipe.loss.factor_weight * for_each_position(others, losses)
 
-        wrong, ended = values != target, old.ended
+        wrong, ended = (values != target) & (target != ABSENT), old.ended
         if isinstance(settings, Unroll) and settings.states == "true":
             state, values = solver.hold(prepared, target), target
         elif isinstance(settings, Unroll):
             state = _passed_on(state, settings, training.seed)
+            state = solver.anchor.rounded(state, for_each_position(examples["rounding"], state))
         if getattr(settings, "pool", None):
-            present = examples["kinds"] != ABSENT
-            done = Iteration(old.values, values, logits, number, present, solver.empty)
-            solved = settings.pool_until == "solved"
-            finished = values == examples["answers"] if solved else values != solver.empty
-            ended = ops.cast(solver.stopping(done), "bool") & done.every_node(finished)
+            present, slots = solver.task.present_in(examples), examples["kinds"] != ABSENT
+            done = Iteration(old.values, values, logits, number, present, solver.empty, slots)
+            finished = values != solver.empty
+            if settings.pool_until == "solved":
+                finished &= (values == examples["answers"]) | (examples["answers"] == ABSENT)
+            ended = ops.cast(solver.stopping(done), "bool") & done.every_slot(finished)
         return Course(state, values, target, old.faulted, number, ended), losses, wrong
 
     def _with_faults(self, faults: Tensor, prepared: Any, course: Course) -> Course:
@@ -142,7 +154,13 @@ class LatentTrainer(Trainer):
         )
 
     def _supervise(
-        self, examples: Examples, reference: Tensor, logits: Tensor, number: Tensor
+        self,
+        examples: Examples,
+        reference: Tensor,
+        logits: Tensor,
+        number: Tensor,
+        left: Tensor,
+        length: Tensor,
     ) -> tuple[Tensor, Tensor]:
         """Each answer's target, and its loss."""
         lesson = Lesson(
@@ -150,6 +168,8 @@ class LatentTrainer(Trainer):
             correct_step=lambda: self.solver.task.target(examples, reference, ops),
             alpha=for_each_position(examples["alpha"], reference),
             number=for_each_position(number, reference),
+            left=left,
+            length=length,
         )
         with users_code(f"loss.kind {self.recipe.loss.kind}"):
             targets = self.supervision.targets(lesson)

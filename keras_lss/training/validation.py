@@ -11,13 +11,14 @@ from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime import progress
 from keras_lss.runtime.parallel import on_one_device
 from keras_lss.scoring.scores import Score, attempts, summarise
+from keras_lss.training.plan import held_out
 
-_LEARNED = 0.5
+_LEARNED, _FITS = 0.5, 0.9
 
 
 class Validator:
     def __init__(self, recipe: Recipe, given: Any = None) -> None:
-        self._recipe, self._given = recipe, given
+        self._recipe, self._given, self._held_out = recipe, given, held_out(recipe)
         self._latest: tuple[int, list[Score]] = (-1, [])
         with blank_weights():  # Before `data_parallel`, which would spread it.
             self._twin = build_model(ModelSpec.of(recipe))
@@ -41,20 +42,41 @@ class Validator:
             circuits = twin.task.generate(nodes, settings.count, seed=settings.seed)
             with progress.shown(f"validating at size {nodes:,}", settings.count):
                 scores.append(summarise(attempts(twin.solve_many, circuits, twin.task)))
-        if self._recipe.task.kind == "arrays":  # It has no others.
-            marked = attempts(twin.solve_many, islice(self._given, settings.count), twin.task)
-            with progress.shown("scoring the training data", settings.count):
-                scores.append(summarise(marked, file="the training data"))
+        given = islice(self._given, settings.count) if self._recipe.task.given_only else ()
+        for title, examples in (("the training data", given), (settings.data, self._held_out)):
+            if examples := list(examples):
+                with progress.shown(f"scoring {title}", len(examples)):
+                    marked = attempts(twin.solve_many, examples, twin.task)
+                    scores.append(summarise(marked, file=title))
         return scores
 
     def warn_if_undertrained(self, scores: list[Score]) -> None:
-        smallest = min(scores, key=lambda score: score.nodes, default=None)
-        if smallest and smallest.nodes <= self._recipe.task.size and smallest.accuracy < _LEARNED:
+        size, task = self._recipe.task.size, self._twin.task
+        if not (inside := [score for score in scores if score.nodes <= size]):
+            return
+        smallest, longest = min(inside, key=_size), max(scores, key=_size)
+        if smallest.accuracy < _LEARNED:
             progress.warn(
-                f"the model solves {smallest.accuracy:.0%} of {self._twin.spec.noun}s of size "
+                f"the model solves {smallest.accuracy:.0%} of {task.noun}s of size "
                 f"{smallest.nodes}, which it trained on, so it is undertrained for this task; "
                 "raise the stages' steps, and for many symbols model.hidden_dim and mlp_dim"
             )
+        elif (
+            longest.nodes > size
+            and longest.accuracy < _FITS <= smallest.accuracy
+            and not task.has_depths
+        ):
+            progress.warn(
+                f"the model fits its training sizes, and solves only {longest.accuracy:.0%} of the "
+                f"validation examples of up to {longest.nodes:,}, so it has learned a trick that "
+                "suits short ones. Try another --seed, more steps, training examples of every "
+                "length with long runs of one symbol among them, or another recipe: sequences "
+                "reaches furthest"
+            )
+
+
+def _size(score: Score) -> int:
+    return score.nodes
 
 
 def as_scalars(scores: list[Score]) -> dict[str, float]:

@@ -9,7 +9,7 @@ from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, generate, parse, stack
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.names import code_words, generator_matrix, similar_names
-from keras_lss.tasks.circuits.settings import Operations
+from keras_lss.tasks.circuits.settings import CircuitTable
 
 
 def plain_depths(rng, nodes, max_depth):
@@ -89,7 +89,7 @@ def test_correct_steps_fill_one_depth_at_a_time():
     circuit = next(generate(64))
     values = np.full((1, 64), 23)
     for t in range(1, depths(circuit).max() + 3):
-        values = Operations().task.correct_step(stack([circuit]), values)
+        values = CircuitTable().task.correct_step(stack([circuit]), values)
         assert values[0].tolist() == np.where(depths(circuit) < t, evaluate(circuit), 23).tolist()
 
 

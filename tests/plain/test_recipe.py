@@ -141,7 +141,7 @@ def test_bad_settings_are_refused_with_help(override, message):
     [
         ("", "empty"),
         ("seed = 1\n[task", "not valid TOML"),
-        ("format = 4", "upgrade"),
+        ("format = 5", "upgrade"),
         ("seed = 1", "stages is missing"),
         ("[stages.a]\nsteps = 1", "needs a one_step table"),
     ],

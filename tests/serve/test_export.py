@@ -10,8 +10,8 @@ from graph_mode import GraphMode
 from helpers import authors_circuits
 
 from keras_lss.circuits import generate, parse, stack, to_text
-from keras_lss.serving.checks import Limits
 from keras_lss.tasks.circuits.circuit import blank_batch
+from keras_lss.tasks.circuits.serving.checks import Limits
 from keras_lss.tasks.circuits.serving.text import one_equation_a_line
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from graph_mode import GraphMode
 
 from keras_lss import LatentSolver, RunError
-from keras_lss.serving.arrays import ArrayEndpoints
+from keras_lss.tasks.serving import ArrayEndpoints
 
 SEQUENCES = {"kind": "arrays", "size": 6, "options": {"symbols": 2, "input_symbols": 3}}
 

@@ -15,8 +15,8 @@ from keras_lss import LatentSolver, RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
 from keras_lss.core.spec import ModelSpec
 from keras_lss.serving import export as exporting
-from keras_lss.serving.checks import check_circuit
 from keras_lss.serving.export import export
+from keras_lss.tasks.circuits.serving.checks import check_circuit
 from keras_lss.tasks.circuits.serving.endpoints import TENSOR_SIGNATURE, CircuitEndpoints
 
 TABLES = {"MAX": [[0, 1, 2], [1, 1, 2], [2, 2, 2]], "ODD_1": [[2, 0, 1], [1, 1, 0], [0, 2, 1]]}

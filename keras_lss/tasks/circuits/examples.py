@@ -9,7 +9,7 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from keras_lss.tasks.circuits.names import SHORT_CAPACITY, random_names, similar
 from keras_lss.tasks.circuits.working import token_rows
 
 if TYPE_CHECKING:
-    from keras_lss.tasks.circuits.settings import CircuitExamples, CircuitRecipe, CircuitStage
+    from keras_lss.tasks.circuits.settings import CircuitExamples, CircuitStage
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class GivenCircuits:
     depths: Ints  # [circuits, nodes]; ABSENT for padding.
 
     @classmethod
-    def read(cls, path: Path, recipe: CircuitRecipe) -> Self:
-        spec, circuits = ModelSpec.of(recipe), []
+    def read(cls, path: Path, spec: ModelSpec) -> Self:
+        circuits = []
         with progress.shown("reading circuits", None):
             for record in spec.read(path):
                 if spec.task.disputes(record):
@@ -84,7 +84,7 @@ class _Drawn(NamedTuple):
 
 def training_batch(
     rng: np.random.Generator,
-    recipe: CircuitRecipe,
+    recipe: Any,
     stage: CircuitStage,
     done: float,
     given: GivenCircuits | None,
@@ -106,7 +106,7 @@ def training_batch(
 
 def _circuits(
     rng: np.random.Generator,
-    recipe: CircuitRecipe,
+    recipe: Any,
     examples: CircuitExamples,
     skew: float,
     given: GivenCircuits | None,
@@ -143,7 +143,7 @@ def _circuits(
 
 def _examples(
     rng: np.random.Generator,
-    recipe: CircuitRecipe,
+    recipe: Any,
     stage: CircuitStage,
     examples: CircuitExamples,
     drawn: _Drawn,

@@ -1,8 +1,6 @@
-"""Solve in time that follows the work, for a model whose attention sees names alone.
+"""The lookup block's part in `core/following.py`.
 
-The attention runs once for a circuit. After the first iteration, a node is computed again only
-if a node that it attends to has just changed: any other would give the value it has. So the
-values and the iteration counts are those of the plain loop.
+Its attention sees names alone, so it runs once for a circuit. A node reads those it attends to.
 """
 
 from collections.abc import Iterator
@@ -10,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_lss.core import following
 from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
@@ -56,13 +55,11 @@ class _Wired:
 
         self._readers = np.argsort(self.sources.ravel()) // MAX_OPERANDS
         self._counts = np.bincount(self.sources.ravel(), minlength=nodes)
-        self._ends = np.cumsum(self._counts)
+        self._firsts = np.cumsum(self._counts) - self._counts
 
     def readers(self, nodes: np.ndarray) -> np.ndarray:
         """The nodes that attend to any of these."""
-        counts = self._counts[nodes]
-        shifts = (self._ends[nodes] - counts.cumsum()).repeat(counts)
-        return np.unique(self._readers[shifts + np.arange(len(shifts))])
+        return np.unique(self._readers[following.ranges(self._firsts[nodes], self._counts[nodes])])
 
     def step(self, nodes: np.ndarray, literals: np.ndarray, values: np.ndarray) -> np.ndarray:
         """[nodes, runs]: what the network makes of these nodes' equations and the values found."""
@@ -81,20 +78,17 @@ class _Wired:
         empty, (nodes, runs) = self.network.empty, literals.shape
         values = np.full((nodes + 1, runs), empty, np.int16)
         values[-1] = ABSENT  # What an absent slot finds.
-        changed_at = np.zeros((nodes, runs), np.int32)
-        node_caps, worth = np.array(caps)[self.owner], 1 / self.sizes[self.owner]
+        worth = 1 / self.sizes[self.owner]
 
-        stale, iteration = np.arange(nodes), 1
-        while len(stale):
-            old, new = values[stale], self.step(stale, literals, values)
-            values[stale], changed = new, new != old
-            changed_at[stale] = np.where(changed, iteration, changed_at[stale])
-            progress.advance(worth[stale] @ (changed & (old == empty)).sum(axis=1))
-            stale, iteration = self.readers(stale[changed.any(axis=1)]), iteration + 1
-            stale = stale[node_caps[stale] >= iteration]
+        def step(stale: np.ndarray) -> np.ndarray:
+            new = self.step(stale, literals, values)
+            progress.advance(worth[stale] @ ((new != empty) & (values[stale] == empty)).sum(axis=1))
+            return new
 
+        network = following.Network(step, self.readers, self.owner.take)
+        ends = following.follow_change(network, values, np.arange(nodes), np.array(caps))
         return [
-            Ending(values[start : start + size, run], min(last + 1, cap), last < cap)
-            for start, size, cap in zip(self.starts, self.sizes, caps, strict=True)
-            for run, last in enumerate(changed_at[start : start + size].max(axis=0).tolist())
+            Ending(values[start : start + size, run], *(end[number, run].item() for end in ends))
+            for number, (start, size) in enumerate(zip(self.starts, self.sizes, strict=True))
+            for run in range(runs)
         ]

@@ -1,11 +1,11 @@
 """The [model] table of a recipe for circuits: a typed table for each kind of network."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+import numpy as np
+from pydantic import Field, model_validator
 
-from keras_lss import compat
+from keras_lss.errors import InputError
 from keras_lss.recipe.models import (
     Heads,
     HeadWidth,
@@ -15,10 +15,16 @@ from keras_lss.recipe.models import (
     ModelTable,
     Workload,
 )
-from keras_lss.recipe.table import Fraction, Options, Weight, named_part
+from keras_lss.recipe.table import Fraction, Options, Weight
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
+from keras_lss.tasks.circuits.circuit import Circuit
+from keras_lss.tasks.circuits.inputs import INPUT_FIELDS
+from keras_lss.tasks.circuits.printer import as_written
 
 MAX_LEARNED_NAMES = 4_096
+
+_SLOW_NODES = 4_096
+_CPU_POSITIONS = 512  # A batch that stays in the processor's cache.
 
 Sharpness = Annotated[float, Field(gt=0)]
 
@@ -29,6 +35,8 @@ ITERATIONS_PAST_DEPTH = 2
 class CircuitModel(ModelTable):
     causal: ClassVar[bool] = False  # It reads tokens in order, and learns an embedding a name.
     whole_attention: ClassVar[bool] = False  # Solving holds every pair of positions at once.
+    can_lack_recall: ClassVar[bool] = False
+    needs = INPUT_FIELDS
 
     name_capacity: Annotated[int, Field(gt=0, le=MAX_NODES)] = DEFAULT_MAX_NODES
 
@@ -42,6 +50,51 @@ class CircuitModel(ModelTable):
         queries = positions if self.whole_attention else min(positions, 128)
         weights = 12 * positions * queries * getattr(self, "num_heads", 3)
         return weights + super().solving_bytes(positions)
+
+    @property
+    def most_positions(self) -> int:
+        return self.name_capacity
+
+    def check_positions(self, count: int) -> None:
+        if count > self.name_capacity:
+            raise InputError(
+                f"a circuit of {count:,} nodes is over the model's {self.name_capacity:,} names"
+            )
+        super().check_positions(count)
+
+    @property
+    def drawn_beside(self) -> str:
+        other = "continuous" if getattr(self, "state", None) == "discrete" else "ds_ec"
+        return f"tokens/{other}" if isinstance(self, FactorModel) else other
+
+    def why_slow(self, positions: int) -> str | None:
+        if positions <= _SLOW_NODES or self.is_finite:
+            return None
+        return (
+            f"each iteration of this model takes time in the square of the {positions:,} "
+            "nodes, and a deep circuit may take hours; --model provable is far faster"
+        )
+
+    def as_read(self, example: Circuit) -> Circuit:
+        if not self.causal:
+            return example
+        circuit = as_written(example)
+        for node, slot in np.argwhere(circuit.operands > np.arange(len(circuit))[:, None]):
+            raise InputError(
+                f"{circuit.names[circuit.operands[node, slot]]} is used before it is defined, "
+                "and this model is causal; put each equation after those of its operands"
+            )
+        return circuit
+
+    def rows_on_cpu(self, positions: int, count: int) -> int:
+        """By the size alone, so that a circuit's neighbours cannot change even a rounding."""
+        return max(1, _CPU_POSITIONS // (positions * self.positions_a_node))
+
+    @model_validator(mode="after")
+    def _recall_matters(self) -> Self:
+        if not (getattr(self, "recall", True) or self.can_lack_recall):
+            raise ValueError(f"recall = false has no effect with {self.title}")
+        return self
 
     @model_validator(mode="after")
     def _names_fit(self) -> Self:
@@ -96,6 +149,7 @@ class _TransformerSizes(CircuitModel):
 class NodeModel(_NameAttentionSizes, LatentModel):
     title = "the node layout"
     block_class = "keras_lss.blocks.nodes.NodeBlock"
+    can_lack_recall = True
 
     sharpness: Sharpness = 4.0
 
@@ -116,7 +170,7 @@ class FactorModel(CircuitModel, LatentModel):
 
     title = "the four-factor token model"
     block_class = "keras_lss.blocks.tokens.FactorBlock"
-    causal = whole_attention = True
+    causal = whole_attention = can_lack_recall = state_holds_input = True
 
     block: Literal["factors"] = "factors"
     name_capacity: Annotated[int, Field(gt=0, le=MAX_LEARNED_NAMES)] = 256
@@ -151,7 +205,7 @@ class DebertaModel(_TransformerSizes, LatentModel):
 
     title = "the four-factor token model with DeBERTa's attention"
     block_class = "keras_lss.blocks.deberta.DebertaBlock"
-    causal = True
+    causal = can_lack_recall = state_holds_input = True
 
     block: Literal["deberta"] = "deberta"
     name_capacity: Annotated[int, Field(gt=0, le=MAX_LEARNED_NAMES)] = 256
@@ -172,7 +226,7 @@ class LookupModel(CircuitModel, LatentModel):
 
     @property
     def is_finite(self) -> bool:
-        return (self.anchor, self.stopping_name) == ("argmax", "fixed_point")
+        return self.seeks_a_fixed_point
 
     def solving_bytes(self, nodes: int) -> int:
         """A finite model keeps a few integers for each node, besides its name."""
@@ -189,7 +243,7 @@ class UserBlockModel(CircuitModel, LatentModel):
     title = "a block of your own"
     block_class = "keras_lss.blocks.user.UserLayerBlock"  # Unless it is a `Block` itself.
 
-    block: Annotated[str, named_part("nodes", "tokens", "lookup", "factors", "deberta")]
+    block: str
     block_options: Options = None
     sharpness: Sharpness = 4.0
 
@@ -268,57 +322,3 @@ def _repeated(once: Workload, model: EndToEndModel | FixedDepthModel) -> Workloa
     return once._replace(
         activations=times * once.activations, heads=times * once.heads, passes=times
     )
-
-
-# By kind, and by block or else layout. Where defaults differ, `DEFAULTS` has the last table's.
-_TABLES: dict[tuple[str, str], type[CircuitModel]] = {
-    ("latent", "factors"): FactorModel,
-    ("latent", "deberta"): DebertaModel,
-    ("latent", "nodes"): NodeModel,
-    ("latent", "tokens"): TokenModel,
-    ("latent", "lookup"): LookupModel,
-    ("latent", "user"): UserBlockModel,
-    ("end_to_end", "nodes"): EndToEndModel,
-    ("fixed_depth", "nodes"): FixedDepthModel,
-    ("fixed_depth", "tokens"): FixedDepthTokenModel,
-    ("cot", "tokens"): ChainOfThoughtModel,
-}
-# Every key of any table. With this value, a key may stand in a table on which it has no effect.
-DEFAULTS: dict[str, Any] = {
-    key: field.default for table in _TABLES.values() for key, field in table.model_fields.items()
-} | {"kind": "latent", "layout": "nodes", "block": None}
-
-
-def model_table(keys: Any) -> Any:
-    if not isinstance(keys, Mapping):
-        return keys
-    keys = compat.with_anchor(keys)
-    kind, layout, block = (keys.get(key, DEFAULTS[key]) for key in ("kind", "layout", "block"))
-    kinds = list(dict.fromkeys(kind for kind, _ in _TABLES))
-    if kind not in kinds:
-        raise ValueError(f"kind is one of {', '.join(kinds)}, not {kind!r}")
-    if layout not in ("nodes", "tokens"):
-        raise ValueError(f"layout is nodes or tokens, not {layout!r}")
-    variant = layout
-    if kind == "latent" and block in ("factors", "deberta"):
-        variant = block
-        keys.pop("layout", None)
-    elif block is not None and (kind, layout) == ("latent", "nodes"):
-        variant = "lookup" if block == "lookup" else "user"
-    if (kind, variant) not in _TABLES:
-        raise ValueError(f'{kind} needs layout = "{"tokens" if layout == "nodes" else "nodes"}"')
-
-    table = _TABLES[kind, variant]
-    for key in [key for key in keys if key in DEFAULTS and key not in table.model_fields]:
-        # Otherwise a comparison over such a key would train one model several times.
-        if keys.pop(key) != DEFAULTS[key]:
-            raise ValueError(f"{key} has no effect with {table.title}")
-    checked = table.model_validate(keys)
-    if isinstance(checked, NodeModel):
-        checked.refuse_to_forget()
-    elif not (isinstance(checked, FactorModel | DebertaModel) or getattr(checked, "recall", True)):
-        raise ValueError(f"recall = false has no effect with {table.title}")
-    return checked
-
-
-Architecture = Annotated[SerializeAsAny[CircuitModel], BeforeValidator(model_table)]

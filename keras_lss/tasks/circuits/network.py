@@ -111,9 +111,13 @@ class Network:
         def get(name: str, rows: int, columns: int) -> np.ndarray:
             return np.asarray(weight(name, (rows, columns)), np.float32).astype(np.float64)
 
-        self.empty, self.capacity = spec.modulus, spec.name_capacity
-        hidden, wide, slots = spec.hidden_dim, spec.mlp_dim, spec.max_operands
-        symbols, operators = self.empty + 1, len(spec.signature.words or OPERATORS) + 1
+        self.empty, self.capacity = spec.task_table.modulus, spec.architecture.name_capacity
+        hidden, wide, slots = (
+            spec.hidden_dim,
+            spec.architecture.mlp_dim,
+            spec.task_table.max_operands,
+        )
+        symbols, operators = self.empty + 1, len(spec.task_table.signature.words or OPERATORS) + 1
         self.query = get("query/vars/0", code_bits(self.capacity), code_bits(self.capacity))
         self.embeddings = [
             get(f"node_embedding/vars/{index}", rows, hidden)
@@ -121,15 +125,15 @@ class Network:
         ]
         # The last row, which ABSENT picks, is zeros.
         self.states = np.vstack([get("anchor/vars/0", symbols, hidden), np.zeros(hidden)])
-        self.value = get("value/vars/0", hidden, spec.value_dim)
-        self.mixes = np.split(get("mix/vars/0", slots * spec.value_dim, hidden), slots)
+        self.value = get("value/vars/0", hidden, spec.architecture.value_dim)
+        self.mixes = np.split(get("mix/vars/0", slots * spec.architecture.value_dim, hidden), slots)
         self.mlps = [
             (
                 get(f"{mlp}/gate/vars/0", hidden, wide),
                 get(f"{mlp}/up/vars/0", hidden, wide),
                 get(f"{mlp}/down/vars/0", wide, hidden),
             )
-            for mlp in map(_mlp_name, range(spec.num_mlps))
+            for mlp in map(_mlp_name, range(spec.architecture.num_mlps))
         ]
         self.read_out = get("read_out/vars/0", hidden, symbols)
 

@@ -221,7 +221,7 @@ def check_steps(model: LatentSolver, network: Network) -> StepCheck:
 def _layer_logits(model: LatentSolver, symbols: Any) -> Any:
     """The step that traces and the export run. Its slots attend to a node for each symbol."""
     literals, operators, values = symbols[:, 0], symbols[:, 1:3], symbols[:, 3:]
-    attention = ops.transpose(values[:, : model.spec.max_operands])[None, ..., None]
+    attention = ops.transpose(values[:, : model.spec.task_table.max_operands])[None, ..., None]
     embedding = model.block.node_embedding(literals[None], operators[None])
     state = model.anchor.embed(ops.arange(model.empty + 1, dtype="int32")[None])
     return model.step((embedding, attention), state)[0][0]

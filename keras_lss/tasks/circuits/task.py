@@ -1,14 +1,16 @@
-"""Circuits as a task: drawing them, and their answers. A network sees the `signature` alone."""
+"""Circuits as a task. A network sees their four input fields, and of the task its `signature`."""
 
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from keras_lss.core.task import Attempt, BaseTask, Solution
+from keras_lss.core.task import Attempt, BaseTask, Ending, Solution, padded
 from keras_lss.errors import InputError
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.circuit import (
@@ -20,14 +22,29 @@ from keras_lss.tasks.circuits.circuit import (
     Circuit,
     Ints,
     Signature,
+    blank_batch,
+    stack,
 )
-from keras_lss.tasks.circuits.examples import training_batch
 from keras_lss.tasks.circuits.generator import LEAVES, Sampler, Shape, draw
-from keras_lss.tasks.circuits.reader import Record, as_record
+from keras_lss.tasks.circuits.inputs import INPUT_FIELDS, model_inputs, unstack
+from keras_lss.tasks.circuits.parser import parse_for
+from keras_lss.tasks.circuits.printer import node_names
+from keras_lss.tasks.circuits.reader import Record, as_record, read_circuits
+
+
+def default_cap(nodes: Any) -> Any:
+    """Iterations after which solving gives up: the deepest circuit needs nodes + 1."""
+    return nodes + 8
 
 
 class CircuitTask(BaseTask):
+    default_block = "nodes"
+    input_fields = INPUT_FIELDS
+    noun, unit = "circuit", "nodes"
     answer_kinds = ("leaves", "one_operand", "two_operands", "three_operands")
+    has_depths = True
+    endpoints = "keras_lss.tasks.circuits.serving.endpoints.CircuitEndpoints"
+    analyses = "keras_lss.tasks.circuits.analyses.layers.sections"
 
     def __init__(self, signature: Signature, operators: tuple[str, ...]) -> None:
         self.signature = signature
@@ -35,6 +52,74 @@ class CircuitTask(BaseTask):
         self.symbols = self.modulus = signature.modulus
         words = signature.words or OPERATORS
         self.codes = [words.index(name) for name in operators]
+
+    def as_example(self, given: object, largest: int, **options: Any) -> Circuit:
+        for option in options:
+            raise InputError(f"{option} has no effect on circuits")
+        if isinstance(given, Record):
+            return given.circuit
+        if isinstance(given, str):
+            return parse_for(given, self.signature, largest)
+        if not isinstance(given, Circuit):
+            raise InputError(
+                f"expected a circuit's text or a Circuit, not {type(given).__name__}; "
+                "for a file, pass path.read_text()"
+            )
+        return given
+
+    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Record]:
+        return read_circuits(path, self.signature, largest)
+
+    def check_example(self, circuit: Circuit) -> None:
+        if circuit.modulus != self.modulus:
+            raise InputError(f"the circuit is mod {circuit.modulus}, the model mod {self.modulus}")
+        if circuit.words != self.signature.words:
+            theirs, ours = (
+                f"tables for {', '.join(words)}" if words else "arithmetic"
+                for words in (circuit.words, self.signature.words)
+            )
+            raise InputError(f"the circuit is of another task: it has {theirs}, the model {ours}")
+        if (circuit.operands[:, (most := self.signature.max_operands) :] != ABSENT).any():
+            raise InputError(f"the model takes at most {most} operands a node")
+        for code, word in enumerate(circuit.operator_words):
+            if word not in self.operators and (circuit.operators == code).any():
+                raise InputError(
+                    f"the circuit needs {word}, "
+                    f"and the model was trained on {', '.join(self.operators)} only"
+                )
+
+    def shape_of(self, example: Circuit) -> tuple[int]:
+        return (len(example),)
+
+    def batch_of(self, examples: Sequence[Circuit], shape: tuple[int, ...]) -> Batch:
+        return model_inputs(stack(examples, *shape))
+
+    def blank_batch(self, rows: int, shape: tuple[int, ...] | None = None) -> Batch:
+        return model_inputs(blank_batch(rows, *shape or (2,)))
+
+    def cap_of(self, example: Circuit) -> int:
+        return default_cap(len(example))
+
+    def solution_of(self, example: Circuit, as_read: Circuit, ending: Ending) -> Solution:
+        empty = example.modulus
+        found = [None if v == empty else v for v in ending.values[: len(example)].tolist()]
+        by_name = dict(zip(as_read.names, found, strict=False))
+        named = by_name if as_read is example else {name: by_name[name] for name in example.names}
+        return Solution(named, ending.iterations, ending.stopped and None not in found)
+
+    def shown(self, example: Any, solution: Solution) -> str:
+        values = solution.values.items()
+        return "\n".join(f"{name} = {'empty' if v is None else v}" for name, v in values)
+
+    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+        if not (isinstance(batch, Mapping) and "operands" in batch):
+            return None
+        solutions = solve_many(unstack(batch, self.signature))
+        values = np.full(np.shape(batch["literals"]), ABSENT, np.int32)
+        for row, solution in zip(values, solutions, strict=True):
+            found = [ABSENT if value is None else value for value in solution.values.values()]
+            row[: len(found)] = found
+        return values
 
     @abstractmethod
     def apply(self, left: Any, codes: Any, right: Any, xp: ModuleType = np) -> Any:
@@ -48,6 +133,9 @@ class CircuitTask(BaseTask):
         """The value of each named node."""
         return dict(zip(circuit.names, self.evaluate(circuit).tolist(), strict=False))
 
+    def answers_in(self, examples: Sequence[Circuit], shape: tuple[int, ...]) -> Ints:
+        return padded([self.evaluate(circuit) for circuit in examples], shape)
+
     def mark(self, example: Circuit | Record, solution: Solution) -> Attempt:
         """Against the values that a file gives, and the exact ones for the rest."""
         circuit, given = example[:2] if isinstance(example, Record) else (example, {})
@@ -58,6 +146,9 @@ class CircuitTask(BaseTask):
 
     def places(self, example: Circuit) -> tuple[Any, Ints]:
         return example.names, exact.depths(example)[: len(example.names)]
+
+    def depths_of(self, example: Circuit) -> Ints:
+        return exact.depths(example)
 
     def depth(self, circuit: Circuit) -> int:
         return int(exact.depths(circuit).max())
@@ -71,10 +162,23 @@ class CircuitTask(BaseTask):
         given = example.values
         return bool(given) and not given.items() <= self.answers(example.circuit).items()
 
-    def training_batch(
-        self, rng: np.random.Generator, recipe: Any, stage: Any, done: float, given: Any
-    ) -> dict[str, Batch]:
-        return training_batch(rng, recipe, stage, done, given)
+    def edited(self, example: Circuit, rng: np.random.Generator) -> Circuit:
+        literals = example.literals.copy()
+        leaf = rng.choice(np.flatnonzero(literals != ABSENT))
+        literals[leaf] = (literals[leaf] + rng.integers(1, self.modulus)) % self.modulus
+        return replace(example, literals=literals)
+
+    def labels_of(self, example: Circuit) -> dict[str, list[str]]:
+        names, tokens = node_names(example), []
+        for node, parents in example.parents().items():
+            tokens.append(names[parents[0]] if parents else str(example.literals[node]))
+            for code, parent in zip(example.operators[node], parents[1:], strict=False):
+                tokens += [example.operator_words[code], names[parent]]
+            tokens += ["=", names[node], "<EQ_SEP>"]
+        return {"labels": names, "tokens": tokens}
+
+    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
+        return {"shape": shape, "depth": depth} | ({} if leaves is None else {"leaves": leaves})
 
     def generate(
         self,

@@ -55,15 +55,15 @@ def all_cases(task: CircuitTask) -> Iterator[Case]:
 
 def verify(model: LatentSolver, seed: int = 0) -> dict[str, Any]:
     """Count the cases and errors of each group, and list the wrong cases."""
-    if model.spec.modulus > MAX_MODULUS:
-        raise InputError(f"verify takes a modulus up to {MAX_MODULUS}, not {model.spec.modulus}")
+    if model.task.modulus > MAX_MODULUS:
+        raise InputError(f"verify takes a modulus up to {MAX_MODULUS}, not {model.task.modulus}")
     rng = np.random.default_rng(seed)
     groups = {group: {"cases": 0, "errors": 0} for group in GROUPS}
     wrong = []
     # Each circuit has one source node for every slot and symbol, and then the cases.
-    sources = model.spec.max_operands * (model.spec.modulus + 1)
+    sources = model.spec.task_table.max_operands * (model.task.modulus + 1)
     model.spec.check_size(sources + 1)
-    size = min(max(256, 2 * sources), model.spec.name_capacity)
+    size = min(max(256, 2 * sources), model.spec.architecture.name_capacity)
     cases = all_cases(model.task)
     with progress.shown("verifying", _count_cases(model.task)):
         while chunk := list(islice(cases, size - sources)):
@@ -82,7 +82,7 @@ def verify(model: LatentSolver, seed: int = 0) -> dict[str, Any]:
 def _one_step(
     model: LatentSolver, cases: list[Case], sources: int, size: int, rng: np.random.Generator
 ) -> Iterator[tuple[Case, int, int, int]]:
-    modulus, symbols = model.spec.modulus, model.spec.modulus + 1
+    modulus, symbols = model.task.modulus, model.task.modulus + 1
     batch = blank_batch(1, size)
     values = rng.integers(symbols, size=(1, size), dtype=np.int32)
     values[0, :sources] = np.arange(sources) % symbols
@@ -94,7 +94,7 @@ def _one_step(
         batch["operands"][0, node, : len(operands)] = operands
         batch["operators"][0, node, : len(case.operators)] = case.operators
 
-    names = random_names(rng, 1, size, model.spec.name_capacity)
+    names = random_names(rng, 1, size, model.spec.architecture.name_capacity)
     rollout = Rollout(model, renamed_inputs(batch, names))
     rollout.overwrite(values)
     rollout.step()

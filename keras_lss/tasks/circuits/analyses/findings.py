@@ -83,7 +83,7 @@ def factors(model: LatentSolver) -> Section:
 def fourier(model: LatentSolver) -> Section:
     require_open(model, "the spectrum")
     spectra, claims, stages = {}, [], stage_names(model)
-    for operator in dict.fromkeys(model.spec.operators):
+    for operator in dict.fromkeys(model.task.operators):
         try:
             spectra[str(operator)] = spectrum = fourier_spectrum(model, operator)
         except InputError as error:

@@ -41,10 +41,10 @@ def powers_of_a_generator(modulus: int) -> np.ndarray | None:
 def fourier_spectrum(model: LatentSolver, operator: str) -> Spectrum:
     """The spectrum of the residual stream of `a op b op c`, over all a, b and c."""
     require_open(model, "the spectrum")
-    modulus = model.spec.modulus
-    if model.spec.tables or model.spec.max_operands < MAX_OPERANDS:
+    modulus = model.task.modulus
+    if model.spec.task_table.tables or model.spec.task_table.max_operands < MAX_OPERANDS:
         raise InputError("the spectrum needs modular arithmetic on three operands")
-    if operator not in model.spec.operators:
+    if operator not in model.task.operators:
         raise InputError(f"the model was not trained on {operator}")
     if modulus > MAX_MODULUS:
         raise InputError(f"the spectrum takes a modulus up to {MAX_MODULUS}, not {modulus}")

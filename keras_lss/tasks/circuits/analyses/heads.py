@@ -1,10 +1,12 @@
 """What each attention head does: which operand it fetches, and what it carries back."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.interpret.ablation import all_heads, solved_without_each_head
 from keras_lss.interpret.activations import ablate, as_patches
 from keras_lss.tasks.circuits.analyses.probes import (
     attention_names,
@@ -32,7 +34,7 @@ def relative_variance(model: LatentSolver, seed: int = 0) -> np.ndarray:
     """
     require_open(model, "relative variance")
     rng, names = np.random.default_rng(seed), attention_names(model)
-    result = np.zeros((len(all_heads(model)), model.spec.max_operands, len(VARIED)))
+    result = np.zeros((len(all_heads(model)), model.spec.task_table.max_operands, len(VARIED)))
     for slot, varied in np.ndindex(result.shape[1:]):
         bases = variants(model, rng, slot, VARIED[varied])
         layers = (next_activations(with_leaves_filled(model, b), names) for b in bases)
@@ -47,7 +49,7 @@ def variants(
     model: LatentSolver, rng: np.random.Generator, slot: int, varied: str
 ) -> Iterator[Batch]:
     """Batches whose last node reads leaves 0, 1 and 2. Within one, only a name or value differs."""
-    modulus, slots = model.empty, model.spec.max_operands
+    modulus, slots = model.empty, model.spec.task_table.max_operands
     batch = blank_batch(_BASES * _VARIANTS, _LEAVES + 1)
     literals = rng.integers(modulus, size=(_BASES, _LEAVES))
     batch["literals"][:, :-1] = literals.repeat(_VARIANTS, axis=0)
@@ -62,14 +64,21 @@ def variants(
     return ({f: np.split(x, _BASES)[i] for f, x in batch.items()} for i in range(_BASES))
 
 
-def head_ablation(model: LatentSolver, seed: int = 0) -> np.ndarray:
+def head_ablation(model: LatentSolver, seed: int = 0, *, examples: Any = None) -> np.ndarray:
     """[1 + heads, slots]: accuracy on nodes of one, two and three operands.
 
     Row 0 is the whole model; in row 1 + h, head h is off while the probes are computed.
     Losing the head of slot s should break exactly the nodes that have that slot.
+    With `examples`, of any task, it is [1 + heads]: the share of them that are solved.
     """
-    require_open(model, "head ablation")
-    rng, modulus, slots = np.random.default_rng(seed), model.empty, model.spec.max_operands
+    if examples is not None:
+        return solved_without_each_head(model, examples)
+    require_open(model, "head ablation without examples")
+    rng, modulus, slots = (
+        np.random.default_rng(seed),
+        model.empty,
+        model.spec.task_table.max_operands,
+    )
     last_slot = np.arange(slots).repeat(_ABLATION_PROBES)
     used = np.arange(slots) <= last_slot[:, None]
     values = np.where(used, rng.integers(modulus, size=used.shape), ABSENT)
@@ -116,12 +125,5 @@ def factor_names(model: LatentSolver) -> tuple[str, ...]:
     return model.factors.names if model.factors else FACTORS
 
 
-def all_heads(model: LatentSolver) -> list[tuple[int, int]]:
-    """Each head's layer, and its place there. Heads count on across layers."""
-    counts = [layer.num_heads for layer in getattr(model.block, "attentions", ())]
-    counts = counts or [len(model.block.head_maps())]
-    return [(layer, head) for layer, count in enumerate(counts) for head in range(count)]
-
-
 def _random_operators(model: LatentSolver, rng: np.random.Generator, count: int) -> np.ndarray:
-    return rng.choice(model.task.codes, (count, model.spec.max_operands - 1))
+    return rng.choice(model.task.codes, (count, model.spec.task_table.max_operands - 1))

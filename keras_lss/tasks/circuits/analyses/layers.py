@@ -4,18 +4,20 @@ Each reading is confirmed by patching, and set beside what the paper found.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
+from keras_lss.interpret.ablation import all_heads
 from keras_lss.interpret.activations import as_patches, patch
-from keras_lss.interpret.figures import Section, heat_map, panels
+from keras_lss.interpret.figures import Analysis, Section, heat_map, panels
+from keras_lss.tasks.circuits.analyses import findings
 from keras_lss.tasks.circuits.analyses.findings import SLOTS, stage_names
 from keras_lss.tasks.circuits.analyses.heads import (
     VARIED,
-    all_heads,
     factor_names,
     norm_amplification,
     variants,
@@ -38,7 +40,7 @@ _PAPER = {  # For the paper's model of two layers: the factor, and its amplifica
 def output_variance(model: LatentSolver, seed: int = 0) -> np.ndarray:
     """[heads, slots, name or value]: as `relative_variance`, of what a head brings back."""
     rng, names = np.random.default_rng(seed), _outputs(model)
-    result = np.zeros((len(all_heads(model)), model.spec.max_operands, len(VARIED)))
+    result = np.zeros((len(all_heads(model)), model.spec.task_table.max_operands, len(VARIED)))
     for slot, varied in np.ndindex(result.shape[1:]):
         moved = whole = 0.0
         for batch in variants(model, rng, slot, VARIED[varied]):
@@ -87,7 +89,7 @@ def sum_patching(model: LatentSolver, seed: int = 0) -> np.ndarray:
     The part of the residual stream at the frequencies (k, k, k) is its mean over all a, b and c
     of one sum. That of the sum plus one is put in its place, and the rest is left alone.
     """
-    if "ADD" not in model.spec.operators or model.spec.tables:
+    if "ADD" not in model.task.operators or model.spec.task_table.tables:
         raise InputError("the model was not trained on ADD")
     modulus, names = model.empty, model.block.stream_names
     values = np.random.default_rng(seed).integers(modulus, size=(_SUM_PROBES, MAX_OPERANDS))
@@ -115,6 +117,21 @@ def sum_patching(model: LatentSolver, seed: int = 0) -> np.ndarray:
             rollout.step(patches=as_patches([(name, hook)], 1))
             row.extend(rollout.values[0, probes] == (own + 1) % modulus)
     return np.mean(right, axis=1)
+
+
+def sections(model: LatentSolver, seed: int) -> list[Analysis]:
+    analyses: list[Analysis] = [
+        ("slots", "Which head serves which operand", partial(findings.slots, model, seed)),
+        ("factors", "What each head carries", partial(findings.factors, model)),
+        ("fourier", "Where the arithmetic happens", partial(findings.fourier, model)),
+    ]
+    if not model.factors:
+        return analyses
+    return [
+        ("layers", "What each layer brings", partial(gathering, model, seed)),
+        *analyses,
+        ("sum", "Whether the sum's frequencies decide", partial(summing, model, seed)),
+    ]
 
 
 def gathering(model: LatentSolver, seed: int) -> Section:

@@ -53,9 +53,9 @@ def probe_circuits(
 
     `operators` is [probes, slots − 1]. Both have ABSENT in the slots that a probe leaves unused.
     """
-    modulus, slots = spec.modulus, values.shape[1]
+    modulus, slots = spec.task_table.modulus, values.shape[1]
     leaves = slots * modulus  # Every value, once for each slot.
-    room = int(np.clip(spec.name_capacity - leaves, 1, _PROBES_A_CIRCUIT))
+    room = int(np.clip(spec.architecture.name_capacity - leaves, 1, _PROBES_A_CIRCUIT))
     operands = np.where(values == ABSENT, ABSENT, values + modulus * np.arange(slots))
     for start in range(0, len(values), room):
         chunk = slice(start, start + room)

@@ -17,7 +17,7 @@ from keras_lss.tasks.circuits.analyses.probes import attention_names, by_node
 from keras_lss.tasks.circuits.circuit import ABSENT, Circuit, Ints
 from keras_lss.tasks.circuits.exact import depths, evaluate
 from keras_lss.tasks.circuits.faults import Fault, parse_faults
-from keras_lss.tasks.circuits.spec import default_cap
+from keras_lss.tasks.circuits.task import default_cap
 
 # Of each head's attention from each node, this many of the largest weights are kept.
 ATTENDED = 3

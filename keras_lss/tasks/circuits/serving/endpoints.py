@@ -4,22 +4,24 @@ The request's size is checked first, and then every circuit. Each runs alone, wi
 so memory does not grow with the batch and no circuit waits for a deeper one.
 """
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.core import loop
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.layers import QUERY_CHUNK
+from keras_lss.core.task import Solution
 from keras_lss.runtime.backend import Tensor
-from keras_lss.serving.checks import Disagreement, Limits, check_circuit, check_shapes
+from keras_lss.serving.endpoints import Endpoints
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, stack
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.tasks.circuits.printer import to_text
+from keras_lss.tasks.circuits.serving.checks import Limits, check_circuit, check_shapes
 from keras_lss.tasks.circuits.serving.text import one_equation_a_line, parse_text
-from keras_lss.tasks.circuits.spec import default_cap
+from keras_lss.tasks.circuits.task import default_cap
 
 # The shape and type of each array, for one circuit.
 _FIELDS = {
@@ -33,10 +35,13 @@ TEXT_SIGNATURE = [tf.TensorSpec([None], tf.string, "circuit")]
 _SAMPLE_SIZES = (1, 12, 32, QUERY_CHUNK + 8)
 
 
-class CircuitEndpoints:
+class CircuitEndpoints(Endpoints):
+    usual_size = 4_096
+
     def __init__(self, model: LatentSolver, max_nodes: int, max_iterations: int | None) -> None:
         self.model = model
-        self.limits = Limits.of(max_nodes, max_iterations or default_cap(max_nodes))
+        self._limits = Limits.of(max_nodes, max_iterations or default_cap(max_nodes))
+        self.limits = asdict(self._limits)
         self.signatures = {
             "serving_default": (self.solve_tensors, TENSOR_SIGNATURE),
             "solve_text": (self.solve_text, TEXT_SIGNATURE),
@@ -50,17 +55,17 @@ class CircuitEndpoints:
         self, literals: Tensor, operands: Tensor, operators: Tensor
     ) -> dict[str, Tensor]:
         batch = {"literals": literals, "operands": operands, "operators": operators}
-        with tf.control_dependencies([check_shapes(batch, self.limits)]):
+        with tf.control_dependencies([check_shapes(batch, self._limits)]):
             batch = tf.nest.map_structure(tf.identity, batch)
         count, nodes = tf.unstack(tf.shape(batch["literals"]))
         labels = tf.strings.join(["node ", tf.as_string(tf.range(nodes))])
         return self._solve_batch(batch, tf.tile(labels[None], [count, 1]))
 
     def solve_text(self, circuit: Tensor) -> dict[str, Tensor]:
-        texts = one_equation_a_line(circuit, self.limits)
+        texts = one_equation_a_line(circuit, self._limits)
 
         def parse(number: Tensor) -> dict[str, Tensor]:
-            return parse_text(texts[number], number, self.model.spec.signature)
+            return parse_text(texts[number], number, self.model.task.signature)
 
         fields = {**_FIELDS, "names": tf.TensorSpec([None], tf.string)}
         ragged = {name: tf.RaggedTensorSpec(s.shape, s.dtype, 0) for name, s in fields.items()}
@@ -69,11 +74,10 @@ class CircuitEndpoints:
         batch = {field: array.to_tensor(ABSENT) for field, array in parsed.items()}
         return {"names": names, **self._solve_batch(batch, names)}
 
-    def compare(self, signatures: Any) -> int:
-        """Hold the saved signatures against `solve`. Returns how many circuits they agree on."""
+    def trials(self, signatures: Any) -> Iterator[tuple[dict[str, Any], Any, Solution]]:
         circuits = [  # Under names that cannot be one of the task's operator words.
             replace(circuit, names=tuple(f"_{name}" for name in circuit.names))
-            for size in sorted({min(size, self.limits.max_nodes) for size in _SAMPLE_SIZES})
+            for size in sorted({min(size, self._limits.max_nodes) for size in _SAMPLE_SIZES})
             for circuit in self.model.task.generate(size, 2)
         ]
         replies = (
@@ -81,17 +85,12 @@ class CircuitEndpoints:
             signatures["solve_text"](circuit=tf.constant([to_text(c) for c in circuits])),
         )
         for row, circuit in enumerate(circuits):
-            cap = min(default_cap(len(circuit)), self.limits.max_iterations)
+            cap = min(default_cap(len(circuit)), self._limits.max_iterations)
             solution = self.model.solve(circuit, cap)
             values = [ABSENT if value is None else value for value in solution.values.values()]
             for reply in replies:
-                if (
-                    reply["values"].numpy()[row, : len(circuit)].tolist() != values
-                    or reply["iterations"][row] != solution.iterations
-                    or reply["converged"][row] != solution.converged
-                ):
-                    raise Disagreement(f"a circuit of {len(circuit)} nodes")
-        return len(circuits)
+                found = {key: tensor[row].numpy() for key, tensor in reply.items()}
+                yield found | {"values": found["values"][: len(circuit)]}, values, solution
 
     def _check_and_solve(self, batch: dict[str, Tensor], labels: Tensor) -> dict[str, Tensor]:
         count = tf.shape(labels)[0]
@@ -114,14 +113,7 @@ class CircuitEndpoints:
         return solutions | {"values": solutions["values"].to_tensor(ABSENT, shape=tf.shape(labels))}
 
     def _solve(self, circuit: dict[str, Tensor]) -> dict[str, Tensor]:
-        model, inputs = self.model, model_inputs(circuit, ops)
-        present = inputs["names"] != ABSENT
-        nodes = tf.math.count_nonzero(present, dtype=tf.int32)
-        cap = tf.minimum(default_cap(nodes), self.limits.max_iterations)
-        _, values, iterations, stopped = loop.solve(model, inputs, cap)
-        filled = present & (values != model.empty)
-        return {
-            "values": tf.where(filled, values, ABSENT)[0],
-            "iterations": iterations[0],
-            "converged": stopped[0] & tf.reduce_all(filled == present),
-        }
+        inputs = model_inputs(circuit, ops)
+        nodes = tf.math.count_nonzero(inputs["names"] != ABSENT, dtype=tf.int32)
+        reply = self.answer(inputs, tf.minimum(default_cap(nodes), self._limits.max_iterations))
+        return {key: tensor[0] for key, tensor in reply.items()}

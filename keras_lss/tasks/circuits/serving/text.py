@@ -6,9 +6,10 @@ It takes what the authors' generator writes: an integer, or one to three names, 
 import tensorflow as tf
 
 from keras_lss.runtime.backend import Tensor
-from keras_lss.serving.checks import Limits, check_bytes, check_nodes, require_each
+from keras_lss.serving.endpoints import require_each
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS, Signature
 from keras_lss.tasks.circuits.parser import COMMENT, LINE_END, SEPARATOR
+from keras_lss.tasks.circuits.serving.checks import Limits, check_bytes, check_nodes
 
 _SPACE = r"[\p{Z}\t\v\f\x{feff}\x{200b}]+"
 _NAME = r"[\p{L}\p{Nl}_][\p{L}\p{Nl}\p{Mn}\p{Mc}\p{Nd}\p{Pc}]*"

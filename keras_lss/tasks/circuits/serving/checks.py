@@ -6,12 +6,11 @@ from typing import Self
 import tensorflow as tf
 
 from keras_lss.core.spec import ModelSpec
-from keras_lss.errors import RunError
 from keras_lss.runtime.backend import Tensor
+from keras_lss.serving.endpoints import REQUEST_POSITIONS, require, require_each
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.parser import max_characters
 
-REQUEST_POSITIONS = 64 * 4_096  # Nodes, or cells.
 _REQUEST_BYTES = 64 * REQUEST_POSITIONS  # A generated equation takes under 50 bytes.
 
 
@@ -36,32 +35,6 @@ class Limits:
             max_request_nodes=max(REQUEST_POSITIONS, max_nodes),
             max_request_bytes=max(_REQUEST_BYTES, circuit_bytes),
         )
-
-
-class Disagreement(RunError):
-    def __init__(self, example: str) -> None:
-        super().__init__(f"the export and `solve` disagree on {example}, so nothing was written")
-
-
-def require(condition: Tensor, *parts: Tensor) -> Tensor:
-    """An op that fails the request, with `parts` as its message, unless `condition` holds."""
-    words = [tf.convert_to_tensor(part) for part in parts]
-    message = tf.strings.join([w if w.dtype == tf.string else tf.as_string(w) for w in words])
-    return tf.Assert(condition, [tf.strings.join(["bad request: ", message])])
-
-
-def require_each(rules: dict[str, Tensor], labels: Tensor, number: Tensor | None = None) -> Tensor:
-    """`rules` maps a cause to a flag for each of `labels`. Names the first that fails.
-
-    If the labels are a circuit's nodes, `number` is its place in the request.
-    """
-    broken = tf.concat([tf.where(~tf.stack(list(rules.values()))), [[0, 0]]], 0)
-    cause = tf.gather(list(rules), broken[0, 0])
-    label = tf.gather(tf.concat([labels, [""]], 0), broken[0, 1])
-    # Cut to length, and mend any broken UTF-8, which a server could not send back.
-    label = tf.strings.unicode_transcode(tf.strings.substr(label, 0, 80), "UTF-8", "UTF-8")
-    circuit = () if number is None else ("circuit ", number, ": ")
-    return require(tf.shape(broken)[0] == 1, *circuit, label, ": ", cause)
 
 
 def check_bytes(lengths: Tensor, limits: Limits) -> Tensor:
@@ -125,23 +98,26 @@ def check_circuit(
         lambda _, new: (new, tf.reshape(every_operand(new), tf.shape(new))),
         (tf.zeros_like(leaf), leaf),
     )
-    allowed = [ABSENT, *map((spec.signature.words or OPERATORS).index, spec.operators)]
+    allowed = [
+        ABSENT,
+        *map((spec.task_table.signature.words or OPERATORS).index, spec.task_table.operators),
+    ]
     rules = {
-        f"a literal must be -1 or 0 to {spec.modulus - 1}": (literals >= ABSENT)
-        & (literals < spec.modulus),
+        f"a literal must be -1 or 0 to {spec.task_table.modulus - 1}": (literals >= ABSENT)
+        & (literals < spec.task_table.modulus),
         "a leaf can have no operand": ~(leaf & used[:, 0]),
         "operands must fill the first slots, with one operator between each two": tf.reduce_all(
             (used[:, :-1] | ~used[:, 1:]) & (used[:, 1:] == (operators != ABSENT)), axis=1
         ),
         "an operand is not the index of a node": tf.reduce_all(operands >= ABSENT, axis=1)
         & every_operand(present),
-        f"the model knows the operators {', '.join(spec.operators)} only": tf.reduce_all(
+        f"the model knows the operators {', '.join(spec.task_table.operators)} only": tf.reduce_all(
             tf.reduce_any(operators[..., None] == allowed, axis=2), axis=1
         ),
         "depends on a cycle": grounded | ~present,
     }
-    if spec.max_operands < MAX_OPERANDS:
-        rules[f"the model takes at most {spec.max_operands} operands"] = ~used[:, -1]
+    if spec.task_table.max_operands < MAX_OPERANDS:
+        rules[f"the model takes at most {spec.task_table.max_operands} operands"] = ~used[:, -1]
     if spec.architecture.causal:
         rules["an operand comes later, and the model is causal"] = tf.reduce_all(
             operands < tf.range(nodes)[:, None], axis=1

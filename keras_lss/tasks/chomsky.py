@@ -1,0 +1,178 @@
+"""The 15 tasks of Delétang et al., "Neural Networks and the Chomsky Hierarchy" (arXiv 2207.02098).
+
+Each draws an input of length n, in their format, and works out its answer. Test examples have
+uniform symbols, as theirs do. In half of the training examples some symbols are made commoner than
+others, so that a short input shows the long runs that a long one has.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import isqrt
+from operator import add, mul
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_lss.core.task import ABSENT
+from keras_lss.errors import InputError
+from keras_lss.tasks.task import Task
+
+Symbols = list[int]
+Pick = Callable[[int, int], Symbols]  # From the number of choices and a count to that many picks.
+
+_END = 2  # It follows a stack, or a number.
+
+
+class Problem(NamedTuple):
+    input_symbols: int
+    symbols: int
+    draw: Callable[[np.random.Generator, Pick, int], Symbols]
+    answer: Callable[[Symbols], Sequence[int]]
+    answer_length: Callable[[Any], Any] = lambda n: 1
+
+
+def _any(choices: int, rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    return pick(choices, n)
+
+
+def _flat_expression(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    x = pick(5, n - 1 + n % 2)
+    x[1::2] = [5 + operator for operator in pick(3, len(x) // 2)]
+    return x
+
+
+def _nested(rng: np.random.Generator, n: int, operators: str) -> str:
+    if n < 5:
+        return ("{}", "-{}", "({})", "(-{})")[n - 1].format(rng.integers(5))
+    left = int(rng.integers(1, n - 3))
+    operator = operators[rng.integers(len(operators))]
+    return f"({_nested(rng, left, operators)}{operator}{_nested(rng, n - 3 - left, operators)})"
+
+
+_BRACKETS, _EQUATION = "01234+-*()", "01234+-()x="
+
+
+def _value(text: str) -> int:
+    """Mod 5, with the usual precedence."""
+    outer, total, term = [], 0, 1
+    for character in text:
+        if character.isdigit():
+            term = term * int(character) % 5
+        elif character == "(":
+            outer.append((total, term))
+            total, term = 0, 1
+        elif character == ")":
+            inside, (total, term) = total + term, outer.pop()
+            term = term * inside % 5
+        elif character in "+-":
+            total, term = total + term, -1 if character == "-" else 1
+    return (total + term) % 5
+
+
+def _evaluated(alphabet: str, x: Symbols) -> int:
+    """A minus sign that follows no number negates."""
+    text = "".join(alphabet[symbol] for symbol in x)
+    return _value(re.sub(r"(?<![\d)])-", "4*", text))
+
+
+def _equation(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    x = [_EQUATION.index(character) for character in _nested(rng, max(n - 2, 1), "+-")]
+    value, start = _evaluated(_EQUATION, x), rng.integers(len(x))
+    x[next(i % len(x) for i in range(start, 2 * len(x)) if x[i % len(x)] < 5)] = 9
+    return [*x, 10, value]
+
+
+def _unknown(x: Symbols) -> Symbols:
+    tried = ([guess if symbol == 9 else symbol for symbol in x[:-2]] for guess in range(5))
+    return [[_evaluated(_EQUATION, each) for each in tried].index(x[-1])]
+
+
+def _stack_and_actions(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    height = int(rng.integers(1, max(n, 2)))
+    return pick(2, height) + [2 + action for action in pick(3, n - height)]
+
+
+def _final_stack(x: Symbols) -> Symbols:
+    stack: Symbols = []
+    for symbol in x:
+        stack = stack[1:] if symbol == 2 else [symbol % 3, *stack]
+    return _ended(stack, len(x) + 1)
+
+
+def _with_a_gap(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    x = 2 * pick(2, max(n // 2, 1))
+    x[rng.integers(len(x))] = 2
+    return x + [3] * (n > len(x))
+
+
+def _two_numbers(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    first = int(rng.integers(1, max(n, 3) - 1))
+    numbers = pick(2, first), pick(2, max(n, 3) - 1 - first)
+    for bits in (bits for bits in numbers if not any(bits)):
+        bits[rng.integers(len(bits))] = 1
+    return [*numbers[0], _END, *numbers[1]]
+
+
+def _result(operation: Callable[[int, int], int], extra: int, x: Symbols) -> Symbols:
+    second, first = (int(bits, 2) for bits in "".join(map(str, x[::-1])).split(str(_END)))
+    return _ended([*map(int, f"{operation(first, second):b}"[::-1])], len(x) + extra)
+
+
+def _root(x: Symbols) -> Symbols:
+    return [*map(int, f"{isqrt(int(''.join(map(str, x)), 2)):0{(len(x) + 1) // 2}b}")]
+
+
+def _ended(symbols: Symbols, length: int) -> Symbols:
+    return [*symbols, _END, *[ABSENT] * length][:length]
+
+
+_bits = partial(_any, 2)
+
+PROBLEMS = {
+    "even_pairs": Problem(2, 2, _bits, lambda x: [x[0] ^ x[-1]]),
+    "parity_check": Problem(2, 2, _bits, lambda x: [sum(x) % 2]),
+    "cycle_navigation": Problem(3, 5, partial(_any, 3), lambda x: [(sum(x) - len(x)) % 5]),
+    "modular_arithmetic": Problem(8, 5, _flat_expression, lambda x: [_evaluated(_BRACKETS, x)]),
+    "stack_manipulation": Problem(5, 3, _stack_and_actions, _final_stack, lambda n: n + 1),
+    "reverse_string": Problem(2, 2, _bits, lambda x: x[::-1], lambda n: n),
+    "modular_arithmetic_brackets": Problem(
+        10,
+        5,
+        lambda rng, _, n: [*map(_BRACKETS.index, _nested(rng, n, "+-*"))],
+        lambda x: [_evaluated(_BRACKETS, x)],
+    ),
+    "solve_equation": Problem(11, 5, _equation, _unknown),
+    "duplicate_string": Problem(2, 2, _bits, lambda x: 2 * x, lambda n: 2 * n),
+    "missing_duplicate_string": Problem(
+        4, 2, _with_a_gap, lambda x: [x[(x.index(2) + len(x) // 2) % (len(x) // 2 * 2)]]
+    ),
+    "odds_first": Problem(2, 2, _bits, lambda x: x[1::2] + x[::2], lambda n: n),
+    "binary_addition": Problem(3, 3, _two_numbers, partial(_result, add, 1), lambda n: n + 1),
+    "binary_multiplication": Problem(3, 3, _two_numbers, partial(_result, mul, 0), lambda n: n),
+    "compute_sqrt": Problem(2, 2, _bits, _root, lambda n: (n + 1) // 2),
+    "bucket_sort": Problem(5, 5, partial(_any, 5), sorted, lambda n: n),
+}
+
+
+class Chomsky(Task):
+    def __init__(self, name: str, skewed: float = 0.5) -> None:
+        """`skewed` is the share of training examples whose symbols are not uniform."""
+        if name not in PROBLEMS:
+            raise InputError(f"name is one of {', '.join(PROBLEMS)}, not {name!r}")
+        self.problem, self.skewed = PROBLEMS[name], skewed
+        self.input_symbols, self.symbols = self.problem[:2]
+
+    def answer_length(self, length: Any) -> Any:
+        return self.problem.answer_length(length)
+
+    def draw(self, rng: np.random.Generator, size: int, count: int, skewed: float = 0.0) -> Any:
+        def pick(is_skewed: bool, choices: int, count: int) -> Symbols:
+            chances = rng.dirichlet(np.ones(choices)) if is_skewed else np.ones(choices) / choices
+            return np.searchsorted(chances.cumsum()[:-1], rng.random(count)).tolist()
+
+        x = [self.problem.draw(rng, partial(pick, odd), size) for odd in rng.random(count) < skewed]
+        return np.array(x), np.array([self.problem.answer(each) for each in x])
+
+    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> Any:
+        return self.draw(rng, size, count, self.skewed)
