@@ -96,11 +96,14 @@ def test_the_commands_take_arrays(cli, run, tmp_path):
 @pytest.mark.parametrize(
     ("x", "y", "message"),
     [
-        ([[0, 1]], [[0, 1, 1]], r"one shape, not \(1, 2\) and \(1, 3\)"),
-        ([[0, 1], [1]], [[0, 1], [1]], "x is ragged"),
+        ([[0, 1]], [[0, 1], [1]], "x has 1 examples, and y has 2"),
+        ([[0, 1], [1, -1, 0]], [0, 1], r"example 2: x\[1\] is -1, which is padding"),
+        ([[0, 1], [-1]], [0, 1], "example 2: x is all padding"),
+        ([[0, 1], [1]], [0, [1]], "example 2: y should be one label"),
+        ([[0, 1]], [[-1, -1]], "no answer is scored"),
         ([[0.5, 1]], [[0, 1]], "x must hold integers, not float64"),
-        ([[0, 1]], [[0, -2]], r"y\[0, 1\] is -2, out of the range"),
-        ([0, 1], [0, 1], r"\[examples, length\]"),
+        ([[0, 1]], [[0, -2]], r"example 1: y\[1\] is -2, out of the range"),
+        ([0, 1], [0, 1], r"example 1: x should be \[length\]"),
         ([[0, 10**12]], [[0, 1]], "out of the range"),
     ],
 )
@@ -110,7 +113,7 @@ def test_bad_arrays_are_refused_with_their_place(x, y, message):
 
 
 def test_a_model_refuses_symbols_that_it_has_not_seen(run):
-    with pytest.raises(InputError, match=r"x\[1, 0\] is 2, out of the range 0 to 1"):
+    with pytest.raises(InputError, match=r"example 2: x\[0\] is 2, out of the range 0 to 1"):
         run.model.predict([[0, 1], [2, 0]])
 
 

@@ -12,7 +12,7 @@ from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.model import Solver
 from keras_lss.core.storage import with_settings
 from keras_lss.core.task import Attempt
-from keras_lss.interpret import fault_recovery, first_fill, fit_line
+from keras_lss.interpret.dynamics import fault_recovery, first_fill, fit_line
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_json
 from keras_lss.scoring.rows import row_of, row_writer

@@ -60,6 +60,7 @@ class Task(BaseTask):
 
     input_fields = ("x",)
     flags: tuple[str, ...] = ("answer_length",)
+    reads_npz = False  # Whether its own `read` is asked for a .npz file too.
     endpoints = "keras_lss.tasks.serving.ArrayEndpoints"
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
@@ -251,9 +252,8 @@ class Task(BaseTask):
 
     def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Example]:
         options = {key: flags.pop(key) for key in {"answer_length"} & flags.keys()}
-        # A reader of a user's own need not know of .npz files.
-        reader = Task.read if path.suffix.lower() == ".npz" and not flags else type(self).read
-        for example in reader(self, path, **flags):
+        passed_over = path.suffix.lower() == ".npz" and not self.reads_npz
+        for example in (Task.read if passed_over else type(self).read)(self, path, **flags):
             with located(example.place or path):
                 checked = self.as_example(example, **options)
             yield checked

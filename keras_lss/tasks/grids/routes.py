@@ -61,6 +61,7 @@ class Route(Solution):
 class RouteTask(Task):
     input_symbols = 4
     positions = "grid"
+    reads_npz = True
     flags = ("start", "goal", "scenarios")
 
     def answers(self, x: np.ndarray) -> np.ndarray:
