@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from keras_lss.core.layout import Layout
 from keras_lss.errors import InputError
 
 ABSENT = -1  # Padding, or nothing.
@@ -216,6 +217,11 @@ class BaseTask(ABC):
     def edited(self, example: Any, rng: np.random.Generator) -> Any:
         """The example with one input changed, if the task can work out the new answers."""
         return None
+
+    def layout_of(self, example: Any) -> Layout:
+        """For `trace`. By default, positions and values go by their numbers."""
+        positions = [{"name": str(node)} for node in range(np.prod(self.shape_of(example)))]
+        return Layout(positions, [str(value) for value in range(self.symbols)])
 
     def labels_of(self, example: Any) -> dict[str, list[str]]:
         """The names of its positions, as `labels` and `tokens` of a cache."""
