@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from functools import reduce
 from keras_lss.blocks.local import CellBlock
 from keras_lss.core.block import Hooks, Training
 from keras_lss.core.layers import linear, linear_scan
@@ -55,8 +56,10 @@ class TapeBlock(CellBlock):
             "neurons", ops.relu(self.up(around) + ops.cast(embedding, self.compute_dtype))
         )
         out = ops.cast(self.down(neurons), "float32") + ops.cast(self.down_bias, "float32")
-        odds = ops.split(ops.exp(ops.clip(out[..., width:], -15.0, 15.0)), 4, axis=-1)
-        scale, sources = _GAIN / sum(odds), (left, own, right, ops.tanh(out[..., :width]))
+        new, *logits = ops.split(out, [width + way * self.tracks for way in range(4)], axis=-1)
+        top = ops.stop_gradient(reduce(ops.maximum, logits))
+        odds = [ops.exp(each - top) for each in logits]
+        scale, sources = _GAIN / sum(odds), (left, own, right, ops.tanh(new))
         shares = (ops.tile(each * scale, (1, 1, width // self.tracks)) for each in odds)
         return sum(share * source for share, source in zip(shares, sources, strict=True))
 

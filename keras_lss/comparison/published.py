@@ -35,13 +35,15 @@ METHODS = {
     "ds": Method(
         "Discrete LSS", "#3a9bd9", (100, 99.8, 99.6, 99.4, 99.2, 99.0, 98.7, 98.2, 96.8, 94.1)
     ),
-    "ds_own": Method("Discrete LSS, own states", "#2b3f9e"),
-    "ds_ec": Method(
-        "Discrete LSS + EC", "#c8361b", (100, 100, 100, 99.9, 99.9, 99.9, 99.8, 99.8, 99.6, 99.6)
+    # The authors' self-correction trains on the model's own states, and injects no fault.
+    "ds_own": Method(
+        "Discrete LSS + EC", "#2b3f9e", (100, 100, 100, 99.9, 99.9, 99.9, 99.8, 99.8, 99.6, 99.6)
     ),
+    "ds_ec": Method("Discrete LSS + injected faults", "#c8361b"),
 }
 
 
 def method(name: str) -> Method | None:
     """For a recipe's name, such as `ds`, `ladder-ds`, `tokens-ds` or `paper-ds`."""
+    name = {"paper-ds_ec": "ds_own"}.get(name, name)  # That recipe has the paper's name for it.
     return METHODS.get(re.sub("^(ladder|tokens|paper)-", "", name))

@@ -90,16 +90,14 @@ _LADDER = Study(
     sharpened_counts={128: 128, 256: 64, 512: 32, 1_024: 32, 2_048: 16, 4_096: 8, 8_192: 4},
     depth_counts=_DEPTH_COUNTS,
 )
+_FRESH_SEEDS = (10, 11, 12)  # Lower ones guided the design.
 _TOKENS = Study(
     rungs={
-        "continuous": Rung("tokens/continuous", (0, 1)),
-        "recall": Rung("tokens/continuous", (0, 1), ["model.recall=true"]),
-        "self_scheduled": Rung("tokens/self_scheduled", (0, 1)),
-        "ds": Rung("tokens/ds", (0, 1)),
-        "ds_own": Rung("tokens/ds_own", (0, 1)),
-        "ds_ec": Rung("tokens/ds_ec", (0, 1, 2)),
-    },
-    counts=dict.fromkeys((8, 16, 24, 32, 48, 64, 96, 128, 192, 256), 256),  # It has 256 names.
+        name: Rung(f"tokens/{name}", _FRESH_SEEDS)
+        for name in ("ds_own", "ds", "ds_ec", "continuous", "self_scheduled")
+    }
+    | {"recall": Rung("tokens/continuous", _FRESH_SEEDS, ["model.recall=true"])},
+    counts={16: 256, 32: 1_024, 64: 256, 128: 1_024, 256: 256},  # It has 256 names.
     sharpened_counts={},
     depth_counts=_DEPTH_COUNTS,
 )

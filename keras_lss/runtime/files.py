@@ -26,7 +26,7 @@ _GZIP = b"\x1f\x8b"
 _NOT_TEXT = {  # By their first four bytes.
     b"PK\x03\x04": "a zip archive, or a workbook such as .xlsx; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Office file, such as .xls; save it as CSV or as text",
-    b"\x93NUM": "a NumPy array; write it with numpy.savez(path, x=x), or as text with numpy.savetxt",
+    b"\x93NUM": "a NumPy array; write a .npz with numpy.savez(path, x=x)",
     b"\xfd7zX": "packed with xz; unpack it",
 }
 _scratch: set[Path] = set()  # Every scratch file and folder in use.

@@ -12,7 +12,7 @@ import keras
 
 from keras_lss.core.spec import ModelSpec
 from keras_lss.core.storage import build_model
-from keras_lss.recipe.settings import Recipe
+from keras_lss.recipe.settings import Recipe, Stage
 from keras_lss.runtime.backend import accelerator_bytes
 from keras_lss.runtime.machine import cores
 from keras_lss.runtime.parallel import as_dataset, whole_step_compiles
@@ -67,7 +67,7 @@ def fit_steps(
         with Drawer(partial(training_batch, recipe), steps.stop) as drawer:
             return fit_steps(trainer, recipe, steps, *callbacks, drawer=drawer)
 
-    if (stage := recipe.stage_at(steps[0])[1]).examples != trainer.stage.examples:
+    if _compiled_in(stage := recipe.stage_at(steps[0])[1]) != _compiled_in(trainer.stage):
         trainer.stage = stage
         trainer.make_train_function(force=True)
         gc.collect()  # The last stage's graph is large, and holds cycles.
@@ -79,6 +79,12 @@ def fit_steps(
         callbacks=[*callbacks],
     )
     return {name: values[-1] for name, values in history.history.items()}
+
+
+def _compiled_in(stage: Stage) -> dict[str, Any]:
+    """The stage's settings, less those that reach a step in its batch."""
+    in_the_batch = {"alpha", "rounding", "grow"}
+    return {kind: table.model_dump(exclude=in_the_batch) for kind, table in stage.examples.items()}
 
 
 def stretches(recipe: Recipe) -> list[range]:

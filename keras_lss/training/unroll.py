@@ -58,9 +58,11 @@ class LatentTrainer(Trainer):
             prepared = self.solver.factors.sample(prepared)
         start, no = examples["start"], ops.zeros_like(examples["past"], "bool")
         state = self.solver.hold(prepared, start)
+        draws = uniform(ops.shape(state), training.seed, NOISE_SITE) if settings.state_noise else 0
+        examples = {**examples, "draws": draws}
         if settings.state_noise and not isinstance(settings, Unroll):
             size = ops.stop_gradient(ops.std(state, axis=-1, keepdims=True))
-            state = _with_noise(state, settings.state_noise * size, training.seed)
+            state += settings.state_noise * size * _noise(draws)
         course = Course(state, start, start, no, examples["past"], no)
         if pool:
             course = where_rows(vacant, course, Course(*standing))
@@ -134,7 +136,7 @@ class LatentTrainer(Trainer):
         if isinstance(settings, Unroll) and settings.states == "true":
             state, values = solver.hold(prepared, target), target
         elif isinstance(settings, Unroll):
-            state = _passed_on(state, settings, training.seed)
+            state = _passed_on(state, settings, examples["draws"], index)
             state = solver.anchor.rounded(state, for_each_position(examples["rounding"], state))
         if getattr(settings, "pool", None):
             present, slots = solver.task.present_in(examples), examples["kinds"] != ABSENT
@@ -179,7 +181,7 @@ class LatentTrainer(Trainer):
         return ops.cast(targets, "int32"), losses
 
 
-def _passed_on(state: Tensor, settings: Unroll, seed: Tensor) -> Tensor:
+def _passed_on(state: Tensor, settings: Unroll, draws: Tensor, index: Tensor) -> Tensor:
     """The model's own state, with its gradient damped and noise added, if the recipe asks.
 
     Modular arithmetic is chaotic, so a gradient grows at each iteration that it goes back.
@@ -187,8 +189,13 @@ def _passed_on(state: Tensor, settings: Unroll, seed: Tensor) -> Tensor:
     if settings.state_gradient != 1:
         frozen = ops.stop_gradient(state)
         state = frozen + settings.state_gradient * (state - frozen)
-    return _with_noise(state, settings.state_noise, seed) if settings.state_noise else state
+    if settings.state_noise:
+        # The fractional parts of multiples of one draw are all but uncorrelated, and far cheaper.
+        multiples = draws * (101 + ops.cast(index, "float32"))
+        state += settings.state_noise * _noise(multiples - ops.floor(multiples))
+    return state
 
 
-def _with_noise(state: Tensor, deviation: Tensor, seed: Tensor) -> Tensor:
-    return state + deviation * (uniform(ops.shape(state), seed, NOISE_SITE) - 0.5) * 12**0.5
+def _noise(draws: Tensor) -> Tensor:
+    """From uniform draws, with a deviation of 1."""
+    return (draws - 0.5) * 12**0.5
