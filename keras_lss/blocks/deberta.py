@@ -208,7 +208,7 @@ class TokenBlock(_LayersBlock, _EmbeddingReader):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         tokens, defines = prepared
-        sharpness, seed = training or (self.spec.architecture.sharpness, None)
+        sharpness, seed, *_ = training or (self.spec.architecture.sharpness, None)
         tokens = dropout(tokens, self.spec.architecture.embedding_dropout, seed, EMBEDDING_SITE)
         state = ops.cast(state, tokens.dtype)
         hidden = hooks("input", tokens + ops.matmul(ops.swapaxes(defines, 1, 2), state))

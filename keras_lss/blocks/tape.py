@@ -7,7 +7,8 @@ The channels form a few tracks, and each track has its own p. So one step can sh
 a track, swap it, keep it or write a new one. A cell may also speak on each message channel, and
 every cell hears the nearest one that does. Nothing depends on where a cell is, or on the length.
 
-At the start, a third of the tracks lean to each of left, own and right.
+The first state is an embedding of the input. Before training, a third of the tracks lean
+to each of left, own and right.
 """
 
 from typing import Any
@@ -17,8 +18,8 @@ from keras import ops
 
 from functools import reduce
 from keras_lss.blocks.local import CellBlock
-from keras_lss.core.block import Hooks, Training
-from keras_lss.core.layers import linear, linear_scan
+from keras_lss.core.block import Hooks, Inputs, Training
+from keras_lss.core.layers import linear, linear_scan, towards_whole
 from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError
 from keras_lss.recipe.blocks import TapeModel
@@ -28,11 +29,13 @@ _GAIN = 1.05  # So that a symbol which is nearly kept does not fade.
 
 
 class TapeBlock(CellBlock):
+    starts_from_input = True
+
     def __init__(self, spec: ModelSpec[Any, TapeModel]) -> None:
         sizes, width = spec.architecture, spec.hidden_dim
         if len(spec.axes) > 1 or not sizes.recall:
             raise InputError("the tape block needs a sequence, and recall; for a grid, use local")
-        super().__init__(spec, sizes.mlp_dim)
+        super().__init__(spec, sizes.mlp_dim + width)  # For the neurons, and the first state.
         self.tracks = sizes.tracks
         self.speak = linear(width, 4 * sizes.message_dim, "speak")
         self.up = linear(3 * width + 2 * sizes.message_dim, sizes.mlp_dim, "up", gain=1.4)
@@ -43,18 +46,21 @@ class TapeBlock(CellBlock):
         self.down_bias = self.add_weight((self.down.units,), "zeros", name="down_bias")
         self.down_bias.assign(np.r_[np.zeros(width), leanings.ravel()])
 
+    def prepare(self, inputs: Inputs, training: Training | None) -> Any:
+        embedding, present = super().prepare(inputs, training)
+        first, recalled = ops.split(embedding, [self.spec.hidden_dim], axis=-1)
+        return first, ops.cast(1.4 * recalled, self.compute_dtype), present
+
     def iterate(
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
-        embedding, present = prepared
+        _, embedding, present = prepared
         own, width = ops.where(present, state, 0.0), state.shape[-1]
         beside = ops.pad(own, [(0, 0), (1, 1), (0, 0)])
         left, right = beside[:, :-2], beside[:, 2:]
-        heard = hooks("messages", self._messages(own, present))
+        heard = hooks("messages", self._messages(own, present, training))
         around = ops.concatenate([left, own, right, heard], axis=-1)
-        neurons = hooks(
-            "neurons", ops.relu(self.up(around) + ops.cast(embedding, self.compute_dtype))
-        )
+        neurons = hooks("neurons", ops.relu(self.up(around) + embedding))
         out = ops.cast(self.down(neurons), "float32") + ops.cast(self.down_bias, "float32")
         new, *logits = ops.split(out, [width + way * self.tracks for way in range(4)], axis=-1)
         top = ops.stop_gradient(reduce(ops.maximum, logits))
@@ -63,11 +69,13 @@ class TapeBlock(CellBlock):
         shares = (ops.tile(each * scale, (1, 1, width // self.tracks)) for each in odds)
         return sum(share * source for share, source in zip(shares, sources, strict=True))
 
-    def _messages(self, own: Tensor, present: Tensor) -> Tensor:
+    def _messages(self, own: Tensor, present: Tensor, training: Training | None) -> Tensor:
         """heard[i + 1] = speaks[i] · word[i] + (1 − speaks[i]) · heard[i]"""
         out = ops.cast(self.speak(own), "float32") + ops.cast(self.speak_bias, "float32")
         wish, words = ops.split(out, 2, axis=-1)
         speaks = ops.where(present, ops.clip(1.2 * ops.sigmoid(2 * wish) - 0.1, 0.0, 1.0), 0.0)
+        if self.spec.architecture.makes_up_symbols:  # Or a message would fade over a long way.
+            speaks = towards_whole(speaks, training.rounding if training else 1.0)
         heard = linear_scan(_half_flipped(1 - speaks), _half_flipped(speaks * ops.tanh(words)))
         return _half_flipped(heard)
 

@@ -5,7 +5,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_lss.core.layers import Shape, embed, embedding_table, nan_outside, rms_norm
+from keras_lss.core.layers import (
+    Shape,
+    embed,
+    embedding_table,
+    nan_outside,
+    rms_norm,
+    towards_whole,
+)
 from keras_lss.errors import located
 from keras_lss.recipe.models import LatentModel
 from keras_lss.runtime.backend import Tensor
@@ -88,16 +95,14 @@ class SymbolAnchor(Anchor):
         return self.rounded(hidden, 1.0) if seed is None else hidden
 
     def embed(self, values: Tensor) -> Tensor:
-        return self.rounded(2 * super().embed(values), 1.0)
+        """Empty is all zeros. Any other value, such as a fault's, is some fixed symbol."""
+        filled = ops.cast(values < self.table.shape[0] - 1, "float32")[..., None]
+        return self.rounded(2 * filled * super().embed(values), 1.0)
 
     def rounded(self, state: Tensor, share: Tensor) -> Tensor:
-        """Moved this share of the way to the nearest symbol. The gradient ignores the move."""
+        """Clipped, and moved this share of the way to the nearest symbol."""
         state = ops.clip(state, -1.0, 1.0)
-        return (
-            state + ops.stop_gradient(share * (ops.round(state) - state))
-            if self.rounding
-            else state
-        )
+        return towards_whole(state, share) if self.rounding else state
 
 
 _BUILT_IN = {

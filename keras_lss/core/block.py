@@ -50,12 +50,14 @@ class Training(NamedTuple):
 
     sharpness: Tensor  # [batch]: a factor on attention logits.
     seed: Tensor  # An integer, for `parts.uniform`.
+    rounding: Tensor = 1.0  # How far made-up symbols are rounded at this step, from 0 to 1.
 
 
 class Block(keras.layers.Layer):
     """Subclass it, make its layers in `__init__`, and write `prepare` and `iterate`."""
 
     has_sink: ClassVar[bool] = False  # Whether attention may rest on no node at all.
+    starts_from_input: ClassVar[bool] = False  # With recall too, the first state is `with_input`.
     attention_layers = 0
 
     def __init__(self, spec: ModelSpec[Any, Any], name: str = "block", **kwargs: Any) -> None:

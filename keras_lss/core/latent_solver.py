@@ -72,7 +72,9 @@ class LatentSolver(Solver):
         if self.factors:
             return self.factors.hold(prepared, values)
         state = self.anchor.embed(values)
-        return state if self.spec.architecture.recall else self.block.with_input(prepared, state)
+        if self.spec.architecture.recall and not self.block.starts_from_input:
+            return state
+        return self.anchor.rounded(self.block.with_input(prepared, state), 1.0)
 
     def overwrite(self, prepared: Any, state: Tensor, values: Tensor, where: Tensor) -> Tensor:
         """`state`, with `values` put in at the answers that `where` marks."""

@@ -136,6 +136,11 @@ def silu(x: Tensor) -> Tensor:
     return x * ops.sigmoid(x)
 
 
+def towards_whole(x: Tensor, share: Tensor) -> Tensor:
+    """This share of the way to the nearest whole number. The gradient ignores the move."""
+    return x + ops.stop_gradient(share * (ops.round(x) - x))
+
+
 def at_places(x: Tensor, places: Tensor) -> Tensor:
     """[batch, length, width] and [batch, …] -> [batch, …, width]."""
     batch, length, width = ops.shape(x)

@@ -127,6 +127,10 @@ class LatentModel(ModelTable):
         return self.stopping or usual.get(self.anchor, "fixed_point")
 
     @property
+    def makes_up_symbols(self) -> bool:
+        return self.anchor == "symbols" and bool((self.anchor_options or {}).get("rounding", True))
+
+    @property
     def seeks_a_fixed_point(self) -> bool:
         """Of a state that is the answers."""
         return (self.anchor, self.stopping_name) == ("argmax", "fixed_point")

@@ -117,7 +117,9 @@ class LatentTrainer(Trainer):
         seen: dict[str, Tensor] = {}
         if settings.faulty:
             old = self._with_faults(ops.take(examples["faults"], index, axis=1), prepared, old)
-        training = Training(examples["sharpness"], examples["seed"][0] + index)
+        training = Training(
+            examples["sharpness"], examples["seed"][0] + index, examples["rounding"][0]
+        )
         hooks = recording(solver.factors.logit_names if solver.factors else (), seen)
         now = solver.block.at_iteration(prepared, number)
         logits, state = solver.step(now, old.state, training, hooks=hooks)
@@ -137,7 +139,7 @@ class LatentTrainer(Trainer):
             state, values = solver.hold(prepared, target), target
         elif isinstance(settings, Unroll):
             state = _passed_on(state, settings, examples["draws"], index)
-            state = solver.anchor.rounded(state, for_each_position(examples["rounding"], state))
+            state = solver.anchor.rounded(state, training.rounding)
         if getattr(settings, "pool", None):
             present, slots = solver.task.present_in(examples), examples["kinds"] != ABSENT
             done = Iteration(old.values, values, logits, number, present, solver.empty, slots)
