@@ -51,6 +51,7 @@ from keras_lss.tasks.circuits.tokens import (
 SYNTAX = ("equals", "separator", "operator", "number", "name")
 
 _MASKED = -1e9
+_VALUE_SHARE = 3 / 8  # Of the channels. They come first.
 
 
 class Text(NamedTuple):
@@ -77,7 +78,7 @@ class TokenFactors(Factors):
     def __init__(self, spec: ModelSpec[CircuitTable, Any]) -> None:
         vocabulary = Vocabulary.of(spec.task_table.signature)
         sizes = {
-            "value": (spec.task_table.modulus + 2, 3 / 8),
+            "value": (spec.task_table.modulus + 2, _VALUE_SHARE),
             "syntax": (len(SYNTAX), 1 / 8),
             "name": (spec.architecture.name_capacity + 1, 3 / 8),
             "operator": (vocabulary.operators + 1, 1 / 8),
@@ -222,13 +223,33 @@ class FarAttention(_SharedAttention):
         self.key = linear(sizes.hidden_dim, sizes.value_dim, "key")
         self.score_noise = sizes.score_noise
         self.log_scale = self.add_weight((self.num_heads,), "zeros", name="log_scale")
+        self.sizes = sizes
+        if sizes.key_context:
+            self.brief = linear(sizes.hidden_dim, sizes.key_context, "brief")
+            self.context = linear(
+                sizes.window * sizes.key_context, sizes.value_dim, "context", gain=0.3
+            )
+
+    def _keys(self, state: Tensor) -> Tensor:
+        sizes, length = self.sizes, ops.shape(state)[1]
+        if not sizes.keys_read_values:
+            channel = ops.arange(sizes.hidden_dim)
+            state = ops.where(channel < round(_VALUE_SHARE * sizes.hidden_dim), 0, state)
+        if not sizes.key_context:
+            return self.key(state)
+        briefs = ops.pad(self.brief(state), [(0, 0), (sizes.window, 0), (0, 0)])
+        before = [briefs[:, first : first + length] for first in range(sizes.window)]
+        return self.key(state) + self.context(ops.concatenate(before, axis=-1))
 
     def call(
         self, hidden: Tensor, state: Tensor, positions: Tensor, seed: Tensor | None, hooks: Hooks
     ) -> Tensor:
-        keys, values = rms_norm(self.key(state)), self.value(state)
+        keys, values = rms_norm(self._keys(state)), self.value(state)
         scales = self.first_scale * ops.exp(self.log_scale)[:, None, None] / keys.shape[-1]
         queries = rms_norm(split_heads(self.query(hidden), self.num_heads)) * scales
+        if self.sizes.length_scaling:
+            seen = ops.log(ops.cast(positions, "float32") + 8)[:, None, :, None]
+            queries *= ops.cast(seen / float(np.log(128)), queries.dtype)
         queries, keys = hooks("queries", queries), hooks("keys", keys[:, None])[:, 0]
         batch, length, _ = ops.shape(state)
         noise = ops.zeros((batch, self.num_heads, 1, length))

@@ -182,6 +182,9 @@ class FactorModel(CircuitModel, LatentModel):
     num_mlps: Layers = 2
     mlp_dim: MlpWidth = 128
     score_noise: Weight = 0.0
+    key_context: Annotated[int, Field(ge=0, le=64)] = 0
+    keys_read_values: bool = True
+    length_scaling: bool = False
     mark_definitions: bool = True  # Two hints, which the shipped recipes turn off.
     start_on_operands: bool = True
 
