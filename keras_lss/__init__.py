@@ -29,10 +29,12 @@ if TYPE_CHECKING:
     from keras_lss.scoring.scores import Score
     from keras_lss.tasks.arrays import ArrayTask
     from keras_lss.tasks.circuits.proof import Proof
+    from keras_lss.tasks.graphs.given import GraphTask
 
 __all__ = [
     "ArrayTask",
     "Comparison",
+    "GraphTask",
     "InputError",
     "LatentSolver",
     "Proof",
@@ -76,6 +78,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "errors": ["InputError", "RunError"],
         "scoring.scores": ["Score"],
         "tasks.arrays": ["ArrayTask"],
+        "tasks.graphs.given": ["GraphTask"],
     },
 )
 

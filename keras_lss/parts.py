@@ -6,6 +6,7 @@ from keras_lss.core.faults import Faults, Occasion
 from keras_lss.core.stopping import Iteration, StoppingRule
 from keras_lss.core.supervision import Lesson, Supervision, cross_entropy
 from keras_lss.runtime.backend import uniform
+from keras_lss.tasks.graphs.task import TaskOnGraphs
 from keras_lss.tasks.task import Example, Task
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "StoppingRule",
     "Supervision",
     "Task",
+    "TaskOnGraphs",
     "cross_entropy",
     "uniform",
 ]

@@ -8,7 +8,11 @@ import typer
 from keras_lss.cli import options
 from keras_lss.runtime.shipped import description, shipped_models, shipped_recipes
 
-_FIRST = ("smoke", "tokens/ds_ec", "ds_ec", "provable", "arrays", "maze", "shortest_path", "sudoku")
+_FIRST = (
+    *("smoke", "tokens/ds_ec", "tokens/ds_own", "ds_ec", "provable"),
+    *("arrays", "sequences", "transformer", "graphs"),
+    *("maze", "shortest_path", "sudoku", "bfs", "mis"),
+)
 _SUPERSEDED = (
     *("continuous", "continuous_hidden", "self_scheduled", "ds", "ds_own"),
     *("feedforward", "recurrent", "cot", "layout_nodes", "layout_tokens"),
@@ -18,6 +22,8 @@ _HEADINGS = {
     "other": "Your own operators, and netlists",
     "tokens": "The paper's study, on the paper's model",
     "ladder": "The same study, on our variant",
+    "chomsky": "The Chomsky suite, with symbols that the model makes up",
+    "transformer": "Sequences, on the paper's recurrent Transformer",
     "paper": "At the authors' sizes, for a GPU",
     "base": "What other recipes extend",
     "superseded": "Superseded by the studies above",

@@ -18,6 +18,8 @@ class ShapeName(StrEnum):
     random = "random"
     chain = "chain"
     wide = "wide"
+    watts_strogatz = "watts_strogatz"
+    delaunay = "delaunay"
 
 
 complete_recipe = shipped_recipes  # Typer itself keeps the names that fit what has been typed.
@@ -49,6 +51,7 @@ Goal = Annotated[str | None, typer.Option(metavar="X,Y", help="In a .map: where 
 Scenarios = Annotated[
     Path | None, typer.Option(metavar="FILE", help="For a .map: a .scen file, with a path a row.")
 ]
+Source = Annotated[str | None, typer.Option(metavar="NODE", help="Where bfs starts in a graph.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
@@ -61,7 +64,7 @@ MaxIterations = Annotated[
     typer.Option(min=1, help="Give up after this many.  [default: for a circuit, nodes + 8]"),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same circuits.")]
-Shape = Annotated[ShapeName, typer.Option(help="The authors' random circuits, or an extreme.")]
+Shape = Annotated[ShapeName, typer.Option(help="Of the circuits; the last two are for graphs.")]
 Depth = Annotated[int | None, typer.Option(min=0, help="Make every circuit exactly this deep.")]
 
 

@@ -39,6 +39,7 @@ def evaluate(
     start: options.Start = None,
     goal: options.Goal = None,
     scenarios: options.Scenarios = None,
+    source: options.Source = None,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
@@ -48,7 +49,7 @@ def evaluate(
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)
-    reading = {"start": start, "goal": goal, "scenarios": scenarios}
+    reading = {"start": start, "goal": goal, "scenarios": scenarios, "source": source}
 
     def show(result: "Score") -> None:
         if as_json:

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +26,7 @@ def solve(
     start: options.Start = None,
     goal: options.Goal = None,
     scenarios: options.Scenarios = None,
+    source: options.Source = None,
     answer_length: Annotated[
         int | None, typer.Option(min=1, help="If the model's training data did not settle it.")
     ] = None,
@@ -34,7 +37,7 @@ def solve(
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
-    """Solve each circuit, maze, puzzle or array in FILE.
+    """Solve each circuit, maze, puzzle, graph or array in FILE.
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
@@ -49,7 +52,8 @@ def solve(
     if image:
         check_output_file("--image", image, file)
     flags = {"start": start, "goal": goal, "scenarios": scenarios, "answer_length": answer_length}
-    for group in in_groups(opened.records(file, **flags), file):
+    records = opened.records(file, source=source, **flags)
+    for group in in_groups(_with_hint(records) if model == DEFAULT_MODEL else records, file):
         solutions = opened.solver.solve_many(group, max_iterations)
         with progress.shown("solving", len(group)):
             for record, solution in zip(group, solutions, strict=True):
@@ -68,6 +72,17 @@ def solve(
     if unconverged:
         print(f"{unconverged} of {number} {task.noun}s did not converge", file=sys.stderr)
         raise typer.Exit(1)
+
+
+def _with_hint(records: Iterator[Any]) -> Iterator[Any]:
+    """A file whose very first circuit cannot be read may hold something else."""
+    try:
+        yield from islice(records, 1)
+    except InputError as error:
+        if "cannot be read" in str(error):
+            raise
+        raise InputError(f"{error} (a maze, a puzzle or a graph needs --model)") from None
+    yield from records
 
 
 def _save_picture(pixels: Any, path: Path) -> None:

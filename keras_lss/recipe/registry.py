@@ -14,6 +14,7 @@ from keras_lss.recipe.models import ModelTable
 from keras_lss.recipe.table import Table, is_import_path
 
 _CIRCUITS = "keras_lss.tasks.circuits"
+_GRAPHS = "keras_lss.tasks.graphs"
 
 TASKS = {
     "circuits": f"{_CIRCUITS}.task.CircuitTask",
@@ -22,6 +23,9 @@ TASKS = {
     "shortest_path": "keras_lss.tasks.grids.shortest_path.ShortestPath",
     "sudoku": "keras_lss.tasks.grids.sudoku.Sudoku",
     "chomsky": "keras_lss.tasks.chomsky.Chomsky",
+    "graphs": f"{_GRAPHS}.given.Graphs",
+    "bfs": f"{_GRAPHS}.algorithms.BreadthFirst",
+    "mis": f"{_GRAPHS}.algorithms.IndependentSet",
 }
 _TASK_TABLES = {"circuits": f"{_CIRCUITS}.settings.CircuitTable"}
 _USUAL_TASK_TABLE = "keras_lss.core.settings.ClassTable"
@@ -32,6 +36,7 @@ BLOCKS = {
     "tape": "keras_lss.recipe.blocks.TapeModel",
     "transformer": "keras_lss.recipe.blocks.TransformerModel",
     "candidates": "keras_lss.recipe.blocks.CandidateModel",
+    "graph": f"{_GRAPHS}.settings.GraphModel",
     "factors": f"{_CIRCUITS}.models.FactorModel",
     "deberta": f"{_CIRCUITS}.models.DebertaModel",
     "nodes": f"{_CIRCUITS}.models.NodeModel",

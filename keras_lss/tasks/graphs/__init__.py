@@ -1,0 +1,1 @@
+"""Tasks on graphs, with answers on nodes, on edges, or as a pointer to a neighbour."""

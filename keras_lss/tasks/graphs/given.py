@@ -1,0 +1,102 @@
+"""A user's own graphs as a task: inputs and final answers, and nothing else."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+
+from keras_lss.core.curriculum import Dataset
+from keras_lss.errors import InputError, located
+from keras_lss.runtime.files import open_text, source_of
+from keras_lss.tasks.graphs.files import graphs_in
+from keras_lss.tasks.graphs.graph import Graph
+from keras_lss.tasks.graphs.task import Answers, TaskOnGraphs
+
+
+class Graphs(TaskOnGraphs):
+    """What a model keeps of the graphs that it was trained on."""
+
+    given_only = True
+
+    def __init__(
+        self,
+        answers: Answers = "nodes",
+        symbols: int = 0,
+        node_symbols: int = 1,
+        edge_symbols: int = 1,
+        directed: bool = False,
+    ) -> None:
+        if not symbols:
+            raise InputError("needs graphs: pass --data FILE.jsonl, or task=GraphTask(graphs)")
+        self.answers, self.symbols, self.directed = answers, symbols, directed
+        self.node_symbols, self.edge_symbols = node_symbols, edge_symbols
+
+    def generate(self, size: int, count: int = 1, *, seed: int = 0, **how: Any) -> Iterator[Graph]:
+        raise InputError("a model of given graphs can draw no more; pass --data, or a GraphTask")
+
+    @classmethod
+    def load(cls, path: Path, **options: Any) -> "GraphTask":
+        with located(path), open_text(source_of(path)) as file:
+            return GraphTask(graph for _, graph in graphs_in(file, directed=False))
+
+
+class GraphTask(Graphs, Dataset):
+    """NetworkX graphs, all directed or none, with integers from 0 in their attributes.
+
+    Nodes and edges may have a feature `x`. The answers are `y` on the nodes, or `y` on the edges,
+    or `parent` on the nodes, which names a neighbour or the node itself. A `y` of −1 is not scored.
+    """
+
+    kind = "graphs"
+
+    def __init__(self, graphs: Iterable[Any]) -> None:
+        self.graphs: Sequence[Any] = list(graphs) if self.is_batch(graphs) else []
+        if not (self.graphs and all(isinstance(graph, nx.Graph) for graph in self.graphs)):
+            raise InputError("expected NetworkX graphs: in a list, or in node-link JSON Lines")
+        self.answers, self.directed = _answers_of(self.graphs), self.graphs[0].is_directed()
+        self._examples = []
+        for number, graph in enumerate(self.graphs, 1):
+            with located(f"graph {number}"):
+                self._examples.append(self.prepared(graph))
+        features = [graph.features for graph in self]
+        self.node_symbols, self.edge_symbols = map(_symbols, zip(*features, strict=True))
+        for number, graph in enumerate(self, 1):
+            with located(f"graph {number}"):
+                self.check_example(graph)
+                self.evaluate(graph)
+        if self.answers != "pointers":
+            self.symbols = max(2, _symbols(map(self.evaluate, self)))
+        keys = ("answers", "symbols", "node_symbols", "edge_symbols", "directed")
+        options = {key: getattr(self, key) for key in keys}
+        self.task_keys = {"size": max(map(len, self.graphs)), "options": options}
+        arrays = (a for graph in self for a in (*graph.layout[:3], self.evaluate(graph)))
+        self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, row: int) -> Graph:
+        return self._examples[row]
+
+    def __iter__(self) -> Iterator[Graph]:
+        return iter(self._examples)
+
+    def as_pair(self) -> tuple[Any, Any]:
+        return self.graphs, None
+
+
+def _symbols(arrays: Iterable[Any]) -> int:
+    return 1 + max(int(array.max(initial=0)) for array in arrays)
+
+
+def _answers_of(graphs: Sequence[Any]) -> Answers:
+    found: dict[Answers, bool] = {
+        "nodes": any(nx.get_node_attributes(graph, "y") for graph in graphs),
+        "edges": any(nx.get_edge_attributes(graph, "y") for graph in graphs),
+        "pointers": any(nx.get_node_attributes(graph, "parent") for graph in graphs),
+    }
+    if sum(found.values()) != 1:
+        raise InputError("the answers must be just one of: y on nodes, y on edges, parent on nodes")
+    return max(found, key=found.__getitem__)

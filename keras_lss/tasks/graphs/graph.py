@@ -1,0 +1,162 @@
+"""A graph as arrays, and how it is laid out for a network.
+
+There is one axis of positions. Each node is followed by its halves of its edges, in the order of
+its neighbours, so a hub costs no more than its own edges.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_lss.core.task import ABSENT, Ints
+from keras_lss.errors import InputError
+from keras_lss.runtime.limits import MAX_MODULUS
+
+MAX_EDGES = 4_000_000  # And as many nodes.
+
+# A position's symbol is ROLES · feature + role. The role grows by 1 if the neighbour comes earlier.
+NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+
+
+class Layout(NamedTuple):
+    """A network is given the first three."""
+
+    symbol: Any
+    owner: Any  # The position of the node that this one belongs to.
+    twin: Any  # The position of the edge's other half. A node is its own twin.
+    node: Any  # The owner's number,
+    neighbour: Any  # and that of the twin's owner.
+    positions: Any  # Of the nodes, then of the edges' tails, then of their heads.
+
+
+def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Layout:
+    """All are int64. `xp` is `numpy` or `keras.ops`. With no direction, the tail comes earlier."""
+    tails = edges[:, 0] if directed else xp.min(edges, axis=1)
+    heads = xp.sum(edges, axis=1) - tails
+    node_count, edge_count = xp.sum(xp.ones_like(x)), xp.sum(xp.ones_like(edge_x))
+    nodes = xp.cumsum(xp.ones_like(x)) - 1
+    firsts = node_count + xp.cumsum(xp.ones_like(edge_x)) - 1
+    node, neighbour = xp.concatenate([nodes, tails, heads]), xp.concatenate([nodes, heads, tails])
+    role = xp.concatenate([0 * x + NODE, 0 * edge_x + TAIL, 0 * edge_x + HEAD])
+    rank = xp.where(role == NODE, 0, neighbour + 1)
+    order = xp.argsort((node * (node_count + 1) + rank) * ROLES + role)
+    positions = xp.argsort(order)
+    feature = xp.concatenate([x, edge_x, edge_x])
+    symbol = ROLES * feature + xp.where(neighbour < node, role + 1, role)
+    twin = xp.take(positions, xp.concatenate([nodes, firsts + edge_count, firsts]))
+    fields = symbol, xp.take(positions, node), twin, node, neighbour
+    return Layout(*(xp.take(field, order) for field in fields), positions)  # type: ignore[call-arg]
+
+
+def node_sums(layout: Layout, values: Any, nodes: Any, xp: Any) -> Any:
+    """Over the positions of each node."""
+    sums = xp.concatenate([0 * values[:1], xp.cumsum(values)])
+    bounds = xp.concatenate([xp.take(sums, layout.positions[:nodes]), sums[-1:]])
+    return bounds[1:] - bounds[:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    names: Sequence[Any]  # Of the nodes, in their order.
+    edges: np.ndarray  # [edges, 2]: numbers of nodes.
+    directed: bool
+    x: np.ndarray | None = None
+    edge_x: np.ndarray | None = None
+    y: np.ndarray | None = None  # For each node or edge, if known. A pointer is a node's number.
+    place: str = ""
+
+    @cached_property
+    def features(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the nodes and of the edges; 0 if the graph has none."""
+        x = np.zeros(len(self.names), np.int64) if self.x is None else self.x
+        return x, np.zeros(len(self.edges), np.int64) if self.edge_x is None else self.edge_x
+
+    @cached_property
+    def layout(self) -> Layout:
+        x, edge_x = self.features
+        fields = lay_out(x, self.edges, edge_x, self.directed)
+        return Layout(*(field.astype(np.int32) for field in fields))
+
+    @property
+    def edge_names(self) -> list[tuple[Any, Any]]:
+        return [(self.names[tail], self.names[head]) for tail, head in self.edges.tolist()]
+
+
+def check_size(nodes: int, edges: int) -> None:
+    if max(nodes, edges) > MAX_EDGES:
+        count = f"{edges:,} edges" if edges > MAX_EDGES else f"{nodes:,} nodes"
+        raise InputError(f"{count} are over the limit of {MAX_EDGES:,}")
+
+
+def in_order(names: Sequence[Any]) -> list[Any]:
+    """By number if all are integers, and else as they stand."""
+    numbered = all(_INTEGER.fullmatch(str(name)) for name in names)
+    return sorted(names, key=int) if numbered else list(names)
+
+
+def from_pairs(names: Sequence[Any], ends: Sequence[Any], directed: bool) -> Graph:
+    """`ends` names the tail and the head of each edge in turn."""
+    number_of = {name: number for number, name in enumerate(in_order(names))}
+    edges = np.fromiter(map(number_of.__getitem__, ends), np.int64).reshape(-1, 2)
+    return Graph(list(number_of), edges, directed)
+
+
+def from_networkx(source: Any, answers: str | None) -> Graph:
+    """`answers` says where `y` stands. With `None`, no attribute is read."""
+    check_size(len(source), source.number_of_edges())
+    ends = [name for pair in source.edges() for name in pair]
+    graph = from_pairs(list(source), ends, source.is_directed())
+    if answers is None:
+        return graph
+    nodes = [(name, source.nodes[name]) for name in graph.names]
+    edges = [((tail, head), keys) for tail, head, keys in source.edges(data=True)]
+    if answers == "pointers":
+        y = _pointers(source, graph.names)
+    else:
+        y = _integers(answers[:-1], nodes if answers == "nodes" else edges, "y", ABSENT)
+    return replace(graph, x=_integers("node", nodes), edge_x=_integers("edge", edges), y=y)
+
+
+def _integers(noun: str, items: list[Any], key: str = "x", least: int = 0) -> np.ndarray | None:
+    if items and not any(key in keys for _, keys in items):
+        return None
+    for name, keys in items:
+        value = keys.get(key)
+        if not (isinstance(value, Integral | np.bool_) and least <= int(value) < MAX_MODULUS):
+            found = f"not {value!r:.40}" if key in keys else "and it has none"
+            raise InputError(
+                f"{noun} {name!r:.80}: {key} must be an integer "
+                f"from {least} to {MAX_MODULUS - 1}, {found}"
+            )
+    return np.array([keys[key] for _, keys in items], np.int64)
+
+
+def _pointers(source: Any, names: Sequence[Any]) -> Ints | None:
+    parents = {name: keys["parent"] for name, keys in source.nodes.items() if "parent" in keys}
+    for name, to in parents.items():
+        near = to in source and (source.has_edge(name, to) or source.has_edge(to, name))
+        if not (near or to is None or to == name):
+            raise InputError(f"node {name!r:.80}: its parent {to!r:.80} is not a neighbour")
+    number_of = {name: number for number, name in enumerate(names)}
+    return np.array([number_of.get(parents.get(n), ABSENT) for n in names]) if parents else None
+
+
+def simplified(graph: Graph, keeps_loops: bool, y_is_of_edges: bool) -> Graph:
+    """Repeated edges become one, if they agree."""
+    tails, heads = (graph.edges if graph.directed else np.sort(graph.edges)).T
+    _, kept, copies = np.unique(tails * len(graph.names) + heads, True, True)
+    rows = np.sort(kept[(tails[kept] != heads[kept]) | keeps_loops])
+    merged: dict[str, Any] = {}
+    for key in ("edge_x", "y") if y_is_of_edges else ("edge_x",):
+        if (values := getattr(graph, key)) is not None:
+            for edge in np.flatnonzero(values != values[kept][copies]):
+                raise InputError(f"edge {graph.edge_names[edge]} is repeated with another value")
+            merged[key] = values[rows]
+    return replace(graph, edges=graph.edges[rows], **merged)

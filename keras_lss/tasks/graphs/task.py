@@ -1,0 +1,277 @@
+"""What every task on graphs shares."""
+
+import io
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import networkx as nx
+import numpy as np
+import scipy
+
+from keras_lss.core.task import (
+    ABSENT,
+    Attempt,
+    BaseTask,
+    Batch,
+    Ending,
+    Ints,
+    Shape,
+    Solution,
+    padded,
+)
+from keras_lss.errors import InputError, located, terminal_text, users_code
+from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.tasks.graphs import graph as graphs
+from keras_lss.tasks.graphs.files import from_matrix, graphs_in
+from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Graph, Layout, node_sums
+
+Answers = Literal["nodes", "edges", "pointers"]
+
+_MAX_DRAWN = 100_000
+_STOCK = 4_096  # Training graphs of each size.
+
+
+@dataclass(frozen=True)
+class GraphSolution(Solution):
+    """`values` maps each node, or each edge, to its answer or to `None`.
+
+    If the task can check an answer, `converged` is true only for a right one.
+    """
+
+    problem: str | None
+    answers: Answers = field(repr=False)
+    numbers: np.ndarray = field(repr=False, compare=False)  # The values as `Graph.y` holds them.
+
+    def as_dict(self) -> dict[str, Any]:
+        ending, pairs = {"iterations": self.iterations, "converged": self.converged}, self.values
+        if self.answers == "edges":
+            return {"values": [[*map(str, edge), y] for edge, y in pairs.items()], **ending}
+        if self.answers == "nodes":
+            return {"values": {str(node): y for node, y in pairs.items()}, **ending}
+        parents = {str(node): to if to is None else str(to) for node, to in pairs.items()}
+        return {"parents": parents, **ending}
+
+
+class TaskOnGraphs(BaseTask):
+    """Subclass it, set whichever of the first six attributes differ, and write `draw`.
+
+    A pointer is a yes or a no at each half of an edge, and at the node for a pointer to itself.
+    """
+
+    answers: Answers = "nodes"
+    symbols = 2
+    node_symbols = 1
+    edge_symbols = 1
+    directed = False
+    keeps_loops = True
+
+    default_block = "graph"
+    input_fields = Layout._fields[:3]
+    noun, unit = "graph", "nodes"
+    endpoints = "keras_lss.tasks.graphs.serving.GraphEndpoints"
+
+    def draw(self, rng: np.random.Generator, size: int) -> Any:
+        """A NetworkX graph of this many nodes, with the attributes that `GraphTask` reads."""
+        raise NotImplementedError("a task on graphs defines draw(rng, size)")
+
+    def draw_for_training(self, rng: np.random.Generator, size: int) -> Any:
+        return self.draw(rng, size)
+
+    def is_right(self, layout: Layout, x: Any, answers: Any, xp: Any) -> Any:
+        """A check that labels a finished answer, if there is one. `xp` is `numpy` or `ops`."""
+        return None
+
+    def max_iterations(self, nodes: Any) -> Any:
+        """After how many solving gives up. The export calls it with a tensor."""
+        return 4 * nodes + 8
+
+    def evaluate(self, graph: Graph) -> np.ndarray:
+        if graph.y is None:
+            key = "parent" if self.answers == "pointers" else "y"
+            raise InputError(f"{graph.place or 'the graph'}: has no answers, {key}")
+        return graph.y
+
+    def check_settings(self) -> None:
+        if self.answers not in ("nodes", "edges", "pointers"):
+            raise InputError(f"answers is nodes, edges or pointers, not {self.answers!r}")
+
+    @property
+    def cell_symbols(self) -> int:
+        return ROLES * max(self.node_symbols, self.edge_symbols)
+
+    def as_example(self, given: object, largest: int = 0, **options: Any) -> Graph:
+        for option in options:
+            raise InputError(f"{option} has no effect on this model")
+        if isinstance(given, str):
+            given = next(graphs_in(io.StringIO(given, None), self.directed))[1]
+        elif isinstance(given, Graph):
+            return given
+        return self.prepared(given)
+
+    def prepared(self, given: Any) -> Graph:
+        if isinstance(given, nx.Graph):
+            given = graphs.from_networkx(given, self.answers)
+        elif scipy.sparse.issparse(given):
+            given = from_matrix(given, self.directed)
+        elif not isinstance(given, Graph):
+            kinds = "a NetworkX graph, a sparse matrix or an edge list's text"
+            raise InputError(f"expected {kinds}, not {type(given).__name__}")
+        if not given.names:
+            raise InputError("has no nodes")
+        graphs.check_size(len(given.names), len(given.edges))
+        return graphs.simplified(given, self.keeps_loops, self.answers == "edges")
+
+    def examples_in(self, path: Path, largest: int = 0, **flags: Any) -> Iterator[Graph]:
+        with located(name := source_name(path)), open_text(source_of(path)) as file:
+            found = list(graphs_in(file, self.directed))
+        for line, given in found:
+            with located(name + line):
+                graph = self.as_example(self.prepared(given), **flags)
+            yield replace(graph, place=name + line)
+
+    def check_example(self, graph: Graph) -> None:
+        if graph.directed != self.directed:
+            kind = "directed" if self.directed else "undirected"
+            raise InputError(f"this model takes {kind} graphs; convert it with to_{kind}()")
+        limits = {"node": (graph.x, self.node_symbols), "edge": (graph.edge_x, self.edge_symbols)}
+        for noun, (x, limit) in limits.items():
+            if x is None and limit > 1:
+                raise InputError(f"this model needs the attribute x on every {noun}")
+            for at in np.flatnonzero(x is not None and x >= limit).tolist():
+                name = (graph.names if noun == "node" else graph.edge_names)[at]
+                raise InputError(f"{noun} {name!r:.80}: x is past this model's 0 to {limit - 1}")
+
+    def is_batch(self, given: Any) -> bool:
+        return not isinstance(given, nx.Graph) and super().is_batch(given)
+
+    def paired(self, x: Any, y: Any = None) -> Iterator[Graph]:
+        if y is not None:
+            raise InputError("graphs hold their own answers; pass GraphTask(graphs)")
+        return map(self.as_example, x)
+
+    def shape_of(self, graph: Graph) -> Shape:
+        return (len(graph.names) + 2 * len(graph.edges),)
+
+    def batch_of(self, examples: Sequence[Graph], shape: Shape) -> Batch:
+        layouts = [graph.layout._asdict() for graph in examples]
+        return {key: padded([each[key] for each in layouts], shape) for key in self.input_fields}
+
+    def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
+        size = (rows, *(shape or (4,)))
+        return {key: np.full(size, ABSENT, np.int32) for key in self.input_fields}
+
+    def slots_in(self, inputs: Mapping[str, Any]) -> Any:
+        role, present = inputs["symbol"] % ROLES, self.present_in(inputs)
+        slots = {"nodes": role == NODE, "edges": (role > NODE) & (role < HEAD)}
+        return slots.get(self.answers, present)
+
+    def cap_of(self, graph: Graph) -> int:
+        return self.max_iterations(len(graph.names))
+
+    def read_off(self, layout: Layout, x: Any, values: Any, xp: Any = np) -> tuple[Any, Any]:
+        """The answers, with −1 for none; and whether they are whole, or right if that is known."""
+        nodes, clear = xp.shape(x)[0], True
+        if self.answers == "pointers":
+            counts = node_sums(layout, xp.where(values == 1, 1, 0), nodes, xp)
+            chosen = node_sums(layout, xp.where(values == 1, layout.neighbour, 0), nodes, xp)
+            answers, clear = xp.where(counts == 1, chosen, ABSENT), xp.all(counts < 2)
+        else:
+            tails = layout.positions[nodes : (xp.shape(values)[0] + nodes) // 2]
+            answers = xp.take(
+                values, tails if self.answers == "edges" else layout.positions[:nodes]
+            )
+            answers = xp.where(answers == self.symbols, ABSENT, answers)
+        if (good := self.is_right(layout, x, answers, xp)) is None:
+            good = xp.all((values != self.symbols) | ~self.slots_in(layout._asdict()))
+        return answers, good & clear
+
+    def solution_of(self, graph: Graph, as_read: Graph, ending: Ending) -> GraphSolution:
+        values = ending.values[: len(graph.layout.symbol)]
+        numbers, good = self.read_off(graph.layout, graph.features[0], values)
+        meanings = [*(graph.names if self.answers == "pointers" else range(self.symbols)), None]
+        keys = graph.edge_names if self.answers == "edges" else graph.names
+        found = dict(zip(keys, map(meanings.__getitem__, numbers.tolist()), strict=True))
+        problem = "the model's answer is wrong or unfinished" if ending.stopped > good else None
+        converged = bool(ending.stopped and good)
+        return GraphSolution(found, ending.iterations, converged, problem, self.answers, numbers)
+
+    def shown(self, graph: Graph, solution: Solution) -> str:
+        rows = (
+            (*key, y) if self.answers == "edges" else (key, y) for key, y in solution.values.items()
+        )
+        cells = ((terminal_text("." if c is None else str(c)) for c in row) for row in rows)
+        return "\n".join(map("\t".join, cells))
+
+    def generate(self, size: int, count: int = 1, *, seed: int = 0, **how: Any) -> Iterator[Graph]:
+        if not 0 < size <= _MAX_DRAWN or count < 0 or seed < 0:
+            raise InputError(f"a size is from 1 to {_MAX_DRAWN:,} nodes; a count or seed from 0")
+        rng = np.random.default_rng([seed, size])
+        return (self._drawn(self.draw, rng, size, **how) for _ in range(count))
+
+    def _drawn(self, draw: Any, rng: np.random.Generator, size: int, **how: Any) -> Graph:
+        with users_code(f"{type(self).__name__}.draw"):
+            self.check_example(graph := self.prepared(draw(rng, size, **how)))
+            if (y := self.evaluate(graph)).max(
+                initial=0
+            ) >= self.symbols and self.answers != "pointers":
+                raise InputError(f"y is {y.max()}, and the task has {self.symbols} symbols")
+            return replace(graph, y=y)
+
+    def to_text(self, graph: Graph) -> str:
+        """NetworkX's node-link form."""
+        nodes: list[dict[str, Any]] = [{"id": name} for name in graph.names]
+        edges = [{"source": tail, "target": head} for tail, head in graph.edge_names]
+        columns = [(nodes, "x", graph.x), (edges, "x", graph.edge_x)]
+        if self.answers == "pointers":
+            names = np.fromiter([*graph.names, None], object)
+            columns.append((nodes, "parent", names[self.evaluate(graph)]))
+        else:
+            columns.append((edges if self.answers == "edges" else nodes, "y", graph.y))
+        for items, key, values in columns:
+            for item, value in zip(items, [] if values is None else values.tolist(), strict=False):
+                item[key] = value
+        keys = {"directed": graph.directed, "multigraph": False, "nodes": nodes, "edges": edges}
+        return json.dumps(keys, default=int)
+
+    @lru_cache(64)  # noqa: B019
+    def _stock(self, size: int) -> tuple[list[Graph], Shape]:
+        """Drawn once, since a step would take longer to draw than to learn from."""
+        rng = np.random.default_rng([0, size, 1])
+        stock = [self._drawn(self.draw_for_training, rng, size) for _ in range(_STOCK)]
+        return stock, max(map(self.shape_of, stock))
+
+    def training_examples(self, rng: np.random.Generator, size: int, count: int) -> list[Graph]:
+        return [self._stock(size)[0][row] for row in rng.integers(_STOCK, size=count)]
+
+    def training_shape(self, size: int) -> Shape:
+        return self._stock(size)[1]
+
+    def answers_in(self, examples: Sequence[Graph], shape: Shape) -> Ints:
+        return padded([self._at_positions(graph) for graph in examples], shape)
+
+    def _at_positions(self, graph: Graph) -> np.ndarray:
+        layout, y = graph.layout, self.evaluate(graph)
+        if self.answers == "pointers":  # Of two edges to the parent, the first says yes.
+            hits = np.flatnonzero(layout.neighbour == y[layout.node])
+            firsts = hits[np.diff(layout.node[hits], prepend=ABSENT) > 0]
+            return np.bincount(firsts, minlength=len(layout.node))
+        answers = np.full(len(layout.node), ABSENT)
+        answers[layout.positions[len(graph.names) * (self.answers == "edges") :][: len(y)]] = y
+        return answers
+
+    def mark(self, graph: Graph, solution: Any) -> Attempt:
+        right = (solution.numbers == self.evaluate(graph))[self._scored(graph)]
+        solved = solution.converged and bool(right.all())
+        return Attempt(graph, solution, len(graph.names), right, solved)
+
+    def places(self, graph: Graph) -> tuple[Any, Ints]:
+        names = graph.edge_names if self.answers == "edges" else graph.names
+        scored = np.flatnonzero(self._scored(graph)).tolist()
+        return [names[at] for at in scored], np.zeros(len(scored), np.int32)
+
+    def _scored(self, graph: Graph) -> np.ndarray:
+        return (self.evaluate(graph) != ABSENT) | (self.answers == "pointers")
