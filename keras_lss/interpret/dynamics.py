@@ -202,7 +202,7 @@ def batches_of(model: LatentSolver, examples: Any, action: str) -> Iterator[list
     match examples:
         case tuple((x, y)) if model.task.is_batch(x):
             examples = model.task.paired(x, y)
-    return model.equalbatches_of(examples)
+    return model.equal_batches(examples)
 
 
 def _cap(model: LatentSolver, batch: list[Any]) -> int:
