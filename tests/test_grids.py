@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 from helpers import json_lines
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import keras_lss
 from keras_lss import LatentSolver, interpret
@@ -96,10 +96,20 @@ def test_a_trace_of_a_maze_shows_a_fault_and_writes_an_animation(cli, tmp_path):
     assert (clean["path"], len(clean["states"])) == (PATH, clean["iterations"] + 1)
     faulted = json.loads(cli(*trace, "--json", "--fault", "1,4=on@2", stdin=MAZE).out)
     assert (clean["states"][2][4][1], faulted["states"][2][4][1]) == (0, 1)
-    assert "iteration 2, with a fault at 1,4" in cli(*trace, "--fault=1,4=on@2", stdin=MAZE).out
+    assert faulted["faults"] == [{"position": [1, 4], "value": 1, "iteration": 2}]
+    assert (
+        "iteration 2, with a fault at 1,4; 1 wrong"
+        in cli(*trace, "--fault=1,4=on@2", stdin=MAZE).out
+    )
     assert cli(*trace, "--image", tmp_path / "maze.gif", stdin=MAZE).status == 0
     assert Image.open(tmp_path / "maze.gif").n_frames > 2
-    for fault, cause in (("9,9=on@1", "outside the 7 × 6"), ("1,1=up@1", "off, on, empty")):
+    on_start = (f"--fault=1,1=off@{clean['iterations']}", "--html", tmp_path / "maze.html")
+    cli(*trace, *on_start, "--image", tmp_path / "maze.gif", stdin=MAZE)
+    frames = ImageSequence.Iterator(Image.open(tmp_path / "maze.gif"))
+    red = [(np.asarray(frame.convert("RGB")) == (255, 0, 0)).all(-1).any() for frame in frames]
+    assert red.index(True) == clean["iterations"]
+    assert '"node":"1,1","value":0' in (tmp_path / "maze.html").read_text(encoding="utf-8")
+    for fault, cause in (("9,9=on@1", "from 0,0 to 6,5"), ("1,1=up@1", "off, on, empty")):
         refused = cli(*trace, "--fault", fault, stdin=MAZE)
         assert (refused.status, cause in refused.err) == (2, True), refused.err
 

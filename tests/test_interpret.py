@@ -6,11 +6,13 @@ import keras
 import numpy as np
 import pytest
 from helpers import json_lines
+from PIL import Image
 
 from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.core.layers import blank_weights
 from keras_lss.interpret.report import write_report
+from keras_lss.interpret.symbols import palette
 from keras_lss.tasks.circuits.analyses import findings
 from keras_lss.tasks.circuits.analyses.fourier import powers_of_a_generator, spectrum_of
 
@@ -74,12 +76,13 @@ def test_a_trace_agrees_with_solve_and_shows_a_repair(shipped):
 def test_a_fault_is_blamed_only_for_what_it_caused(shipped):
     faults = ["a=empty@5", "b=empty@5", "c=1@9", "c=7@10"]
     traced = interpret.trace(shipped, "a = 3; b = 4; c = a + b; d = c", faults, effects=True)
-    assert [effect[1:] for effect in traced.effects] == [
+    assert [effect[1:5] for effect in traced.effects] == [
         ("repaired", 6, [], [2, 3]),  # Either of these two would have been enough.
         ("repaired", 6, [], [2, 3]),
         ("overwritten", 10, [3], []),
         ("right", None, [], []),
     ]
+    assert traced.effects[0].repairs == {2: 7, 3: 8}
     assert traced.status[9:12, 2].tolist() == ["wrong", "right", "right"]
 
 
@@ -95,6 +98,34 @@ def test_a_trace_records_the_attention_that_was_set(copier):
     assert result.attended[0, 2, 1:, 0].tolist() == [0, 1, 2]
     np.testing.assert_allclose(result.attention[0, 2, 1:, 0], 1, atol=1e-3)
     np.testing.assert_allclose(result.attention[0, 0], 1 / 5, atol=1e-3)  # Four nodes, one sink.
+
+
+def test_made_up_symbols_are_traced_and_drawn(cli, tmp_path):
+    task = {"kind": "chomsky", "options": {"name": "parity_check"}}
+    model = LatentSolver(task=task, block="tape", anchor="symbols", hidden_dim=12, mlp_dim=8)
+    traced = interpret.trace(model, [1, 0, 1, 1], ["1=0@2"], max_iterations=2)
+    assert (traced.symbols.shape, set(traced.symbols.flat) <= {-1, 0, 1}) == ((3, 4, 12), True)
+    np.testing.assert_array_equal(traced.symbols[2, 1], model.anchor.embed(np.array([0]))[0])
+    assert traced.values[2, :3].tolist() == [-1, 0, -1]  # Only the last position has an answer.
+
+    model.save(tmp_path / "m.keras")
+    options = ("--model", tmp_path / "m.keras", "--max-iterations", 3)
+    assert (
+        "wrote" in cli("trace", "-", *options, "--image", tmp_path / "s.png", stdin=b"[1, 0]").err
+    )
+    picture = Image.open(tmp_path / "s.png")
+    assert (picture.n_frames, picture.width > 1_000) == (1, True)
+
+
+def test_similar_symbols_get_similar_colours():
+    state = np.ones((4, 12), np.int8)
+    state[1, 0], state[2] = 0, -1
+    symbols, numbers, colours = palette(
+        np.r_[state, np.random.default_rng(0).integers(-1, 2, (9, 12))]
+    )
+    assert (len(symbols), numbers[0]) == (12, numbers[3])
+    first, near, far = colours[numbers[:3]].astype(int)
+    assert 0 < 3 * np.abs(first - near).sum() < np.abs(first - far).sum()
 
 
 def test_the_trace_command_prints_a_table_or_json(cli):
@@ -116,6 +147,9 @@ def test_the_trace_command_prints_a_table_or_json(cli):
         (["--fault", "a=1"], "NODE=VALUE@ITERATION"),
         (["--fault", "a=1@99999"], "limit"),
         (["--fault", "a=1@5", "--max-iterations", "2"], "past the cap"),
+        (["--fault", "a=1@2", "--fault", "a=2@2"], "fault 'a=2@2': another fault sets the same"),
+        (["--image", "t.png"], "for a sequence or a grid"),
+        (["--input", "1", "--model", "maze"], "a netlist needs a model of circuits"),
         (["--circuit", "2"], "fewer than 2"),
         (["--html", "no/such/t.html"], "folder that exists"),
     ],

@@ -14,6 +14,7 @@ from keras_lss.cli import (
     scoring,
     simulating,
     solving,
+    tracing,
     training,
 )
 
@@ -33,7 +34,7 @@ app.command(hidden=True)(comparing.work)
 app.command()(proving.prove)
 app.command()(proving.verify)
 app.command()(simulating.simulate)
-app.command()(inside.trace)
+app.command()(tracing.trace)
 app.command()(inside.stress)
 app.command()(inside.interpret)
 app.command()(deployment.export)

@@ -1,8 +1,7 @@
-"""`trace`, `stress` and `interpret`."""
+"""`stress` and `interpret`."""
 
 import json
 import sys
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,14 +11,12 @@ import typer
 from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import check_output_file, refuse_occupied, write_text
+from keras_lss.runtime.files import refuse_occupied
 from keras_lss.runtime.limits import MAX_NODES
-from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
     from keras_lss.api.opening import Opened
-
-MAX_PAGE_NODES = 1_024
 
 _REPORT_EXAMPLES = 32
 
@@ -30,126 +27,6 @@ Data = Annotated[
 
 def size_option(help: str) -> Any:
     return typer.Option("--size", "--nodes", min=1, max=MAX_NODES, help=help)
-
-
-def trace(
-    file: Annotated[Path, typer.Argument(help="Examples, or a netlist; - is standard input.")],
-    model: Annotated[
-        str | None, options.model_option("As for solve.  [default: ds_ec; for a netlist, boolean]")
-    ] = None,
-    inputs: options.NetlistInputs = None,
-    number: Annotated[
-        int, typer.Option("--circuit", "--example", min=1, help="Which one of the file.")
-    ] = 1,
-    faults: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--fault",
-            metavar="NODE=VALUE@ITERATION",
-            help="Overwrite a node, or the cell X,Y, after that iteration. VALUE may be 'empty'.",
-        ),
-    ] = None,
-    html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a page in place of the table.")
-    ] = None,
-    image: Annotated[
-        Path | None, typer.Option(metavar="FILE.gif", help="For a grid: write an animation.")
-    ] = None,
-    start: options.Start = None,
-    goal: options.Goal = None,
-    max_iterations: options.MaxIterations = None,
-    as_json: options.Json = False,
-    allow_import: options.AllowImport = None,
-) -> None:
-    """Show each node's value and confidence at each iteration.
-
-    Exit status: 0 if it converged, 1 if not, 2 for bad input.
-    """
-    from keras_lss.api.opening import Opened
-    from keras_lss.api.simulating import netlist_circuit
-    from keras_lss.tasks.circuits.faults import parse_faults
-    from keras_lss.tasks.circuits.netlists import is_netlist
-
-    wired = bool(inputs) or is_netlist(file)
-    opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
-    if not wired and opened.spec.task.noun != "circuit":
-        if html:
-            raise InputError("--html draws circuits; for a grid or a sequence, use --image")
-        if image:
-            if image.suffix.lower() not in (".gif", ".png"):
-                raise InputError(f"--image {image}: takes a .gif or a .png file")
-            check_output_file("--image", image, file)
-        example = _chosen(opened.records(file, start=start, goal=goal), number, file, "examples")
-        _trace_array(opened, example, faults or [], max_iterations, image, as_json)
-        return
-    if image or start or goal:
-        raise InputError("--image, --start and --goal have no effect on circuits")
-    if wired:
-        netlist, only = netlist_circuit(file, inputs or [], opened)
-        circuits = iter([only])
-    else:
-        netlist, circuits = None, (record.circuit for record in opened.records(file))
-    circuit = _chosen(circuits, number, file, "circuits")
-    parse_faults(faults or [], circuit)
-    if html:
-        check_output_file("--html", html, file)
-        if len(circuit) > MAX_PAGE_NODES:
-            raise InputError(f"--html draws up to {MAX_PAGE_NODES:,} nodes, not {len(circuit):,}")
-
-    solver = opened.latent("trace")
-    from keras_lss.tasks.circuits.analyses import tracing, views
-
-    whole = bool(html or as_json)
-    small = len(circuit) <= MAX_PAGE_NODES  # Attention takes memory in the square of the nodes.
-    result = tracing.trace(
-        solver,
-        circuit,
-        faults or [],
-        max_iterations=max_iterations,
-        attention=whole and small and solver.block.attention_layers > 0,
-        effects=whole,
-    )
-    data = views.as_json(result, netlist)
-    if html:
-        write_text(html, views.as_html(data))
-        print(f"wrote {html}", file=sys.stderr)
-    if as_json:
-        print(json.dumps(data))
-    elif not html:
-        print(views.as_table(data))
-    if not result.converged:
-        print("the circuit did not converge", file=sys.stderr)
-        raise typer.Exit(1)
-
-
-def _chosen(examples: Iterator[Any], number: int, file: Path, nouns: str) -> Any:
-    if (example := next(islice(examples, number - 1, None), None)) is None:
-        raise InputError(f"{file}: holds fewer than {number} {nouns}")
-    return example
-
-
-def _trace_array(
-    opened: "Opened",
-    example: Any,
-    faults: list[str],
-    max_iterations: int | None,
-    image: Path | None,
-    as_json: bool,
-) -> None:
-    solver = opened.latent("trace")
-    from keras_lss.interpret.array_trace import trace_array
-
-    result = trace_array(solver, example, faults, max_iterations=max_iterations)
-    if image:
-        result.write_animation(image)
-        print(f"wrote {image}", file=sys.stderr)
-    if as_json:
-        print(json.dumps(result.as_dict()))
-    elif not image:
-        print(*result.drawings(), sep="\n")
-    if not result.solution.converged:
-        print(getattr(result.solution, "problem", "it did not converge"), file=sys.stderr)
-        raise typer.Exit(1)
 
 
 def stress(

@@ -1,7 +1,7 @@
 """What a task tells a trace: how to name and place an example's positions. No backend."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ class Layout:
     wraps: bool = False  # Whether any whole number is a value, modulo their count.
     # An array is printed and animated as one drawing for each iteration, and not as a table.
     x: np.ndarray | None = None
-    drawing: Callable[[np.ndarray], str] = str
+    drawn: Any = ...  # The index of the values that the task's `show` and `picture` take.
 
     def faults(self, texts: Iterable[str]) -> list[Fault]:
         """From NODE=VALUE@ITERATION, in the order in which they happen."""

@@ -16,6 +16,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from keras_lss.core.layout import Layout
 from keras_lss.core.task import (
     ABSENT,
     Attempt,
@@ -37,6 +38,7 @@ Positions = Literal["sequence", "grid"]
 AXES = {"sequence": ("length",), "grid": ("height", "width")}
 
 _CELLS_AT_A_TIME = 2**14
+_MOST_TRACED = 256 * 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,8 @@ class Task(BaseTask):
     input_symbols: int
     positions: Positions = "sequence"
     options: dict[str, Any]  # What it was constructed with.
+    symbol_names: Sequence[str] = ()  # For `trace`, in place of their numbers,
+    symbol_glyphs: Sequence[str] = ()  # and a character for each, if a name would not fit a cell.
 
     input_fields = ("x",)
     flags: tuple[str, ...] = ("answer_length",)
@@ -139,6 +143,11 @@ class Task(BaseTask):
         colours[cells == ABSENT] = 255
         scale = max(1, 512 // max(cells.shape))
         return colours.repeat(scale, axis=0).repeat(scale, axis=1)
+
+    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, Any]:
+        """How the trace page shows the cell at (x, y), whose input is `symbol`; see `Layout`."""
+        given = "" if symbol == ABSENT else str(symbol)
+        return {"given": given, "place": place if self.positions == "grid" else None}
 
     # The tape.
 
@@ -301,6 +310,20 @@ class Task(BaseTask):
 
     def pictured(self, example: Example, solution: Solution) -> np.ndarray:
         return self.picture(example.x, solution.values)
+
+    def layout_of(self, example: Example) -> Layout:
+        x = padded([example.x], self.shape_of(example))[0]
+        if x.size > _MOST_TRACED:
+            raise InputError(f"a trace takes up to {_MOST_TRACED:,} cells, not {x.size:,}")
+        slots = self.slots_in(self.batch_of([example], x.shape))[0]
+        cells = [
+            {"name": ",".join(map(str, index[::-1])), "slot": bool(slots[index])}
+            | self.cell_layout(int(symbol), index[::-1])
+            for index, symbol in np.ndenumerate(x)
+        ]
+        names = list(map(str, self.symbol_names or range(self.symbols)))
+        facts = {"glyphs": list(self.symbol_glyphs or names)}
+        return Layout(cells, names, facts, x=example.x, drawn=... if self.is_aligned else slots)
 
     def generate(self, size: int, count: int = 1, *, seed: int = 0) -> Iterator[Example]:
         cells = self.positions_at(size)

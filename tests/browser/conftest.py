@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 from playwright.sync_api import sync_playwright
 
-from keras_lss.tasks.circuits.analyses.views import as_html
+from keras_lss.interpret.views import as_html
 
 # That import loads the backend, whose objects take seconds to scan, at exit above all.
 gc.freeze()

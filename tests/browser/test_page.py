@@ -3,6 +3,7 @@
 import re
 from itertools import combinations
 
+import numpy as np
 import pytest
 from looking import (
     boxes,
@@ -19,16 +20,22 @@ from looking import (
     text,
     texts,
 )
-from traces import build, chain, layers
+from traces import build, chain, layers, traced
+
+from keras_lss.core.layout import Layout
+from keras_lss.tasks.chomsky import Chomsky
+from keras_lss.tasks.grids.shortest_path import ShortestPath
+from keras_lss.tasks.task import Example
 
 
-def test_a_fault_spreads_and_is_repaired_in_a_page_from_the_command(cli, page, tmp_path):
-    arguments = ("trace", "-", "--fault", "b=5@4", "--html", tmp_path / "t.html")
-    assert cli(*arguments, stdin=b"a = 3; b = a * a; c = b - a; d = c").status == 0
-    page.goto((tmp_path / "t.html").as_uri())
+def test_a_fault_spreads_and_is_repaired(show):
+    data = build({"a": 3, "b": ["a", "a", "a"], "c": ["b", "a"], "d": ["c"]}, [("b", 5, 4)])
+    data["nodes"][2]["operators"] = ["SUB"]
+    page = show(data)
     assert text(page, "#story") == (
         "Fault: b was set to 5 after iteration 4, and repaired to 9 at iteration 5. "
-        "It made 2 nodes wrong: c, d. All end right."
+        "It made 2 nodes wrong: c (until 6), d (until 7). The last was repaired at iteration 7. "
+        "All end right."
     )
     assert names(page, ".node.injected") == ["b"]
     for wrong in "bcd":
@@ -40,7 +47,7 @@ def test_a_fault_spreads_and_is_repaired_in_a_page_from_the_command(cli, page, t
 
     click(page, ".node[title=c]")
     assert text(page, "h2") == "c = b − a"
-    assert len(boxes(page, ".head")) == 4
+    assert len(boxes(page, ".head")) == 3
     assert {"a", "b"} <= set(texts(page, ".weight a"))
 
 
@@ -88,11 +95,85 @@ def test_each_fault_is_told_with_its_own_effects(show):
         "c was set to 9 after iteration 3, and repaired to 6 at iteration 4. "
         "It upset no other node.",
         "b was set to 5 after iteration 6, and another fault replaced that after iteration 7. "
-        "It made 1 node wrong: c.",
+        "It made 1 node wrong: c (until 8).",
         "b was set to 3 after iteration 7, which is its right value. It upset no other node.",
         "a was emptied after iteration 10, and repaired to 3 at iteration 11. "
-        "It left 2 nodes empty: b, c.",
+        "It left 2 nodes empty: b (until 12), c (until 13). The last was repaired at iteration 13.",
     }
+
+
+def test_a_story_can_name_every_node_that_a_fault_upset(show):
+    page = show(build(chain(12), [("n0", 5, 13)], attention=False))
+    assert len(texts(page, "#story a")) == 1 + 6
+    click(page, ".more")
+    assert texts(page, "#story a") == [f"n{node}" for node in range(12)]
+    assert "n11 (until 25). The last was repaired at iteration 25." in text(page, "#story")
+
+
+def test_a_map_shows_every_pointer_and_is_judged_against_the_clean_run(show):
+    task, x = ShortestPath(), np.array([[2, 1, 1], [1, 0, 3]])
+
+    def step(values):
+        return task.correct_step(x[None], np.maximum(values, 0)[None], np)[0]
+
+    page = show(traced(task, Example(x), ["1,0=left@2"], step, 8), width=360)
+    assert "The file gives no answers" in text(page, "#basis")
+    assert names(page, ".node.wrong") == ["1,0"]
+    assert text(page, "#story").startswith(
+        "Fault: 1,0 was set to left after iteration 2, and never reached its last value in the "
+        "clean run, path_right."
+    )
+    slide(page, 8)
+    assert "".join(texts(page, ".value")) == "►◄↓↑·★"
+    assert (texts(page, ".kind"), names(page, ".dark")) == (["S", "G"], ["1,1"])
+    assert not overlap(boxes(page, ".node"))
+    assert boxes(page, "#search")[0]["width"] > 100
+    press(page, "f", "ArrowDown", "ArrowRight")
+    assert (text(page, "h2"), focused(page)) == ("Cell 2,1", "2,1")
+
+
+def test_a_sequence_shows_its_symbols_and_judges_only_its_answer(show):
+    task = Chomsky("parity_check")
+    symbols = np.zeros((4, 3, 2), np.int8)
+    symbols[2:, 1] = [1, -1]
+    example = task.as_example(Example([1, 0, 1], [0]))
+    page = show(traced(task, example, ["0=1@1"], lambda _: [-1, -1, 0], 3, symbols=symbols))
+    assert text(page, "#story") == (
+        "Fault: 0 was given the symbol that stands for 1 after iteration 1. "
+        "It upset no other answer. All end right."
+    )
+    assert text(page, "#legend") == "0 empty 1 right 0 wrong ✗ 0 repaired ✓"
+    click(page, "#symbols")
+    assert (row_shown(page), text(page, "#symbol")) == ("2", "Symbol 1: +−")
+    strips = page.evaluate(
+        "[...document.querySelectorAll('.node .symbol')].map(e => e.style.cssText)"
+    )
+    assert strips[0] == strips[2] != strips[1]
+
+
+def test_a_graph_with_a_cycle_stands_in_bands_and_its_links_can_be_followed(show):
+    links = {"a": "bc", "b": "ad", "c": "ad", "d": "bc", "lone": ""}
+    layout = Layout(
+        [{"name": name, "links": list(to)} for name, to in links.items()], ["no", "<b>"]
+    )
+    example = Example(np.zeros(5, int), np.ones(5, int))
+    page = show(traced(Chomsky("bucket_sort"), example, [], lambda _: 1, 2, layout))
+    assert names(page, ".node") == ["a", "lone", "b", "c", "d"]
+    assert (len(boxes(page, "#edges path")), texts(page, ".value")) == (4, ["<b>"] * 5)
+    press(page, "ArrowDown", "2")
+    assert (text(page, "h2"), texts(page, "#links bdi")) == ("Cell c", ["a", "d"])
+    assert len(boxes(page, "#edges .chosen")) == 2
+
+
+def test_ten_heads_have_ten_colours_and_summed_weights_are_said_to_be(show):
+    data = build({"a": 1, "b": ["a"]}, summed=True)
+    for key in ("attended", "attention"):
+        data[key] = [heads[:1] * 10 for heads in data[key]]
+    page = show(data)
+    find(page, "b")
+    strokes = page.evaluate("[...arcs.children].map(e => getComputedStyle(e).stroke)")
+    assert len(set(strokes)) == 10
+    assert "the sum over the tokens of an equation" in text(page, "#attention")
 
 
 def test_a_faults_marker_is_large_enough_and_shows_in_forced_colours(show):
@@ -112,10 +193,13 @@ def test_a_netlist_is_shown_as_its_author_wrote_it(cli, page, tmp_path):
         "off = NOT(en)\ny = NAND(a, b, off)\n"
     )
     arguments = (tmp_path / "n.bench", "--input", "0b011")
-    assert cli("trace", *arguments, "--html", tmp_path / "t.html").status == 0
+    cut_short = ("--fault", "b=1@6", "--max-iterations", 7)
+    assert cli("trace", *arguments, *cut_short, "--html", tmp_path / "t.html").status == 1
     page.set_viewport_size({"width": 1100, "height": 700})
     page.goto((tmp_path / "t.html").as_uri())
-    assert cli("simulate", *arguments).out == "0x6\n"
+    assert text(page, "#story").endswith("The trace ends with 1 hidden part not right.")
+    slide(page, 7)
+    assert (names(page, ".node.wrong"), names(page, ".parts-wrong")) == ([], ["y"])
     assert text(page, "#ports") == "Input 0x3 gives 0x6"
     assert names(page, ".input") == ["en", "a", "b"]
     assert names(page, ".output") == ["a", "off", "y"]
@@ -131,8 +215,11 @@ def test_a_netlist_is_shown_as_its_author_wrote_it(cli, page, tmp_path):
     slide(page, 1)
     assert text(page, "#outputs") == "empty"
 
+    page.select_option("#speed", "25")
     with page.expect_event("load"):
         click(page, "#parts")
+    assert (names(page, ".selected"), focused(page)) == (["a"], "parts")
+    assert page.input_value("#speed") == "25"
     click(page, ".node.hidden")
     assert (text(page, "h2"), row_shown(page)) == ("_1 = a AND b", "1")
     assert "part of the gate y" in text(page, "#details")

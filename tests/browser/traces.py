@@ -5,9 +5,34 @@ import random
 import numpy as np
 
 from keras_lss.circuits import Circuit, depths
-from keras_lss.tasks.circuits.analyses.tracing import Trace, with_effects
-from keras_lss.tasks.circuits.analyses.views import as_json
-from keras_lss.tasks.circuits.faults import Fault
+from keras_lss.core.task import Solution
+from keras_lss.interpret.tracing import Trace, with_effects
+from keras_lss.interpret.views import as_json
+from keras_lss.tasks.circuits.circuit import OPERATORS, Signature
+from keras_lss.tasks.circuits.task import Arithmetic
+
+
+def traced(task, example, faults, step, iterations, layout=None, **arrays):
+    """Of a rule in place of a model: `step` gives the next values, with −1 for empty."""
+    layout, shape = layout or task.layout_of(example), task.shape_of(example)
+
+    def values_under(faults):
+        rows = np.full((iterations + 1, *shape), -1)
+        for row, values in enumerate(rows):
+            values[:] = step(rows[row - 1]) if row else -1
+            for fault in (fault for fault in faults if fault.iteration == row):
+                values.flat[fault.node] = fault.value
+        return rows
+
+    values = values_under(planned := layout.faults(faults))
+    injected = np.zeros(values.shape, bool)
+    for fault in planned:
+        injected[fault.iteration].flat[fault.node] = True
+    judges = task.answers_in([example], shape)[0], values_under(())
+    seen = values, np.where(injected, np.nan, 0.95), injected
+    solution = Solution(values[-1], iterations, True)
+    trace = Trace(task, example, layout, planned, solution, *judges, *seen, **arrays)
+    return as_json(with_effects(trace, values_under))
 
 
 def build(equations, faults=(), *, modulus=23, attention=True, **changes):
@@ -21,27 +46,18 @@ def build(equations, faults=(), *, modulus=23, attention=True, **changes):
     parents = [[index[n] for n in x] if isinstance(x, list) else [] for x in equations.values()]
     operands = np.array([[*nodes, -1, -1, -1][:3] for nodes in parents])
     circuit = Circuit(tuple(index), literals, operands, np.minimum(operands[:, 1:], 0), modulus)
-    planned = tuple(Fault(index[name], -1 if v is None else v, row) for name, v, row in faults)
-    last_fault = max((row for *_, row in faults), default=0)
+    iterations = max((row for *_, row in faults), default=0) + int(depths(circuit).max()) + 2
+    texts = [f"{name}={'empty' if value is None else value}@{row}" for name, value, row in faults]
 
-    def values_under(faults):
-        rows = np.full((last_fault + depths(circuit).max() + 3, len(circuit)), -1)
-        for row, values in enumerate(rows):
-            read = np.where(operands < 0, 0, rows[row - 1][operands])
-            sums = np.where((read < 0).any(axis=1), -1, read.sum(axis=1) % modulus)
-            values[:] = np.where(literals < 0, sums, literals) if row else -1
-            for node, value, _ in (fault for fault in faults if fault.iteration == row):
-                values[node] = value
-        return rows
+    def step(values):
+        read = np.where(operands < 0, 0, values[operands])
+        sums = np.where((read < 0).any(axis=1), -1, read.sum(axis=1) % modulus)
+        return np.where(literals < 0, sums, literals)
 
-    values = values_under(planned)
-    injected = np.zeros(values.shape, bool)
-    for node, _, row in planned:
-        injected[row, node] = True
-    attended = np.tile(operands.T[..., None], (len(values) - 1, 1, 1, 1))
-    looked = (attended, 1.0 * (attended >= 0)) if attention else (None, None)
-    trace = Trace(circuit, values, np.where(injected, np.nan, 0.95), injected, True, *looked)
-    return as_json(with_effects(trace, planned, values_under)) | changes
+    attended = np.tile(operands.T[..., None], (iterations, 1, 1, 1))
+    looked = {"attended": attended, "attention": 1.0 * (attended >= 0)} if attention else {}
+    task = Arithmetic(Signature(modulus), OPERATORS)
+    return traced(task, circuit, texts, step, iterations, **looked) | changes
 
 
 def chain(length):

@@ -16,9 +16,9 @@ from strategies import damaged, quick
 from keras_lss import InputError
 from keras_lss.circuits import depths
 from keras_lss.tasks.circuits.circuit import Signature, topological_order
-from keras_lss.tasks.circuits.faults import parse_faults
 from keras_lss.tasks.circuits.netlists import Wire, format_value, is_netlist, read_netlist
 from keras_lss.tasks.circuits.reader import read_circuits
+from keras_lss.tasks.circuits.task import Tables
 
 WRITTEN = Path(__file__).parents[1] / "data" / "netlists"
 
@@ -157,7 +157,8 @@ def test_a_real_aiger_name_wins_over_a_made_up_one(tmp_path):
 def test_a_wire_of_any_name_takes_an_input_and_a_fault(tmp_path):
     circuit = read(tmp_path, BLIF.replace(b"x", b"x=1@2")).circuit(["x=1@2=1", "y=0"], BOOLEAN)
     assert circuit.literals[0] == 1
-    assert parse_faults(["x=1@2=0@3"], circuit) == [(0, 0, 3)]
+    (fault,) = Tables(BOOLEAN, []).layout_of(circuit).faults(["x=1@2=0@3"])
+    assert (fault.node, fault.value, fault.iteration) == (0, 0, 3)
 
 
 def test_a_netlist_keeps_its_authors_wires(tmp_path):

@@ -7,8 +7,9 @@ from strategies import circuits, expressions, powers, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, parse, to_text
-from keras_lss.tasks.circuits.faults import parse_faults
+from keras_lss.tasks.circuits.circuit import OPERATORS, Signature
 from keras_lss.tasks.circuits.printer import as_written
+from keras_lss.tasks.circuits.task import Arithmetic
 
 WORDS = ("MAX", "Beats")
 
@@ -181,6 +182,8 @@ def test_a_table_task_refuses_what_is_not_its_own(text, message):
 
 
 def test_a_fault_out_of_range_is_reduced_only_in_arithmetic():
-    assert parse_faults(["a = 4@1", "a=empty@2"], parse("1 = a", 3)) == [(0, 1, 1), (0, 3, 2)]
+    layout_of = Arithmetic(Signature(3), OPERATORS).layout_of
+    faults = layout_of(parse("1 = a", 3)).faults(["a = 4@1", "a=empty@2"])
+    assert [fault.value for fault in faults] == [1, -1]
     with pytest.raises(InputError, match="4 is not a symbol"):
-        parse_faults(["a=4@1"], parse("1 = a", 3, words=WORDS))
+        layout_of(parse("1 = a", 3, words=WORDS)).faults(["a=4@1"])

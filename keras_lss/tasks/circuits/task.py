@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_lss.core.layout import Layout
 from keras_lss.core.task import Attempt, BaseTask, Ending, Solution, padded
 from keras_lss.errors import InputError
 from keras_lss.tasks.circuits import exact
@@ -167,6 +168,21 @@ class CircuitTask(BaseTask):
         leaf = rng.choice(np.flatnonzero(literals != ABSENT))
         literals[leaf] = (literals[leaf] + rng.integers(1, self.modulus)) % self.modulus
         return replace(example, literals=literals)
+
+    def layout_of(self, example: Circuit) -> Layout:
+        names, depths, words = node_names(example), exact.depths(example), example.operator_words
+        nodes = [
+            {
+                "name": names[node],
+                "hidden": node >= len(example.names),
+                "operands": [names[parent] for parent in parents],
+                "operators": [words[code] for code in example.operators[node] if code != ABSENT],
+                "depth": int(depths[node]),
+            }
+            for node, parents in example.parents().items()
+        ]
+        facts = {"modulus": self.modulus, "arithmetic": example.words is None}
+        return Layout(nodes, list(map(str, range(self.modulus))), facts, example.words is None)
 
     def labels_of(self, example: Circuit) -> dict[str, list[str]]:
         names, tokens = node_names(example), []

@@ -19,6 +19,7 @@ class Maze(routes.RouteTask):
 
     symbols = 2
     symbol_names = ("off", "on")
+    symbol_glyphs = "·●"
 
     def draw(
         self, rng: np.random.Generator, size: int, count: int

@@ -158,6 +158,10 @@ class RouteTask(Task):
         scale = max(1, _PICTURE_SIDE // max(x.shape))
         return _COLOURS[self._looks(x, values)].repeat(scale, axis=0).repeat(scale, axis=1)
 
+    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, Any]:
+        shade = "dark" if symbol == WALL else "light" if symbol >= START else None
+        return {"given": {START: "S", GOAL: "G"}.get(symbol), "place": place, "shade": shade}
+
     def _looks(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         looks, marks = x.astype(np.int8), self.marks(values)
         looks[(x == OPEN) & self.undecided(values)] = _UNDECIDED

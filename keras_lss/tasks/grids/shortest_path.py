@@ -22,6 +22,7 @@ _KNOCKED_OUT = 0.15  # The share of a maze's walls.
 class ShortestPath(routes.RouteTask):
     symbols = ARRIVED + 1
     symbol_names = ("unreached", *_WAYS, *(f"path_{way}" for way in _WAYS), "goal")
+    symbol_glyphs = "·↑→↓←▲►▼◄★"
 
     def draw(
         self, rng: np.random.Generator, size: int, count: int

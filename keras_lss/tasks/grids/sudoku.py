@@ -111,6 +111,10 @@ class Sudoku(Task):
     def show(self, x: np.ndarray, values: np.ndarray) -> str:
         return as_rows(values + 1)
 
+    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, Any]:
+        spaced = [along + along // 3 / 6 for along in place]  # With a gap between boxes.
+        return {"place": spaced} | ({"given": str(symbol), "shade": "light"} if symbol else {})
+
     def picture(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Clues are shaded. A digit that clashes with another, or replaces a clue, is red."""
         from PIL import Image, ImageDraw, ImageFont

@@ -1,1 +1,1 @@
-"""The analyses that need circuits: their traces, their heads and their arithmetic."""
+"""The analyses that need circuits: their heads and their arithmetic."""

@@ -6,12 +6,28 @@ const SIGNS = new Map(trace.arithmetic ? [["ADD", "+"], ["SUB", "−"], ["MUL", 
 let neighbourLinks = [];
 
 function buildHelp() {
-  const values = trace.arithmetic ? `mod ${trace.modulus}` : counted(trace.modulus, "symbol");
-  byId("size").textContent = `${counted(nodes.length, "node")}, ${values}`;
-  if (!nodes.some((node) => node.hidden)) byId("about-hidden").remove();
-  if (!netlist) byId("about-netlist").remove();
-  if (!trace.attention) byId("about-attention").remove();
-  if (!trace.attention || !trace.sink) byId("about-sink").remove();
+  const values = trace.arithmetic ? `mod ${trace.modulus}` : counted(trace.value_names.length, trace.symbols ? "value" : "symbol");
+  byId("size").textContent = `${counted(nodes.length, UNIT)}, ${values}`;
+  for (const word of document.querySelectorAll(".unit")) word.textContent = UNIT;
+  for (const label of ["placeholder", "aria-label"]) byId("search").setAttribute(label, `Find a ${UNIT}`);
+  const spelt = trace.value_names.map((name, value) => `${trace.glyphs?.[value]}\u00a0${name}`);
+  byId("about-glyphs").append(spelt.join(", "), ".");
+  const topics = {
+    operands: nodes.some(({ operands }) => operands.length),
+    links: hasLinks,
+    given: nodes.some(({ given }) => given),
+    slots: nodes.some(({ slot }) => slot === false),
+    glyphs: trace.glyphs?.some((glyph, value) => glyph !== trace.value_names[value]),
+    symbols: trace.symbols,
+    hidden: nodes.some(({ hidden }) => hidden),
+    netlist,
+    parts: isFolded,
+    attention: trace.attention,
+    sink: trace.attention && trace.sink,
+  };
+  for (const [topic, applies] of Object.entries(topics)) {
+    if (!applies) for (const remark of document.querySelectorAll(`#about-${topic}, .about-${topic}`)) remark.remove();
+  }
   byId("help").open = document.querySelector("aside").offsetLeft > 0; // Beside the circuit.
 }
 
@@ -56,8 +72,12 @@ function buildDetails() {
   close.addEventListener("click", closeDetails);
   const remark = (...words) => add(panel, "p", { class: "quiet" }, ...words);
   if (node.input) add(panel, "h2", {}, "Input ", nameOf(node));
+  else if (!node.operators) add(panel, "h2", {}, `${UNIT[0].toUpperCase()}${UNIT.slice(1)} `, nameOf(node));
   else add(panel, "h2", {}, nameOf(node), " = ", ...(node.gate ? gateOf(node) : equation(node)));
   add(panel, "p", { id: "holds" });
+  if (trace.symbols) add(panel, "p", { id: "symbol" });
+  if (node.given) remark("Its input is ", nameOf(node, node.given), ".");
+  if (node.slot === false) remark("It holds no part of the answer.");
   if (node.output) remark("An output of the netlist.");
   if (["LUT", "TABLE"].includes(node.gate?.kind)) remark(node.gate.text);
   if (node.hidden && netlist) remark("A hidden node: it holds part of the gate ", linkTo(ownerOf(node)), ".");
@@ -68,6 +88,7 @@ function buildDetails() {
     remark("The model works it out as ", ...equation(node), ".");
   }
   addNeighbours("operands", "", node.operands, node.hasFoldedParts ? 0 : 1);
+  addNeighbours("links", "Linked to", node.links, 0);
   for (const fault of faults.filter((fault) => fault.node === node)) remark("Fault: it", faultStory(fault));
   add(panel, "div", { id: "attention" });
   addNeighbours("users", "Used by", node.users, 0);
@@ -86,8 +107,12 @@ function showDetails() {
   const confidence = selected.confidence[row];
   let source = confidence === null ? "at the start" : `confidence\u00a0${Math.round(100 * confidence)}%`;
   if (selected.injected.includes(row)) source = "set by a fault";
-  byId("holds").textContent =
-    `Holds ${selected.values[row] ?? "nothing"} (${source}). The right value is\u00a0${selected.expected}.`;
+  const value = selected.values[row] === null ? "nothing" : valueName(selected.values[row], selected);
+  const goal = selected.known ? "The right value is" : faults.length ? "The clean run ends with" : "It ends with";
+  const holds = `Holds ${value} (${source}). ${goal}\u00a0${valueName(selected.expected, selected)}.`;
+  const parts = wrongParts(selected, row);
+  byId("holds").textContent = isJudged(selected) ? holds + (parts ? ` It has ${counted(parts, "wrong part")}.` : "") : "";
+  if (trace.symbols) showSymbol(selected.symbols[row]);
   const before = row > 1 ? `after iteration\u00a0${row - 1}` : "at the start";
   byId("operands-heading")?.replaceChildren(
     row && !selected.hasFoldedParts ? `Iteration\u00a0${row} reads what its operands held ${before}` : "Operands",
@@ -100,11 +125,20 @@ function showDetails() {
   showAttention(attentionFrom(selected, row));
 }
 
+function showSymbol(symbol) {
+  const channels = trace.symbols[symbol].map((channel) => "−0+"[channel + 1]).join("");
+  byId("symbol").replaceChildren();
+  add(byId("symbol"), "span", { class: "symbol", style: `background: ${symbolColour(symbol)}` });
+  byId("symbol").append(`Symbol ${symbol}: `);
+  add(byId("symbol"), "code", {}, channels.replace(/.{8}/g, "$& "));
+}
+
 function showAttention(heads) {
   const panel = byId("attention");
   if (panel.contains(document.activeElement)) byId("details").focus({ preventScroll: true });
   panel.replaceChildren();
   if (heads.length) add(panel, "h3", {}, "Attention");
+  if (heads.length && trace.summed) add(panel, "p", { class: "quiet" }, "Each weight is the sum over the tokens of an equation.");
   if (heads.length && heads.every(({ idle }) => idle)) add(panel, "p", {}, "It reads nothing.");
   heads.forEach(({ sources, rest, idle }, head) => {
     if (idle) return;
@@ -115,90 +149,9 @@ function showAttention(heads) {
     };
     add(section, "h4", {}, `Head ${head}`);
     for (const { source, percent } of sources) addWeight(linkTo(source), percent);
-    if (rest >= 2) addWeight(trace.sink ? "sink and others" : "other nodes", rest);
+    if (rest >= 2) addWeight(trace.sink ? "sink and others" : `other ${UNIT}s`, rest);
   });
   if (trace.sink && heads.some(({ rest }) => rest >= 2)) {
     add(panel, "p", { class: "quiet" }, "The sink takes the attention that a head gives to no node.");
-  }
-}
-
-// Marks each fault on the slider, and tells what came of it.
-
-const NAMED_IN_A_STORY = 3;
-const shortLink = (node) => linkTo(node, node.label);
-
-let toldFault = null;
-
-// What happened to the faulted node, as a sentence that lacks only its subject.
-function faultStory({ node, row, value, outcome, until }) {
-  const what = value === null ? "emptied" : `set to ${value}`;
-  const when = row ? `after iteration\u00a0${row}` : "at the start";
-  const ending = {
-    unchanged: "which changed nothing",
-    right: "which is its right value",
-    repaired: `and repaired to ${node.expected} at iteration\u00a0${until}`,
-    overwritten: `and another fault replaced that after iteration\u00a0${until}`,
-    lasting: `and never reached its right value,\u00a0${node.expected}`,
-  }[outcome];
-  return ` was ${what} ${when}, ${ending}.`;
-}
-
-// A sentence on the other nodes that a fault upset, which names the first few.
-function spread(upset, what) {
-  if (!upset.length) return [];
-  const links = upset.slice(0, NAMED_IN_A_STORY).map(shortLink);
-  const end = upset.length > links.length ? ", …" : ".";
-  return [` It ${what(counted(upset.length, "node"))}: `, ...joined(links, ", "), end];
-}
-
-function aftermath(fault) {
-  const [wrong, emptied] = [fault.wrong, fault.emptied].map((names) => named(names).filter(isDrawn));
-  const left = nodes.filter(({ values, expected }) => values.at(-1) !== expected).length;
-  return [
-    ...spread(wrong, (some) => `made ${some} wrong`),
-    ...spread(emptied, (some) => `left ${some} empty`),
-    wrong.length || emptied.length ? "" : " It upset no other node.",
-    left ? ` The trace ends with ${counted(left, "node")} not right.` : " All end right.",
-  ];
-}
-
-function tellFault(fault) {
-  toldFault = fault;
-  const which = faults.length > 1 ? ` ${faults.indexOf(fault) + 1} of ${faults.length}` : "";
-  const story = byId("story");
-  story.replaceChildren();
-  add(story, "b", {}, `Fault${which}: `);
-  story.append(shortLink(fault.node), faultStory(fault), ...aftermath(fault));
-}
-
-// Tells of the latest fault so far, or else of the first to come.
-function showFault() {
-  if (!faults.length) return;
-  const { row } = faults.findLast((fault) => fault.row <= state.row) ?? faults[0];
-  if (toldFault?.row !== row) tellFault(faults.find((fault) => fault.row === row));
-  byId("next-fault").textContent = faults.length > 1 && state.row === row ? "Next" : "Show";
-}
-
-function goToFault(fault) {
-  tellFault(fault);
-  stepTo(fault.row);
-  goToNode(fault.node);
-}
-
-// Goes to the fault being told, or on to the next if the slider is there already.
-function nextFault() {
-  if (!faults.length) return;
-  const step = state.row === toldFault.row ? 1 : 0;
-  goToFault(faults[(faults.indexOf(toldFault) + step) % faults.length]);
-}
-
-function buildFaults() {
-  byId("fault").hidden = !faults.length;
-  byId("next-fault").addEventListener("click", nextFault);
-  for (const fault of faults.filter(({ row }, index) => row !== faults[index - 1]?.row)) {
-    const title = `Fault at iteration ${fault.row}`;
-    const style = `left: ${(100 * fault.row) / Math.max(1, trace.iterations)}%`;
-    const mark = add(byId("marks"), "button", { class: "mark", tabindex: -1, title, style });
-    mark.addEventListener("click", () => goToFault(fault));
   }
 }

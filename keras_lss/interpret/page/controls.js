@@ -13,9 +13,11 @@ function showTimeline() {
   byId("slider").value = row;
   byId("summary").textContent = summary;
   if (netlist) byId("outputs").textContent = netlist.outputs[row].map((value) => value ?? "empty").join(" ");
+  byId("problem").textContent = row === trace.iterations ? (trace.problem ?? "") : "";
   for (const key of byId("legend").children) {
-    key.firstChild.textContent = nodes.filter((node) => key.classList.contains(node.status[row])).length;
+    key.firstChild.textContent = nodes.filter((node) => isJudged(node) && key.classList.contains(node.status[row])).length;
   }
+  showHistory();
 }
 
 function follow(since) {
@@ -52,6 +54,18 @@ function togglePlay() {
     follow();
   }
   setPlaying(!player);
+}
+
+// Where the file gives no answers, the page says what "right" and "wrong" mean instead.
+function buildLegend() {
+  if (isKnown) return;
+  const [, right, wrong, repaired] = byId("legend").children;
+  right.lastChild.textContent = faults.length ? " as in the clean run" : " filled";
+  wrong.hidden = repaired.hidden = !faults.length;
+  byId("basis").textContent = faults.length
+    ? "The file gives no answers, so a value is wrong if the clean run, which has no faults, holds it neither then nor at its end."
+    : "The file gives no answers, so no value is marked as wrong.";
+  byId("basis").hidden = false;
 }
 
 function buildTimeline() {
@@ -152,7 +166,7 @@ const COMMANDS = new Map([
   [".", () => stepTo(state.row + 1)],
   ["f", nextFault],
   ["d", goToDetails],
-  ...[0, 1, 2].map((slot) => [String(slot + 1), (node) => goToNode(node?.operands[slot])]),
+  ...[0, 1, 2].map((slot) => [String(slot + 1), (node) => goToNode(node?.operands[slot] ?? node?.links[slot])]),
 ]);
 
 function onKey(event) {
@@ -211,23 +225,39 @@ function openPage() {
   const returning = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
   const place = ((returning || history.state?.switched) && history.state) || { row: faults[0]?.row ?? trace.iterations };
   goTo(place.row);
+  if (place.switched) restoreSettings(place);
   select(byName.get(place.name) ?? null);
   history.replaceState({ ...place, switched: false }, "");
   if (!state.selected && (faults.length || state.row < trace.iterations)) reveal(activeNodes(state.row));
 }
 
+// The page is built anew, and takes the reader's place and settings with it.
 function buildPartsSwitch() {
   byId("parts").parentElement.hidden = !canFold;
   byId("parts").checked = !isFolded;
   byId("parts").addEventListener("change", () => {
-    history.replaceState({ row: state.row, switched: true }, "", isFolded ? "#parts" : "#");
+    const name = state.selected && ownerOf(state.selected).name;
+    const settings = { speed: byId("speed").value, follow: byId("follow").checked, query: byId("search").value };
+    const place = { row: state.row, name, switched: true, playing: player !== null, ...settings };
+    history.replaceState(place, "", isFolded ? "#parts" : "#");
     location.reload();
   });
 }
 
+function restoreSettings({ speed, follow, query, playing }) {
+  byId("speed").value = speed;
+  byId("follow").checked = follow;
+  byId("search").value = query;
+  search(query);
+  setPlaying(playing);
+  byId("parts").focus();
+}
+
 buildHelp();
 buildPartsSwitch();
+buildLegend();
 buildTimeline();
+buildHistory();
 buildFaults();
 buildSearch();
 buildDrawing();

@@ -5,7 +5,17 @@ const trace = JSON.parse(document.getElementById("data").textContent);
 const { netlist } = trace;
 const byName = new Map(trace.nodes.map((node) => [node.name, node]));
 const named = (names) => names.map((name) => byName.get(name));
-trace.nodes.forEach((node, index) => Object.assign(node, { index, operands: named(node.operands), users: [] }));
+trace.nodes.forEach((node, index) => {
+  Object.assign(node, { index, operands: named(node.operands ?? []), links: named(node.links ?? []), users: [] });
+});
+
+const UNIT = trace.unit.replace(/s$/, "");
+const isPlaced = trace.nodes.every(({ place }) => place); // As on a grid; otherwise they stand in bands.
+const hasDepths = trace.nodes.every(({ depth }) => depth !== undefined);
+const hasLinks = trace.nodes.some(({ links }) => links.length);
+const isKnown = trace.nodes.some(({ known }) => known); // Otherwise the clean run stands in for the answers.
+// Beside made-up symbols, only a position that holds an answer has a value.
+const isJudged = (node) => !trace.symbols || node.slot !== false;
 
 const faults = trace.faults.map((fault) => ({ ...fault, node: byName.get(fault.node), row: fault.iteration }));
 
@@ -15,11 +25,15 @@ const isFolded = canFold && location.hash !== "#parts";
 const isDrawn = (node) => node && !(isFolded && node.hidden);
 const nodes = trace.nodes.filter(isDrawn);
 for (const node of nodes) {
-  node.hasFoldedParts = !node.operands.every(isDrawn);
+  node.parts = new Set(node.operands.filter((operand) => !isDrawn(operand)));
+  for (const part of node.parts) for (const inner of part.operands) if (!isDrawn(inner)) node.parts.add(inner);
+  node.hasFoldedParts = node.parts.size > 0;
   if (node.hasFoldedParts) node.operands = named(node.gate.inputs);
   if (isFolded) node.depth = Math.max(0, ...node.operands.map(({ depth }) => depth + 1));
   for (const operand of new Set(node.operands)) operand.users.push(node);
 }
+
+const wrongParts = (node, row) => [...node.parts].filter(({ status }) => status[row] === "wrong").length;
 
 // Changed through goTo and select, which keep the page in step with it.
 const state = { row: 0, selected: null };
@@ -78,9 +92,11 @@ function linkTo(node, text = node.name) {
 // The items with `separator` between them.
 const joined = (items, separator) => items.flatMap((item, at) => (at ? [separator, item] : [item]));
 
-function valueText(node, row) {
-  return `${node.values[row] ?? ""}${MARKS[node.status[row]] ?? ""}`;
-}
+const glyphsOf = (node) => node.glyphs ?? trace.glyphs ?? trace.value_names;
+const valueName = (value, node) => (node?.glyphs ?? trace.value_names)[value] ?? "empty";
+const glyph = (node, row) => glyphsOf(node)[node.values[row]] ?? "";
+const valueText = (node, row) => `${glyph(node, row)}${MARKS[node.status[row]] ?? ""}`;
+const symbolColour = (symbol) => `rgb(${trace.colours[symbol].join(" ")})`;
 
 function counted(count, noun) {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
