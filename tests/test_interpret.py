@@ -101,11 +101,13 @@ def test_a_trace_records_the_attention_that_was_set(copier):
 
 
 def test_made_up_symbols_are_traced_and_drawn(cli, tmp_path):
+    keras.utils.set_random_seed(0)
     task = {"kind": "chomsky", "options": {"name": "parity_check"}}
-    model = LatentSolver(task=task, block="tape", anchor="symbols", hidden_dim=12, mlp_dim=8)
+    model = LatentSolver(task=task, block="tape", anchor="symbols", hidden_dim=16, mlp_dim=8)
     traced = interpret.trace(model, [1, 0, 1, 1], ["1=0@2"], max_iterations=2)
-    assert (traced.symbols.shape, set(traced.symbols.flat) <= {-1, 0, 1}) == ((3, 4, 12), True)
-    np.testing.assert_array_equal(traced.symbols[2, 1], model.anchor.embed(np.array([0]))[0])
+    assert (traced.symbols.shape, set(traced.symbols.flat) <= {-1, 0, 1}) == ((3, 4, 16), True)
+    clean = interpret.trace(model, [1, 0, 1, 1], max_iterations=2)
+    assert np.argwhere((traced.symbols != clean.symbols).any(axis=-1)).tolist() == [[2, 1]]
     assert traced.values[2, :3].tolist() == [-1, 0, -1]  # Only the last position has an answer.
 
     model.save(tmp_path / "m.keras")

@@ -63,7 +63,7 @@ function buildLegend() {
   right.lastChild.textContent = faults.length ? " as in the clean run" : " filled";
   wrong.hidden = repaired.hidden = !faults.length;
   byId("basis").textContent = faults.length
-    ? "The file gives no answers, so a value is wrong if the clean run, which has no faults, holds it neither then nor at its end."
+    ? "The file gives no answers, so values are judged against the clean run, which has no faults."
     : "The file gives no answers, so no value is marked as wrong.";
   byId("basis").hidden = false;
 }

@@ -59,7 +59,7 @@ function recovery(upset, repairs) {
 }
 
 function ending() {
-  const left = trace.nodes.filter((node) => isJudged(node) && node.values.at(-1) !== node.expected);
+  const left = trace.nodes.filter((node) => node.slot !== false && node.values.at(-1) !== node.expected);
   if (!isKnown) return left.length ? ` The trace ends with ${tally(left)} unlike the end of the clean run.` : " All end as in the clean run.";
   return left.length ? ` The trace ends with ${tally(left)} not right.` : " All end right.";
 }
