@@ -10,6 +10,7 @@ ROOT = Path(__file__).parent.parent
 AUTHORS = ROOT / "tests" / "data" / "authors.jsonl"
 VERSION_1 = ROOT / "tests" / "data" / "version1"
 VERSION_2 = ROOT / "tests" / "data" / "version2"
+VERSION_3 = ROOT / "tests" / "data" / "version3"
 QUICK_COMPILING = " --xla_cpu_use_fusion_emitters=false"  # It takes a third of the time.
 COMMAND = [sys.executable, "-m", "keras_lss"]
 

@@ -6,7 +6,7 @@ import zlib
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, VERSION_1, VERSION_2
+from helpers import ROOT, VERSION_1, VERSION_2, VERSION_3
 
 import keras_lss
 from keras_lss import InputError, LatentSolver, compat
@@ -105,6 +105,7 @@ ANSWERS = {
 }
 FOLDERS = [source for source in ANSWERS if not isinstance(source, str)]
 PARTS = ["keras.layers.Dense", "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
+ANSWERS_3 = json.loads((VERSION_3 / "answers.json").read_text())
 
 
 def label(source):
@@ -114,6 +115,7 @@ def label(source):
 @pytest.fixture(autouse=True)
 def example_parts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples" / "parts")
+    monkeypatch.syspath_prepend(ROOT / "examples" / "addition")
 
 
 @pytest.mark.parametrize(
@@ -130,6 +132,27 @@ def test_a_released_model_gives_the_answers_that_it_gave(source):
     texts = [entry["circuit"] for entry in ANSWERS[source]]
     found = zip(texts, model.solve_many(texts), strict=True)
     assert [{"circuit": text, **vars(solution)} for text, solution in found] == ANSWERS[source]
+
+
+@pytest.mark.parametrize("name", ANSWERS_3)
+def test_a_model_of_any_task_from_version_3_gives_the_answers_that_it_gave(name):
+    model = keras_lss.load(VERSION_3 / name, allow_import="addition.Addition")
+    for entry in ANSWERS_3[name]:
+        solution = model.solve(entry["given"], 40)
+        np.testing.assert_equal(solution.values, entry["values"])
+        assert (solution.iterations, solution.converged) == (
+            entry["iterations"],
+            entry["converged"],
+        )
+
+
+def test_a_run_on_arrays_from_version_3_knows_its_data(tmp_path):
+    folder = shutil.copytree(VERSION_3 / "arrays", tmp_path / "run")
+    (folder / "metrics.json").unlink()
+    task = keras_lss.ArrayTask.load(VERSION_3 / "parities.npz")
+    assert task.digest == json.loads((folder / "run.json").read_text())["data"]
+    run = keras_lss.train(folder / "recipe.toml", folder, data=VERSION_3 / "parities.npz")
+    assert run.metrics["steps"] == 40
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=label)
@@ -151,7 +174,9 @@ def test_keras_itself_opens_a_released_model_and_saves_it_anew(folder, tmp_path)
         np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("twin", [VERSION_1 / "nodes", VERSION_2 / "ladder"], ids=label)
+@pytest.mark.parametrize(
+    "twin", [VERSION_1 / "nodes", VERSION_2 / "ladder", VERSION_3 / "maze"], ids=label
+)
 def test_a_run_begun_under_a_release_resumes_and_ends_as_it_would_have(cli, tmp_path, twin):
     folder = shutil.copytree(twin.with_name("half_finished"), tmp_path / "run")
     result = cli("train", folder / "recipe.toml", "--out", folder)

@@ -191,12 +191,20 @@ def reproduce(
 ) -> Comparison:
     """Train a family's rungs in `out`, measure them, and draw the paper's figures.
 
-    The family `tokens` is the paper's own model, and `ladder` our faster variant. `out` defaults
-    to the family's name. `rungs` picks some by name, and `count` limits the circuits of each
+    The family `tokens` is the paper's own model, `ladder` our faster variant, and `chomsky` the
+    suite of sequence tasks. `out` defaults to the family's name.
+    `rungs` picks some by name, and `count` limits the circuits of each
     measurement. `jobs` and `executor` are as in `compare`.
     """
+    rungs = [rungs] if isinstance(rungs, str) else rungs
+    if family == "chomsky":
+        from keras_lss.api.suite import chomsky
+
+        return chomsky(
+            Path(out or family), quick, seeds, rungs, count, jobs=jobs, executor=executor
+        )
     study, folder = study_of(family, quick), ComparisonFolder(Path(out or family))
-    entries = study.entries(seeds, [rungs] if isinstance(rungs, str) else rungs)
+    entries = study.entries(seeds, rungs)
     if count is not None:
         whole_numbers([], count)
         study = study.with_at_most(count)

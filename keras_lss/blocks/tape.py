@@ -11,12 +11,12 @@ The first state is an embedding of the input. Before training, a third of the tr
 to each of left, own and right.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from keras import ops
 
-from functools import reduce
 from keras_lss.blocks.local import CellBlock
 from keras_lss.core.block import Hooks, Inputs, Training
 from keras_lss.core.layers import linear, linear_scan, towards_whole

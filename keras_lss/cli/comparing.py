@@ -90,7 +90,7 @@ def reproduce(
         typer.Option(metavar="DIR", help="Runs found here are reused.  [default: the family]"),
     ] = None,
     family: Annotated[
-        str, typer.Option(help="tokens, the paper's own model, or ladder, our faster variant.")
+        str, typer.Option(help="tokens, the paper's model; ladder, our variant; or chomsky.")
     ] = "ladder",
     quick: Annotated[
         bool, typer.Option("--quick", help="The same study, on a smaller task.")
@@ -99,7 +99,7 @@ def reproduce(
         str | None, typer.Option(help="Training seeds.  [default: two or three a rung; --quick: 0]")
     ] = None,
     rungs: Annotated[
-        str | None, typer.Option(help="Only these, such as ds,ds_ec.  [default: all]")
+        str | None, typer.Option(help="Only these, such as ds,ds_own.  [default: all]")
     ] = None,
     count: Annotated[
         int | None, typer.Option(min=1, help="At most this many circuits in each measurement.")

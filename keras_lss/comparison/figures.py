@@ -39,6 +39,17 @@ def against_size(results: Sequence[Result]) -> Figure:
     return figure
 
 
+def side_by_side(groups: Mapping[str, Sequence[Result]]) -> Figure:
+    """A panel for each group, whose methods are its name with a variant's after it."""
+    figure, panels = _panels([3.4] * len(groups), "wholly right, %")
+    for axes, (name, results) in zip(panels, groups.items(), strict=True):
+        for curve in _swept(results):
+            draw(axes, curve._replace(title=curve.title.removeprefix(name).strip("-") or "rounded"))
+        axes.set(title=name, xlabel="length", ylim=(-4, 104))
+    _legend(panels[0], 3)
+    return figure
+
+
 def against_depth(results: Sequence[Result], study: Study) -> Figure:
     figure, (axes,) = _panels([8], _SOLVED, height=5)
     trained, title = (

@@ -1,6 +1,6 @@
 """The paper's study: which rungs are trained, and on which circuits they are measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -32,14 +32,8 @@ class Study:
     fill_count: int = 32
 
     def entries(self, seeds: Sequence[int] | None, rungs: Sequence[str] | None) -> list[Entry]:
-        if unknown := [name for name in rungs or () if name not in self.rungs]:
-            raise InputError(f"no rung {unknown[0]!r}; this family has {', '.join(self.rungs)}")
-        return [
-            entry
-            for name, rung in self.rungs.items()
-            if not rungs or name in rungs
-            for entry in plan([rung.recipe], seeds or rung.seeds, rung.switch, rung.changes)
-        ]
+        chosen = (self.rungs[name] for name in chosen_rungs(rungs, self.rungs))
+        return [e for r in chosen for e in plan([r.recipe], seeds or r.seeds, r.switch, r.changes)]
 
     def with_at_most(self, count: int) -> "Study":
         """The same study, with no more than `count` circuits in any measurement."""
@@ -68,6 +62,12 @@ class Study:
         )
 
 
+def chosen_rungs(asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    if unknown := [name for name in asked or () if name not in known]:
+        raise InputError(f"no rung {unknown[0]!r}; this family has {', '.join(known)}")
+    return [name for name in known if not asked or name in asked]
+
+
 def iteration_cap(nodes: int) -> int:
     """It spares the time of runs that never stop. Random circuits are far shallower than this."""
     return 13 + 3 * nodes.bit_length()
@@ -75,7 +75,7 @@ def iteration_cap(nodes: int) -> int:
 
 def study_of(family: str, quick: bool) -> Study:
     if family not in _FAMILIES:
-        raise InputError(f"no family {family!r}; choose {' or '.join(_FAMILIES)}")
+        raise InputError(f"no family {family!r}; choose {', '.join(_FAMILIES)} or chomsky")
     study, quick_changes = _FAMILIES[family]
     return study.quick(quick_changes) if quick else study
 

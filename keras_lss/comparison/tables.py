@@ -81,6 +81,22 @@ def _nodes_table(results: list[Result], test: TestSet) -> str:
     return _table(caption, ["Method", *map(str, _DEPTHS)], rows)
 
 
+def overall_table(results: list[Result]) -> str:
+    def by_token(run: Result) -> float:
+        return float(np.mean([run.right_at_depth(test, 0) or 0 for test in run.sets]))
+
+    rows = (
+        [
+            _text(method),
+            _spread([float(np.mean([*map(run.solved, run.sets)])) for run in runs]),
+            _spread([*map(by_token, runs)]),
+        ]
+        for method, runs in by_method(results).items()
+    )
+    caption = "% over all the lengths below: the mean, then each seed."
+    return _table(caption, ["Task", "Wholly right", "Tokens right"], rows)
+
+
 def depth_table(results: list[Result], study: Study) -> str:
     depths = sizes_of(results)
     caption = (

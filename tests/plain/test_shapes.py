@@ -1,0 +1,174 @@
+"""Data in the shapes that people have, as far as no backend is needed."""
+
+import json
+
+import numpy as np
+import pytest
+
+from keras_lss import ArrayTask, InputError
+from keras_lss.api.training import plan_run
+from keras_lss.core.task import padded
+from keras_lss.recipe.loading import load_recipe
+from keras_lss.tasks.chomsky import PROBLEMS, Chomsky
+from keras_lss.training.plan import training_batch
+
+X = [np.arange(n) % 2 for n in (2, 3, 4, 5, 9)]
+
+
+def as_array(rows):
+    return padded([np.array(row) for row in rows], (max(map(len, rows)),))
+
+
+@pytest.mark.parametrize("form", [list, as_array])
+@pytest.mark.parametrize(
+    ("answer", "length"),
+    [
+        (lambda x: x[::-1], 100),
+        (lambda x: np.tile(x, 2), 200),
+        (lambda x: np.r_[x, 1], 101),
+        (lambda x: x[::2], 50),
+        (lambda x: x[:2], 2),
+    ],
+)
+def test_the_examples_settle_the_answers_length_in_a_list_or_padded(form, answer, length):
+    task = ArrayTask(form(X), form([answer(x) for x in X]))
+    assert task.answer_length(100) == length
+    assert [e.y.tolist() for e in task] == [answer(x).tolist() for x in X]
+
+
+def test_examples_of_one_length_settle_no_other():
+    task = ArrayTask([[0, 1], [1, 1]], [[0, 1, 0, 1], [1, 1, 1, 1]])
+    assert task.as_example([1, 0]).answer_length == 4
+    with pytest.raises(InputError, match=r"do not settle .* give answer_length"):
+        task.as_example([1, 0, 1])
+    assert task.shape_of(task.as_example([1, 0, 1], answer_length=6)) == (6,)
+
+
+@pytest.mark.parametrize("form", [list, as_array])
+def test_the_model_is_never_told_which_answers_are_unscored(form):
+    x = [[0, 1], [0, 1], [1, 1, 0], [1, 0, 0, 1]]
+    task = ArrayTask(form(x), form([[1, -1, -1], [1, 0, -1], [0, -1, 1, -1], [1, 1, -1, -1, -1]]))
+    fields = task.batch_of(list(task), (5,))
+    assert task.slots_in(fields).sum(axis=1).tolist() == [3, 3, 4, 5]
+    assert fields["x"][0].tolist() == fields["x"][1].tolist()
+
+
+def test_a_label_stands_at_the_last_cell_of_a_sequence_or_a_grid():
+    task = ArrayTask([[-1, 0, 1], [1, 0, -1], [1, 1, 1]], [1, 0, 2])
+    assert task.answers_in(list(task), (3,)).tolist() == [[-1, 1, -1], [-1, 0, -1], [-1, -1, 2]]
+    task = ArrayTask([[[0, 1]], [[1], [0]]], [1, 0])
+    assert task.answers_in(list(task), (2, 2)).tolist() == [
+        [[-1, 1], [-1, -1]],
+        [[-1, -1], [0, -1]],
+    ]
+
+
+def test_short_examples_are_batched_apart_and_come_first():
+    x = [np.zeros(n, int) for n in [*range(1, 25)] * 4]
+    plan = plan_run("sequences", task=ArrayTask(x, [0] * len(x)))
+
+    def widths(steps):
+        return {training_batch(plan.recipe, s, plan.given)["unroll"]["x"].shape[1] for s in steps}
+
+    assert widths(range(20)) == {6}
+    assert widths(range(plan.recipe.steps - 40, plan.recipe.steps)) == {6, 10, 16, 24}
+
+
+def test_json_lines_and_a_folder_of_hrms_are_read_as_they_come(tmp_path):
+    lines = [json.dumps({"x": x.tolist(), "y": int(x.sum())}) for x in X]
+    (file := tmp_path / "data.jsonl").write_text("\r\n".join(lines), "utf-8-sig")
+    assert ArrayTask.load(file).y.tolist() == [1, 1, 2, 2, 4]
+
+    about = {"pad_id": 0, "ignore_label_id": 0, "seq_len": 4, "vocab_size": 4, "sets": ["all"]}
+    (tmp_path / "dataset.json").write_text(json.dumps(about))
+    np.save(tmp_path / "all__inputs.npy", np.array([[1, 2, 3, 0], [3, 3, 0, 0]], np.uint8))
+    np.save(tmp_path / "all__labels.npy", np.array([[0, 2, 1, 0], [1, 1, 0, 0]], np.uint8))
+    assert [e.y.tolist() for e in ArrayTask.load(tmp_path)] == [[-1, 2, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"X": [1, 0], "y": 1}', "line 2: has no key 'x'"),
+        ('{"x": [1, 0]}', "line 2: y should be one label"),
+        ('{"x": [], "y": 1}', r"line 2: x should be \[length\]"),
+        ('{"x": [1, "a"], "y": 1}', "line 2: x must hold integers"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, message):
+    (file := tmp_path / "data.jsonl").write_text(f'{{"x": [0], "y": 0}}\n{line}\n')
+    with pytest.raises(InputError, match=message):
+        ArrayTask.load(file)
+
+
+def test_what_cannot_be_validated_or_held_is_refused_before_training(tmp_path):
+    (file := tmp_path / "held.jsonl").write_text('{"x": [0, 5], "y": [0, 1]}')
+    for overrides, message in (
+        ({"validation.sizes": [8, 64]}, "validation.sizes: .* can draw no more"),
+        ({"validation.data": str(file)}, r"held.jsonl: line 1: x\[1\] is 5"),
+    ):
+        with pytest.raises(InputError, match=message):
+            plan_run("arrays", overrides, task=ArrayTask(X, X)).check(fresh=True)
+
+
+def test_the_estimate_of_memory_counts_both_sides_of_a_grid(monkeypatch):
+    monkeypatch.setattr("keras_lss.runtime.machine.memory_limit", lambda: 2**32)
+    monkeypatch.setattr("keras_lss.training.plan.visible_gpus", list)
+    grids = np.zeros((2, 300, 300), int)
+    with pytest.raises(InputError, match="GB of memory"):
+        plan_run("arrays", task=ArrayTask(grids, grids)).check(fresh=True)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "block", "field"), [("maze", "nodes", "names"), ("smoke", "transformer", "x")]
+)
+def test_a_block_says_which_field_the_task_lacks(recipe, block, field):
+    with pytest.raises(InputError, match=f"needs the input field '{field}'.* model.block can be"):
+        load_recipe(recipe, {"model.block": block})
+
+
+def test_a_recipe_changes_with_its_anchor_and_a_setting_of_the_users_wins():
+    def iterations(*overrides):
+        return load_recipe("arrays", overrides).stages["wait"].unroll.iterations
+
+    hidden = "model.anchor=hidden"
+    assert iterations() == 1 < iterations(hidden)
+    assert iterations(hidden, "stages.wait.unroll.iterations=3") == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "y"),
+    [
+        ("even_pairs", [0, 1, 1], [1]),
+        ("parity_check", [1, 1, 0, 1], [1]),
+        ("cycle_navigation", [0, 0, 1], [3]),
+        ("modular_arithmetic", [1, 6, 2, 7, 4], [3]),  # 1 − 2 × 4
+        ("modular_arithmetic_brackets", [8, 6, 2, 7, 8, 1, 5, 3, 9, 9], [2]),  # (−2 × (1 + 3))
+        ("solve_equation", [7, 1, 6, 9, 8, 10, 3], [3]),  # (1 − x) = 3
+        ("stack_manipulation", [1, 0, 2, 2, 2, 4, 3], [0, 1, 2, -1, -1, -1, -1, -1]),
+        ("reverse_string", [1, 0, 0], [0, 0, 1]),
+        ("duplicate_string", [1, 0], [1, 0, 1, 0]),
+        ("odds_first", [0, 1, 0, 1, 1], [1, 1, 0, 0, 1]),
+        ("missing_duplicate_string", [0, 1, 0, 2, 3], [1]),
+        ("binary_addition", [1, 1, 2, 1], [0, 0, 1, 2, -1]),
+        ("binary_multiplication", [1, 1, 2, 0, 1], [0, 1, 1, 2, -1]),
+        ("compute_sqrt", [1, 1, 0, 1, 0], [1, 0, 1]),
+        ("bucket_sort", [4, 0, 2], [0, 2, 4]),
+    ],
+)
+def test_each_chomsky_task_answers_as_the_suite_does_and_draws_any_length(name, x, y):
+    assert list(PROBLEMS[name].answer(x)) == y
+    task = Chomsky(name)
+    for size in (1, 2, 3, 8, 41):
+        for example in task.training_examples(np.random.default_rng(size), size, 4):
+            assert len(example.y) == task.answer_length(len(example.x))
+    assert len(next(task.generate(41)).x) == 41
+
+
+def test_the_chomsky_recipes_differ_only_in_their_task_and_steps():
+    def rest(name):
+        settings = load_recipe(f"chomsky/{name}").model_dump(exclude={"task"})
+        return settings | {"stages": {k: s["unroll"] for k, s in settings["stages"].items()}}
+
+    assert all(rest(name) == rest("base") for name in PROBLEMS)
+    assert all(load_recipe(f"chomsky/{name}").task.size <= 40 for name in PROBLEMS)
