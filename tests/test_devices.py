@@ -3,12 +3,14 @@ import runpy
 import shutil
 import socket
 import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, ROOT, logged, run_process
+from helpers import COMMAND, ROOT, logged, run_process, tiny_recipe
 
 import keras_lss
 from keras_lss.circuits import generate
@@ -70,6 +72,53 @@ def test_two_devices_train_as_one_does(recipe, alone, tmp_path):
     assert result.returncode == 0, result.stderr
     assert_same_run(tmp_path, alone, [1, 2, 3, 4])
     assert list(logged(tmp_path, "solved/n8")) == [2, 4]
+
+
+CIRCUITS = {"modulus": 3, "nodes": 4, "leaves": 2, "max_depth": 2}
+SMALL = {"hidden_dim": 8, "num_heads": 1, "mlp_dim": 8, "name_capacity": 4}
+POOL = {"iterations": 1, "pool": 4, "pool_iterations": 3}
+STEPS = {
+    "pool": (
+        CIRCUITS,
+        SMALL | {"num_mlps": 1},
+        {"one_step": {"circuits": 2}, "unroll": POOL | {"circuits": 4}},
+    ),
+    "lengths": (
+        {"kind": "chomsky", "size": 8, "options": {"name": "parity_check"}},
+        {"block": "tape", "anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8},
+        {"unroll": POOL | {"batch": 4, "min_size": 6}},
+    ),
+    "baseline": (
+        CIRCUITS,
+        SMALL | {"kind": "end_to_end", "num_layers": 1, "num_mlps": 1},
+        {"unroll": {"circuits": 4}},
+    ),
+    "cot": (
+        CIRCUITS,
+        SMALL | {"kind": "cot", "layout": "tokens", "num_layers": 1},
+        {"unroll": {"circuits": 4}},
+    ),
+}
+ON_TWO = """
+import json, sys
+from keras_lss.api import training
+for out, recipe in json.loads(sys.argv[1]).items():
+    plan = training.plan_run(recipe, cluster=training.Cluster(devices=2), out=out)
+    training.lead(plan, training.folder_for(recipe, plan, out))
+"""
+
+
+@pytest.mark.both_backends
+def test_each_other_kind_of_step_is_the_same_on_two_devices(tmp_path):
+    recipes = {
+        str(tmp_path / name): tiny_recipe(run={"checkpoint_every": 2})
+        | {"task": task, "model": model, "stages": {"all": {"steps": 4, **stage}}}
+        | {"loss": {"kind": "self_scheduled"} if name == "lengths" else {}}
+        for name, (task, model, stage) in STEPS.items()
+    }
+    subprocess.run([sys.executable, "-c", ON_TWO, json.dumps(recipes)], check=True)
+    for out, recipe in recipes.items():
+        assert_same_run(Path(out), keras_lss.train(recipe, f"{out}-alone").path, [2, 4])
 
 
 @pytest.mark.skipif(not JAX, reason="TensorFlow refuses, as the next test shows")

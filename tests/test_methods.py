@@ -23,7 +23,7 @@ from keras_lss.training.fitting import make_trainer
 from keras_lss.training.plan import training_batch
 
 TASK = """
-task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["MUL"] }
+task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }
 optimizer = { kind = "adamw", learning_rate = 0.01, weight_decay = 0.0, warmup_steps = 0 }
 validation = { sizes = [] }
 run = { checkpoint_every = 100 }
@@ -68,10 +68,10 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
     assert losses[200] < losses[100]
 
     pairs = [(0, 0), (0, 1), (1, 0), (1, 1)]
-    texts = (f'{{"circuit": "a = {a}; b = {b}; c = a * b"}}\n' for a, b in pairs)
+    texts = (f'{{"circuit": "a = {a}; b = {b}; c = a + b"}}\n' for a, b in pairs)
     solved = cli("solve", "-", "--model", out, "--json", stdin="".join(texts).encode())
     found = [solution["values"] for solution in json_lines(solved.out)]
-    assert (solved.status, found) == (0, [{"a": a, "b": b, "c": a * b} for a, b in pairs])
+    assert (solved.status, found) == (0, [{"a": a, "b": b, "c": a ^ b} for a, b in pairs])
     if method not in ("self_scheduled", "tokens"):
         assert "needs a latent model" in cli("verify", "--model", out).err
 

@@ -1,4 +1,4 @@
-"""`reproduce --family chomsky`: the suite's 15 tasks, and what rounding is worth on five of them."""
+"""`reproduce --family chomsky`: the suite's 15 tasks, and what rounding is worth on five."""
 
 from collections.abc import Sequence
 from dataclasses import replace
