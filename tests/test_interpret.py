@@ -119,6 +119,12 @@ def test_made_up_symbols_are_traced_and_drawn(cli, tmp_path):
     assert (picture.n_frames, picture.width > 1_000) == (1, True)
 
 
+def test_a_list_of_edges_is_traced_as_a_graph_and_not_as_a_netlist(cli, tmp_path):
+    (tmp_path / "g.edges").write_text("0 1\n1 2\n2 3\n3 0\n3 4\n")
+    result = cli("trace", tmp_path / "g.edges", "--model", "bfs", "--source", 3, "--json")
+    assert (result.status, json.loads(result.out)["converged"]) == (0, True)
+
+
 def test_similar_symbols_get_similar_colours():
     state = np.ones((4, 12), np.int8)
     state[1, 0], state[2] = 0, -1
@@ -151,7 +157,7 @@ def test_the_trace_command_prints_a_table_or_json(cli):
         (["--fault", "a=1@5", "--max-iterations", "2"], "past the cap"),
         (["--fault", "a=1@2", "--fault", "a=2@2"], "fault 'a=2@2': another fault sets the same"),
         (["--image", "t.png"], "for a sequence or a grid"),
-        (["--input", "1", "--model", "maze"], "a netlist needs a model of circuits"),
+        (["--input", "1", "--model", "maze"], "--input is for a netlist"),
         (["--circuit", "2"], "fewer than 2"),
         (["--html", "no/such/t.html"], "folder that exists"),
     ],

@@ -43,6 +43,7 @@ def trace(
     ] = None,
     start: options.Start = None,
     goal: options.Goal = None,
+    source: options.Source = None,
     max_iterations: options.MaxIterations = None,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
@@ -58,12 +59,14 @@ def trace(
 
     wired = bool(inputs) or is_netlist(file)
     opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
-    if wired:
-        opened.spec.require_circuits("a netlist")
-    if wired and (start or goal):
-        raise InputError("--start and --goal have no effect on a netlist")
+    wired &= "operators" in opened.spec.task.input_fields  # A list of edges looks like a netlist.
+    flags = {"start": start, "goal": goal, "source": source}
+    if inputs and not wired:
+        raise InputError("--input is for a netlist, which this model cannot read")
+    if wired and any(flags.values()):
+        raise InputError("--start, --goal and --source have no effect on a netlist")
     netlist, circuit = netlist_circuit(file, inputs or [], opened) if wired else (None, None)
-    examples = [circuit] if wired else opened.records(file, start=start, goal=goal)
+    examples = [circuit] if wired else opened.records(file, **flags)
     if (example := next(islice(examples, number - 1, None), None)) is None:
         raise InputError(f"{file}: holds fewer than {number} {opened.spec.task.noun}s")
     layout = opened.spec.task.layout_of(opened.spec.example(example))
