@@ -3,9 +3,12 @@
 `evaluate` is the exact algorithm, for training and scoring. `is_right` checks a finished answer.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 from math import log
+from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -14,11 +17,13 @@ import scipy
 
 from keras_lss.core.task import ABSENT
 from keras_lss.errors import InputError
-from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, Layout, from_networkx, node_sums
+from keras_lss.runtime.progress import say
+from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, Positions, from_networkx, node_sums
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 
 SHAPES = ("random", "watts_strogatz", "delaunay")
 _SMALLER_SIZES = (4, 7, 11, 13)
+_say_once = cache(say)
 
 
 def connected_graph(rng: np.random.Generator, size: int, shape: str) -> Any:
@@ -51,6 +56,10 @@ class Algorithm(TaskOnGraphs):
         if shape not in SHAPES:
             raise InputError(f"--shape for graphs is {', '.join(SHAPES)}, not {shape!r}")
         return super().how_drawn("random", depth, leaves) | {"shape": shape}
+
+    def examples_in(self, path: Path, largest: int = 0, **flags: Any) -> Iterator[Graph]:
+        yield from super().examples_in(path, **flags)
+        _say_once("note: every edge is taken as running both ways, and weights are ignored")
 
     def prepared(self, given: Any) -> Graph:
         graph = from_networkx(given, None) if isinstance(given, nx.Graph) else given
@@ -94,8 +103,6 @@ class BreadthFirst(Algorithm):
         super().check_example(graph)
 
     def evaluate(self, graph: Graph) -> np.ndarray:
-        if graph.y is not None:
-            return graph.y
         *_, node, neighbour, _ = graph.layout
         matrix = scipy.sparse.csr_matrix((np.ones(len(node)), (node, neighbour)))
         source = graph.features[0].argmax()
@@ -106,9 +113,9 @@ class BreadthFirst(Algorithm):
         parents[children], parents[source] = neighbour[nearer[firsts]], source
         return parents
 
-    def is_right(self, layout: Layout, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
         """The pointers lead to the source, and no edge offers a shorter way or an earlier one."""
-        nodes, reached = xp.take(layout.node, layout.positions[: xp.shape(x)[0]]), answers != ABSENT
+        nodes, reached = xp.take(layout.node, layout.places[: xp.shape(x)[0]]), answers != ABSENT
         above = xp.where(reached, answers, nodes)
         depth = xp.where(above == nodes, 0, 1)
         for _ in range(MAX_EDGES.bit_length()):  # Each pass doubles how far up `above` lies.
@@ -124,14 +131,12 @@ class IndependentSet(Algorithm):
     """In order, each node joins the set unless an earlier neighbour has."""
 
     def evaluate(self, graph: Graph) -> np.ndarray:
-        if graph.y is not None:
-            return graph.y
         chosen = [1] * len(graph.names)
         for earlier, later in sorted(np.sort(graph.edges).tolist()):
             chosen[later] &= 1 - chosen[earlier]
         return np.array(chosen)
 
-    def is_right(self, layout: Layout, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
         blocks = (layout.neighbour < layout.node) & (xp.take(answers, layout.neighbour) == 1)
         blocked = node_sums(layout, xp.where(blocks, 1, 0), xp.shape(x)[0], xp) > 0
         return xp.all(answers == xp.where(blocked, 0, 1))

@@ -17,11 +17,13 @@ import scipy
 from keras_lss.errors import InputError, located, summary
 from keras_lss.runtime.files import content_lines
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.runtime.progress import warn
 from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, check_size, from_pairs
 
 _MAX_CHARACTERS = 2**28
 _LONGEST_LINE = 2**16
 _COMMENT_LINES = 1_000
+_NO_DELIMITERS = re.compile(r'"[^"]*"| [{#].*|^\d+ +\d+ .*')  # Quotes, comments and weights.
 _ENDS = [
     re.compile(rf"({words})[ _]?(node)?[ _]?(id)?", re.IGNORECASE)
     for words in ("source|src|from", "target|dst|dest|destination|to")
@@ -86,7 +88,8 @@ def _edge_list(text: str, directed: bool) -> Graph:
     """Under a header that names the two ends, or else in the first two columns."""
     lines = content_lines(io.StringIO(text), _LONGEST_LINE, ("#", "%"))
     top = list(islice(lines, 5))
-    delimiter = next((d for d in "\t;," for _, line in top[-1:] if d in line.strip()), " ")
+    sample = _NO_DELIMITERS.sub("", top[-1][1].strip()) if top else ""
+    delimiter = next((each for each in "\t;," if each in sample), " ")
     columns, header, width = [0, 1], None, 0
     for index, (_, line) in enumerate(top):
         row = _fields(line, delimiter)
@@ -105,8 +108,9 @@ def _edge_list(text: str, directed: bool) -> Graph:
         if not (tail and head and (tail + head).isprintable()) or "\ufffd" in tail + head:
             raise InputError(f"line {number}: expected two names in UTF-8, not {line!r:.80}")
         ends += tail, head
-    if not header and ends[2:] and not ends[0].isdecimal() and "".join(ends[2:]).isdecimal():
-        raise InputError(f"line {top[0][0]}: if this is a header, name its columns source, target")
+    if not header and "".join(ends[2:]).isdecimal() and not any(map(str.isdecimal, ends[:2])):
+        warn(f"the first row is taken for a header, since all others hold numbers: {ends[:2]}")
+        del ends[:2]
     return from_pairs(list(dict.fromkeys(ends)), ends, directed)
 
 

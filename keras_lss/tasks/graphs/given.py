@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,20 +59,19 @@ class GraphTask(Graphs, Dataset):
         self.answers, self.directed = _answers_of(self.graphs), self.graphs[0].is_directed()
         self._examples = []
         for number, graph in enumerate(self.graphs, 1):
-            with located(f"graph {number}"):
-                self._examples.append(self.prepared(graph))
+            with located(place := f"graph {number}"):
+                self._examples.append(replace(self.prepared(graph), place=place))
         features = [graph.features for graph in self]
         self.node_symbols, self.edge_symbols = map(_symbols, zip(*features, strict=True))
-        for number, graph in enumerate(self, 1):
-            with located(f"graph {number}"):
+        for graph in self:
+            with located(graph.place):
                 self.check_example(graph)
-                self.evaluate(graph)
-        if self.answers != "pointers":
-            self.symbols = max(2, _symbols(map(self.evaluate, self)))
+        answers = list(map(self.known_answers, self))
+        self.symbols = 2 if self.answers == "pointers" else max(2, _symbols(answers))
         keys = ("answers", "symbols", "node_symbols", "edge_symbols", "directed")
         options = {key: getattr(self, key) for key in keys}
         self.task_keys = {"size": max(map(len, self.graphs)), "options": options}
-        arrays = (a for graph in self for a in (*graph.layout[:3], self.evaluate(graph)))
+        arrays = [*(field for graph in self for field in graph.layout), *answers]
         self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def __len__(self) -> int:

@@ -25,7 +25,7 @@ NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 
 
-class Layout(NamedTuple):
+class Positions(NamedTuple):
     """A network is given the first three."""
 
     symbol: Any
@@ -33,10 +33,10 @@ class Layout(NamedTuple):
     twin: Any  # The position of the edge's other half. A node is its own twin.
     node: Any  # The owner's number,
     neighbour: Any  # and that of the twin's owner.
-    positions: Any  # Of the nodes, then of the edges' tails, then of their heads.
+    places: Any  # The positions of the nodes, the edges' tails, and their heads.
 
 
-def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Layout:
+def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Positions:
     """All are int64. `xp` is `numpy` or `keras.ops`. With no direction, the tail comes earlier."""
     tails = edges[:, 0] if directed else xp.min(edges, axis=1)
     heads = xp.sum(edges, axis=1) - tails
@@ -47,18 +47,18 @@ def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> La
     role = xp.concatenate([0 * x + NODE, 0 * edge_x + TAIL, 0 * edge_x + HEAD])
     rank = xp.where(role == NODE, 0, neighbour + 1)
     order = xp.argsort((node * (node_count + 1) + rank) * ROLES + role)
-    positions = xp.argsort(order)
+    places = xp.argsort(order)
     feature = xp.concatenate([x, edge_x, edge_x])
     symbol = ROLES * feature + xp.where(neighbour < node, role + 1, role)
-    twin = xp.take(positions, xp.concatenate([nodes, firsts + edge_count, firsts]))
-    fields = symbol, xp.take(positions, node), twin, node, neighbour
-    return Layout(*(xp.take(field, order) for field in fields), positions)  # type: ignore[call-arg]
+    twin = xp.take(places, xp.concatenate([nodes, firsts + edge_count, firsts]))
+    fields = symbol, xp.take(places, node), twin, node, neighbour
+    return Positions(*(xp.take(field, order) for field in fields), places)  # type: ignore[call-arg]
 
 
-def node_sums(layout: Layout, values: Any, nodes: Any, xp: Any) -> Any:
+def node_sums(layout: Positions, values: Any, nodes: Any, xp: Any) -> Any:
     """Over the positions of each node."""
     sums = xp.concatenate([0 * values[:1], xp.cumsum(values)])
-    bounds = xp.concatenate([xp.take(sums, layout.positions[:nodes]), sums[-1:]])
+    bounds = xp.concatenate([xp.take(sums, layout.places[:nodes]), sums[-1:]])
     return bounds[1:] - bounds[:-1]
 
 
@@ -79,10 +79,10 @@ class Graph:
         return x, np.zeros(len(self.edges), np.int64) if self.edge_x is None else self.edge_x
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> Positions:
         x, edge_x = self.features
         fields = lay_out(x, self.edges, edge_x, self.directed)
-        return Layout(*(field.astype(np.int32) for field in fields))
+        return Positions(*(field.astype(np.int32) for field in fields))
 
     @property
     def edge_names(self) -> list[tuple[Any, Any]]:

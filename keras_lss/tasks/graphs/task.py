@@ -12,6 +12,7 @@ import networkx as nx
 import numpy as np
 import scipy
 
+from keras_lss.core.layout import Layout
 from keras_lss.core.task import (
     ABSENT,
     Attempt,
@@ -27,11 +28,12 @@ from keras_lss.errors import InputError, located, terminal_text, users_code
 from keras_lss.runtime.files import open_text, source_name, source_of
 from keras_lss.tasks.graphs import graph as graphs
 from keras_lss.tasks.graphs.files import from_matrix, graphs_in
-from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Graph, Layout, node_sums
+from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Graph, Positions, node_sums
 
 Answers = Literal["nodes", "edges", "pointers"]
 
 _MAX_DRAWN = 100_000
+_MOST_TRACED = 2**16
 _STOCK = 4_096  # Training graphs of each size.
 
 
@@ -70,7 +72,7 @@ class TaskOnGraphs(BaseTask):
     keeps_loops = True
 
     default_block = "graph"
-    input_fields = Layout._fields[:3]
+    input_fields = Positions._fields[:3]
     noun, unit = "graph", "nodes"
     endpoints = "keras_lss.tasks.graphs.serving.GraphEndpoints"
 
@@ -81,7 +83,7 @@ class TaskOnGraphs(BaseTask):
     def draw_for_training(self, rng: np.random.Generator, size: int) -> Any:
         return self.draw(rng, size)
 
-    def is_right(self, layout: Layout, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
         """A check that labels a finished answer, if there is one. `xp` is `numpy` or `ops`."""
         return None
 
@@ -89,11 +91,15 @@ class TaskOnGraphs(BaseTask):
         """After how many solving gives up. The export calls it with a tensor."""
         return 4 * nodes + 8
 
-    def evaluate(self, graph: Graph) -> np.ndarray:
-        if graph.y is None:
-            key = "parent" if self.answers == "pointers" else "y"
-            raise InputError(f"{graph.place or 'the graph'}: has no answers, {key}")
+    def evaluate(self, graph: Graph) -> np.ndarray | None:
+        """The right answers, if they are known. A task that can work them out overrides it."""
         return graph.y
+
+    def known_answers(self, graph: Graph) -> np.ndarray:
+        if (y := self.evaluate(graph) if graph.y is None else graph.y) is None:
+            key = "parent" if self.answers == "pointers" else "y"
+            raise InputError(f"{graph.place or 'the graph'}: has no answers in the attribute {key}")
+        return y
 
     def check_settings(self) -> None:
         if self.answers not in ("nodes", "edges", "pointers"):
@@ -157,6 +163,8 @@ class TaskOnGraphs(BaseTask):
         return (len(graph.names) + 2 * len(graph.edges),)
 
     def batch_of(self, examples: Sequence[Graph], shape: Shape) -> Batch:
+        if max(map(self.shape_of, examples)) > shape:
+            raise InputError("a smaller graph has more edges than the largest; unset min_size")
         layouts = [graph.layout._asdict() for graph in examples]
         return {key: padded([each[key] for each in layouts], shape) for key in self.input_fields}
 
@@ -172,7 +180,7 @@ class TaskOnGraphs(BaseTask):
     def cap_of(self, graph: Graph) -> int:
         return self.max_iterations(len(graph.names))
 
-    def read_off(self, layout: Layout, x: Any, values: Any, xp: Any = np) -> tuple[Any, Any]:
+    def read_off(self, layout: Positions, x: Any, values: Any, xp: Any = np) -> tuple[Any, Any]:
         """The answers, with −1 for none; and whether they are whole, or right if that is known."""
         nodes, clear = xp.shape(x)[0], True
         if self.answers == "pointers":
@@ -180,10 +188,8 @@ class TaskOnGraphs(BaseTask):
             chosen = node_sums(layout, xp.where(values == 1, layout.neighbour, 0), nodes, xp)
             answers, clear = xp.where(counts == 1, chosen, ABSENT), xp.all(counts < 2)
         else:
-            tails = layout.positions[nodes : (xp.shape(values)[0] + nodes) // 2]
-            answers = xp.take(
-                values, tails if self.answers == "edges" else layout.positions[:nodes]
-            )
+            tails = layout.places[nodes : (xp.shape(values)[0] + nodes) // 2]
+            answers = xp.take(values, tails if self.answers == "edges" else layout.places[:nodes])
             answers = xp.where(answers == self.symbols, ABSENT, answers)
         if (good := self.is_right(layout, x, answers, xp)) is None:
             good = xp.all((values != self.symbols) | ~self.slots_in(layout._asdict()))
@@ -215,9 +221,8 @@ class TaskOnGraphs(BaseTask):
     def _drawn(self, draw: Any, rng: np.random.Generator, size: int, **how: Any) -> Graph:
         with users_code(f"{type(self).__name__}.draw"):
             self.check_example(graph := self.prepared(draw(rng, size, **how)))
-            if (y := self.evaluate(graph)).max(
-                initial=0
-            ) >= self.symbols and self.answers != "pointers":
+            y = self.known_answers(graph)
+            if self.answers != "pointers" and y.max(initial=0) >= self.symbols:
                 raise InputError(f"y is {y.max()}, and the task has {self.symbols} symbols")
             return replace(graph, y=y)
 
@@ -228,7 +233,7 @@ class TaskOnGraphs(BaseTask):
         columns = [(nodes, "x", graph.x), (edges, "x", graph.edge_x)]
         if self.answers == "pointers":
             names = np.fromiter([*graph.names, None], object)
-            columns.append((nodes, "parent", names[self.evaluate(graph)]))
+            columns.append((nodes, "parent", names[graph.y]))
         else:
             columns.append((edges if self.answers == "edges" else nodes, "y", graph.y))
         for items, key, values in columns:
@@ -254,24 +259,43 @@ class TaskOnGraphs(BaseTask):
         return padded([self._at_positions(graph) for graph in examples], shape)
 
     def _at_positions(self, graph: Graph) -> np.ndarray:
-        layout, y = graph.layout, self.evaluate(graph)
+        layout, answers = graph.layout, np.full(self.shape_of(graph), ABSENT)
+        if (y := self.evaluate(graph) if graph.y is None else graph.y) is None:
+            return answers
         if self.answers == "pointers":  # Of two edges to the parent, the first says yes.
             hits = np.flatnonzero(layout.neighbour == y[layout.node])
             firsts = hits[np.diff(layout.node[hits], prepend=ABSENT) > 0]
             return np.bincount(firsts, minlength=len(layout.node))
-        answers = np.full(len(layout.node), ABSENT)
-        answers[layout.positions[len(graph.names) * (self.answers == "edges") :][: len(y)]] = y
+        answers[layout.places[len(graph.names) * (self.answers == "edges") :][: len(y)]] = y
         return answers
 
     def mark(self, graph: Graph, solution: Any) -> Attempt:
-        right = (solution.numbers == self.evaluate(graph))[self._scored(graph)]
+        right = (solution.numbers == (y := self.known_answers(graph)))[self._scored(y)]
         solved = solution.converged and bool(right.all())
         return Attempt(graph, solution, len(graph.names), right, solved)
 
     def places(self, graph: Graph) -> tuple[Any, Ints]:
         names = graph.edge_names if self.answers == "edges" else graph.names
-        scored = np.flatnonzero(self._scored(graph)).tolist()
+        scored = np.flatnonzero(self._scored(self.known_answers(graph))).tolist()
         return [names[at] for at in scored], np.zeros(len(scored), np.int32)
 
-    def _scored(self, graph: Graph) -> np.ndarray:
-        return (self.evaluate(graph) != ABSENT) | (self.answers == "pointers")
+    def _scored(self, y: np.ndarray) -> np.ndarray:
+        return (y != ABSENT) | (self.answers == "pointers")
+
+    def layout_of(self, graph: Graph) -> Layout:
+        """The half of an edge that a has towards b is named a>b, or a<b if it points at a."""
+        if (count := len(graph.layout.node)) > _MOST_TRACED:
+            raise InputError(f"a trace takes {_MOST_TRACED:,} nodes and half-edges, not {count:,}")
+        symbols, owners, twins, nodes, neighbours, _ = (each.tolist() for each in graph.layout)
+        names = []
+        for symbol, node, other in zip(symbols, nodes, neighbours, strict=True):
+            arrow = "<" if symbol % ROLES >= HEAD and (graph.directed or node == other) else ">"
+            end = "" if symbol % ROLES == NODE else f"{arrow}{graph.names[other]}"
+            names.append(f"{graph.names[node]}{end}")
+        positions = [
+            {"name": names[at], "given": str(symbols[at] // ROLES), "slot": slot}
+            | {"links": [names[to] for to in (owners[at], twins[at]) if to != at]}
+            for at, slot in enumerate(self.slots_in(graph.layout._asdict()).tolist())
+        ]
+        values = ["no", "yes"] if self.answers == "pointers" else map(str, range(self.symbols))
+        return Layout(positions, list(values))
