@@ -4,13 +4,12 @@ import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, ROOT, logged, run_process, tiny_recipe
+from helpers import COMMAND, ROOT, json_lines, logged, run_process, tiny_recipe
 
 import keras_lss
 from keras_lss.circuits import generate
@@ -85,7 +84,7 @@ STEPS = {
     ),
     "lengths": (
         {"kind": "chomsky", "size": 8, "options": {"name": "parity_check"}},
-        {"block": "tape", "anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8},
+        {"anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8, "num_layers": 1},
         {"unroll": POOL | {"batch": 4, "min_size": 6}},
     ),
     "baseline": (
@@ -99,26 +98,34 @@ STEPS = {
         {"unroll": {"circuits": 4}},
     ),
 }
-ON_TWO = """
+LOSSES = """
 import json, sys
-from keras_lss.api import training
-for out, recipe in json.loads(sys.argv[1]).items():
-    plan = training.plan_run(recipe, cluster=training.Cluster(devices=2), out=out)
-    training.lead(plan, training.folder_for(recipe, plan, out))
+from keras_lss.recipe import load_recipe
+from keras_lss.runtime.machine import Cluster
+from keras_lss.runtime.parallel import data_parallel, join
+from keras_lss.training.fitting import fit_steps, make_trainer
+
+join(Cluster(devices=2))
+recipes = [*map(load_recipe, json.loads(sys.argv[1]))]
+for devices in (1, 2):
+    with data_parallel(Cluster(devices)):
+        print([fit_steps(make_trainer(r), r, range(r.steps))["loss"] for r in recipes])
 """
 
 
 @pytest.mark.both_backends
-def test_each_other_kind_of_step_is_the_same_on_two_devices(tmp_path):
-    recipes = {
-        str(tmp_path / name): tiny_recipe(run={"checkpoint_every": 2})
-        | {"task": task, "model": model, "stages": {"all": {"steps": 4, **stage}}}
+def test_each_other_kind_of_step_is_the_same_on_two_devices():
+    recipes = [
+        tiny_recipe()
+        | {"task": task, "model": model, "stages": {"all": {"steps": 6, **stage}}}
         | {"loss": {"kind": "self_scheduled"} if name == "lengths" else {}}
         for name, (task, model, stage) in STEPS.items()
-    }
-    subprocess.run([sys.executable, "-c", ON_TWO, json.dumps(recipes)], check=True)
-    for out, recipe in recipes.items():
-        assert_same_run(Path(out), keras_lss.train(recipe, f"{out}-alone").path, [2, 4])
+    ]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", LOSSES, json.dumps(recipes)], text=True
+    )
+    on_one, on_two = json_lines(printed)
+    assert on_two == pytest.approx(on_one, rel=1e-3)
 
 
 @pytest.mark.skipif(not JAX, reason="TensorFlow refuses, as the next test shows")

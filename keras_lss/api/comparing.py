@@ -191,9 +191,9 @@ def reproduce(
 ) -> Comparison:
     """Train a family's rungs in `out`, measure them, and draw the paper's figures.
 
-    The family `tokens` is the paper's own model, `ladder` our faster variant, and `chomsky`
-    the suite of sequence tasks. `out` defaults to the family's name. `rungs` picks some by name, and `count` limits the circuits of each
-    measurement. `jobs` and `executor` are as in `compare`.
+    The family `tokens` is the paper's own model, `ladder` our faster variant, and `chomsky` the
+    suite of sequence tasks. `out` defaults to the family's name. `rungs` picks some by name, and
+    `count` limits the examples of each measurement. `jobs` and `executor` are as in `compare`.
     """
     rungs = [rungs] if isinstance(rungs, str) else rungs
     if family == "chomsky":
