@@ -1,5 +1,7 @@
 """The paper's model: four factors of every token, and the recall switch."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import parse
 from keras_lss.core.rollout import Rollout
+from keras_lss.interpret import report
 from keras_lss.recipe.loading import differences, load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.tasks.circuits.analyses import heads, layers
@@ -113,17 +116,47 @@ def test_the_rungs_are_one_switch_apart(rung, before, keys):
     assert {change.split(":")[0].split(".")[-1] for change in changes} == keys
 
 
-def test_patching_confirms_what_each_layer_brings_and_where_the_sum_is(model, monkeypatch):
+def test_the_command_confirms_what_each_layer_brings_and_only_after_training(
+    cli, monkeypatch, tmp_path
+):
     monkeypatch.setattr(heads, "_BASES", 1)
     monkeypatch.setattr(layers, "_SUM_PROBES", 256)
     monkeypatch.setattr(layers, "_PATCHED_CIRCUITS", 1)
-    found = layers.gathering(model, seed=0)
+    monkeypatch.setattr(report, "EXAMPLES", 1)
+    monkeypatch.setattr(report, "_DRIFT_ITERATIONS", 1)
+    every = layers.sections  # The other sections are tested on the node layout, which is quicker.
+    monkeypatch.setattr(layers, "sections", lambda *given: every(*given)[::4])
+    command = ("interpret", "--model", "tokens/ds_own", "--beside", "tokens/ds_own", "--size", 8)
+
+    said = cli(*command, "--out", tmp_path / "trained").out
+    found = json.loads((tmp_path / "trained" / "layers.json").read_text())
     for ordinal in ("first", "second", "third"):
-        assert f"Layer 1 brings the {ordinal} operand's name" in " ".join(found.claims)
-        assert f"Layer 2 brings the {ordinal} operand's value" in " ".join(found.claims)
-        shares = [found.data[f"layer {layer}, {ordinal}"] for layer in (1, 2)]
+        assert f"Layer 1 brings the {ordinal} operand's name" in said
+        assert f"Layer 2 brings the {ordinal} operand's value" in said
+        shares = [found[f"layer {layer}, {ordinal}"] for layer in (1, 2)]
         assert np.round(shares).tolist() == [[1, 0], [0, 1]]
-    assert "those frequencies decide the answer" in layers.summing(model, seed=0).claims[1]
+    assert "on, those frequencies decide the answer" in said
+
+    before = cli(*command, "--untrained", "--out", tmp_path / "untrained")
+    assert (before.status, "Not confirmed" in before.out, "Confirmed" in before.out) == (
+        0,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_every_name_starts_as_empty_unless_definitions_are_marked(marked):
+    model = LatentSolver(**SMALL, recall=False, mark_definitions=marked)
+    text = model.block.prepare(model.task.batch_of([parse("7 = a; a = b")], (2,)), None)
+    values = model.factors.symbols(text, np.full((1, 2), 23, "int32"))[0]
+    assert np.asarray(values)[0, [2, 4, 6]].tolist() == [23, 23 + marked, 23]
+
+
+@pytest.mark.parametrize("name", ["tokens/continuous", "tokens/ds_own", "paper/ds_ec"])
+def test_the_papers_recipes_give_no_hint(name):
+    model = load_recipe(name).model
+    assert (model.mark_definitions, getattr(model, "start_on_operands", False)) == (False, False)
 
 
 def test_a_trace_shows_it_repair_a_fault(cli):

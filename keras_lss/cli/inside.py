@@ -90,18 +90,26 @@ def interpret(
         int | None,
         typer.Option(min=1, help="The deepest it saw.  [default: from the recipe beside it, or 6]"),
     ] = None,
+    untrained: Annotated[
+        bool, typer.Option("--untrained", help="Analyse the weights that its run started from.")
+    ] = False,
     seed: options.Seed = 0,
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
     from keras_lss.api.opening import Opened
+    from keras_lss.recipe.loading import load_recipe
 
     refuse_occupied(out)
     opened = {model: (first := Opened(model, allow_import))}
     beside = beside or first.spec.architecture.drawn_beside
     size = size and min(size, first.spec.architecture.most_positions)
-    if first.spec.task.has_depths:
-        trained_depth = trained_depth or _trained_depth(model)
+    stored = find_model(model).with_name("recipe.toml")
+    if untrained and not stored.exists():
+        raise InputError(f"--untrained needs the seed in {stored}, which is missing")
+    if first.spec.task.has_depths and not trained_depth:
+        task: Any = load_recipe(stored if stored.exists() else DEFAULT_MODEL).task
+        trained_depth = task.max_depth
     if beside:
         opened[beside] = Opened(beside, allow_import)
         if opened[beside].spec.task_table.kind != first.spec.task_table.kind:
@@ -110,16 +118,12 @@ def interpret(
 
     models = {name: each.latent("interpret") for name, each in opened.items()}
     from keras_lss.interpret.report import write_report
+    from keras_lss.training.fitting import first_model
 
+    if untrained:
+        models[model] = first_model(first.spec, load_recipe(stored).seed)
     print(write_report(models, out, examples, trained_depth=trained_depth or 0, seed=seed), end="")
     print(f"wrote {out / 'report.md'}", file=sys.stderr)
-
-
-def _trained_depth(model: str) -> int:
-    from keras_lss.recipe.loading import load_recipe
-
-    recipe = find_model(model).with_name("recipe.toml")
-    return getattr(load_recipe(recipe if recipe.exists() else DEFAULT_MODEL).task, "max_depth", 0)
 
 
 def _examples(

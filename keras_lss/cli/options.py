@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.limits import MAX_NODES
 from keras_lss.runtime.progress import warn
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 
@@ -56,8 +55,6 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),
 ]
-CircuitFile = Annotated[Path, typer.Argument(help="Text, JSON or JSON Lines; - is standard input.")]
-Nodes = Annotated[int, typer.Option(min=1, max=MAX_NODES, help="Nodes in each circuit.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, a line for each result.")]
 MaxIterations = Annotated[
     int | None,

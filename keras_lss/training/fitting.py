@@ -24,11 +24,16 @@ from keras_lss.training.trainer import Trainer
 _MOST_WORKERS = 12
 
 
+def first_model(spec: ModelSpec, seed: int) -> Any:
+    """With the weights that a run of this seed starts from."""
+    keras.utils.set_random_seed(seed)
+    return build_model(spec)
+
+
 def make_trainer(recipe: Recipe, given: Any = None) -> Trainer:
-    keras.utils.set_random_seed(recipe.seed)
     spec = ModelSpec.of(recipe)
     with _precision(recipe.run.precision):
-        solver = build_model(spec)
+        solver = first_model(spec, recipe.seed)
     trainer = resolve_name(spec.architecture.trainer_class)(solver, recipe, given)
     optimizer = make_optimizer(recipe.optimizer, recipe.steps)
     trainer.compile(optimizer=optimizer, jit_compile=whole_step_compiles())

@@ -21,9 +21,9 @@ def test_shipped_recipes_stay_in_range_and_survive_being_written(name, tmp_path)
 
 
 @pytest.mark.parametrize("name", shipped_models())
-def test_each_shipped_model_is_seed_0_of_its_shipped_recipe(name):
+def test_each_shipped_model_is_the_first_seed_of_its_shipped_recipe(name):
     path = shipped_models()[name]
-    recipe = load_recipe(name, [("seed", 0), *compat.earlier_steps(load_recipe(name), path.parent)])
+    recipe = load_recipe(name, compat.earlier_steps(load_recipe(name), path.parent))
     assert differences(load_recipe(path.with_name("recipe.toml")), recipe) == []
     assert read_spec(path) == ModelSpec.of(recipe)
 
