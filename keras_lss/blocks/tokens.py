@@ -213,6 +213,11 @@ class FarAttention(_SharedAttention):
     own name and never to one that it has gathered. In training, `score_noise` adds Gumbel noise to
     each key's scores. The noise grows with the scale, so only a wider margin between names escapes
     it, and that margin holds among eight times as many tokens.
+
+    Where every name starts as empty, a key has to learn whether its token defines the name. With
+    `key_context`, it also reads that many numbers from each of the last `window` tokens. Without
+    `keys_read_values`, it cannot go by the value instead, which would lose a name that is still
+    empty. `length_scaling` multiplies the scores by the logarithm of the tokens so far.
     """
 
     first_scale = 8.0
