@@ -47,7 +47,7 @@ class Anywhere(Faults):
 
 
 class Latest(Faults):
-    """The authors' released code: in some batches, some of the values just computed turn random."""
+    """In some batches, some of the values just computed turn random, and the target stays true."""
 
     recomputes = False
 
