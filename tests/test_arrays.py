@@ -100,6 +100,7 @@ def test_the_commands_take_arrays(cli, run, tmp_path):
         ([[0, 1], [1, -1, 0]], [0, 1], r"example 2: x\[1\] is -1, which is padding"),
         ([[0, 1], [-1]], [0, 1], "example 2: x is all padding"),
         ([[0, 1], [1]], [0, [1]], "example 2: y should be one label"),
+        ([[1, 1], [1, -1]], [[1, 1], [1, 0]], "example 2: y has symbols where x is padding"),
         ([[0, 1]], [[-1, -1]], "no answer is scored"),
         ([[0.5, 1]], [[0, 1]], "x must hold integers, not float64"),
         ([[0, 1]], [[0, -2]], r"example 1: y\[1\] is -2, out of the range"),

@@ -138,12 +138,12 @@ class ArrayTask(Arrays, Dataset):
     def __iter__(self) -> Iterator[Example]:
         return iter(self._examples)
 
-    @property
+    @cached_property
     def x(self) -> Ints:
         """Padded with −1, as `y` is."""
         return _stacked([example.x for example in self])
 
-    @property
+    @cached_property
     def y(self) -> Ints:
         answers = _stacked([self.evaluate(example) for example in self])
         return answers[:, 0] if self.labels else answers
@@ -187,9 +187,16 @@ def _stacked(arrays: list[Ints]) -> Ints:
 
 
 def _rule_of(inputs: list[Ints], sizes: list[int], answers: list[Ints]) -> Rule:
-    pairs = zip(inputs, answers, strict=True)
-    if all(x.shape == y.shape and (y[x == ABSENT] == ABSENT).all() for x, y in pairs):
-        return SAME
+    if all(x.shape == y.shape for x, y in zip(inputs, answers, strict=True)):
+        under = [y[x == ABSENT] for x, y in zip(inputs, answers, strict=True)]
+        rows = [row for row, y in enumerate(under) if (y != ABSENT).any()]
+        if not rows:
+            return SAME
+        if all(ABSENT not in y for y in under):
+            raise InputError(
+                f"example {rows[0] + 1}: y has symbols where x is padding; if they are padding "
+                "too, make them -1, and if the answer is longer, give x and y as lists"
+            )
     if len({*map(len, answers)}) == 1 and any(y[-1] == ABSENT for y in answers):
         return rule_for_padded(sizes, np.stack(answers))
     return fitted_rule(sizes, [len(y) for y in answers])

@@ -60,10 +60,15 @@ def read_lines(path: Path) -> Iterator[Fields]:
 
 def from_json(text: str, place: str = "the text") -> Fields:
     try:
-        entry = json.loads(text)
+        entry = json.loads(text, parse_float=_whole_if_it_is)
     except (ValueError, RecursionError) as error:
         raise InputError(f"expected a JSON list, or an object with x and y ({error})") from None
     fields = entry if isinstance(entry, dict) else {"x": entry}
     if "x" not in fields:
         raise InputError(f"has no key 'x', but {list(fields)!s:.100}")
     return fields["x"], fields.get("y"), place, fields.get("answer_length")
+
+
+def _whole_if_it_is(text: str) -> float:
+    """pandas writes 1 as 1.0."""
+    return int(number) if (number := float(text)).is_integer() else number

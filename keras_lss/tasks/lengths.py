@@ -58,13 +58,13 @@ def length_by(rule: Rule, length: Any) -> Any:
 
 
 def fitted_rule(inputs: Sequence[int], answers: Sequence[int]) -> Rule:
-    """Two lengths settle a constant, and three a line. Fewer would be a guess."""
+    """Two lengths settle a constant, and three a line. Fewer would be a guess, but for a label."""
     pairs = np.unique([inputs, answers], axis=1)
     lengths, counts = np.unique_counts(pairs[0])
     n, m = pairs
     if (n == m).all():
         return SAME
-    if len(lengths) > 1 and (m == m[0]).all():
+    if (len(lengths) > 1 or m[0] == 1) and (m == m[0]).all():
         return [0, int(m[0]), 1]
     for over in (1, 2) if len(n) == len(lengths) > 2 else ():
         times = round(over * (m[-1] - m[0]) / (n[-1] - n[0]))

@@ -42,6 +42,7 @@ def test_examples_of_one_length_settle_no_other():
     with pytest.raises(InputError, match=r"do not settle .* give answer_length"):
         task.as_example([1, 0, 1])
     assert task.shape_of(task.as_example([1, 0, 1], answer_length=6)) == (6,)
+    assert ArrayTask([[0, 1], [1, 1]], [[0], [1]]).answer_length(3) == 1
 
 
 @pytest.mark.parametrize("form", [list, as_array])
@@ -75,7 +76,7 @@ def test_short_examples_are_batched_apart_and_come_first():
 
 
 def test_json_lines_and_a_folder_of_hrms_are_read_as_they_come(tmp_path):
-    lines = [json.dumps({"x": x.tolist(), "y": int(x.sum())}) for x in X]
+    lines = [json.dumps({"x": x.tolist(), "y": float(x.sum())}) for x in X]
     (file := tmp_path / "data.jsonl").write_text("\r\n".join(lines), "utf-8-sig")
     assert ArrayTask.load(file).y.tolist() == [1, 1, 2, 2, 4]
 
