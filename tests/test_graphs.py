@@ -116,6 +116,14 @@ def test_solve_prints_parents_and_null_for_a_node_out_of_reach(cli):
     assert "a graph needs --model" in cli("solve", "-", stdin=edges).err
 
 
+def test_a_trace_names_the_halves_of_edges_and_takes_a_fault(bfs):
+    graph = bfs.task.as_example("a b\nb c", source="a")
+    trace = keras_lss.interpret.trace(bfs, graph, ["c>b=yes@0"])
+    names = [position["name"] for position in trace.layout.positions]
+    assert names == ["a", "a>b", "b", "b>a", "b>c", "c", "c>b"]
+    assert trace.injected[0].tolist() == [False] * 6 + [True]
+
+
 def test_generated_graphs_can_be_scored_and_stressed(cli, tmp_path):
     path = tmp_path / "graphs.jsonl"
     path.write_text(cli("generate", "--model", "mis", "--size", 6, "--count", 2).out)

@@ -52,6 +52,16 @@ def test_names_stay_text_and_keep_their_order(tmp_path):
     assert (graph.names, graph.x.tolist()) == (["NA", "007", "7", "Paris; Texas"], [0, 0, 1, 0])
 
 
+def test_a_row_of_data_is_not_taken_for_a_header(tmp_path):
+    assert read(tmp_path, "source a\nsource target\n").names == ["source", "a", "target"]
+
+
+def test_one_odd_name_changes_the_order_with_a_warning(tmp_path, capsys):
+    assert read(tmp_path, "10.0 9.0\n").names == ["9.0", "10.0"]
+    assert read(tmp_path, "5 4\n3 2\n2 1,200\n4 3\n").names == ["5", "4", "3", "2", "1,200"]
+    assert "'1,200' is no integer" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

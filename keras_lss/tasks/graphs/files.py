@@ -18,12 +18,13 @@ from keras_lss.errors import InputError, located, summary
 from keras_lss.runtime.files import content_lines
 from keras_lss.runtime.machine import refuse_over_memory
 from keras_lss.runtime.progress import warn
-from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, check_size, from_pairs
+from keras_lss.tasks.graphs.graph import INTEGER, MAX_EDGES, Graph, check_size, from_pairs
 
 _MAX_CHARACTERS = 2**28
 _LONGEST_LINE = 2**16
 _COMMENT_LINES = 1_000
 _NO_DELIMITERS = re.compile(r'"[^"]*"| [{#].*|^\d+ +\d+ .*')  # Quotes, comments and weights.
+_NOT_TEXT = re.compile("[\x00-\x1f\ufffd]")
 _ENDS = [
     re.compile(rf"({words})[ _]?(node)?[ _]?(id)?", re.IGNORECASE)
     for words in ("source|src|from", "target|dst|dest|destination|to")
@@ -91,10 +92,10 @@ def _edge_list(text: str, directed: bool) -> Graph:
     sample = _NO_DELIMITERS.sub("", top[-1][1].strip()) if top else ""
     delimiter = next((each for each in "\t;," if each in sample), " ")
     columns, header, width = [0, 1], None, 0
-    for index, (_, line) in enumerate(top):
-        row = _fields(line, delimiter)
+    rows = [_fields(line, delimiter) for _, line in top]
+    for index, row in enumerate(rows):
         named = [[i for i, name in enumerate(row) if end.fullmatch(name)] for end in _ENDS]
-        if all(named):
+        if all(named) and len(row) not in map(len, rows[:index]):  # Only a title may precede it.
             columns, header, width, top = [c[0] for c in named], row, len(row), top[index + 1 :]
             break
     ends: list[str] = []
@@ -105,13 +106,16 @@ def _edge_list(text: str, directed: bool) -> Graph:
         if not (max(columns) < len(row) <= width and (header or len(row) == width)):
             raise InputError(f"line {number}: expected {width} fields, not {line.strip()!r:.80}")
         tail, head = row[columns[0]], row[columns[1]]
-        if not (tail and head and (tail + head).isprintable()) or "\ufffd" in tail + head:
+        if not (tail and head) or _NOT_TEXT.search(tail + head):
             raise InputError(f"line {number}: expected two names in UTF-8, not {line!r:.80}")
         ends += tail, head
     if not header and "".join(ends[2:]).isdecimal() and not any(map(str.isdecimal, ends[:2])):
         warn(f"the first row is taken for a header, since all others hold numbers: {ends[:2]}")
         del ends[:2]
-    return from_pairs(list(dict.fromkeys(ends)), ends, directed)
+    names = list(dict.fromkeys(ends))
+    if 0 < len(odd := [name for name in names if not INTEGER.fullmatch(name)]) < len(names) / 4:
+        warn(f"the name {odd[0]!r:.80} is no integer, so nodes are ordered as they first appear")
+    return from_pairs(names, ends, directed)
 
 
 def _fields(line: str, delimiter: str) -> list[str]:

@@ -7,6 +7,7 @@ its neighbours, so a hub costs no more than its own edges.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ MAX_EDGES = 4_000_000  # And as many nodes.
 # A position's symbol is ROLES · feature + role. The role grows by 1 if the neighbour comes earlier.
 NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
 
-_INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
+INTEGER = re.compile(r"[-+]?[0-9]{1,100}(\.0)?")  # As pandas may write one.
 
 
 class Positions(NamedTuple):
@@ -97,8 +98,8 @@ def check_size(nodes: int, edges: int) -> None:
 
 def in_order(names: Sequence[Any]) -> list[Any]:
     """By number if all are integers, and else as they stand."""
-    numbered = all(_INTEGER.fullmatch(str(name)) for name in names)
-    return sorted(names, key=int) if numbered else list(names)
+    numbered = all(INTEGER.fullmatch(str(name)) for name in names)
+    return sorted(names, key=lambda name: Decimal(str(name))) if numbered else list(names)
 
 
 def from_pairs(names: Sequence[Any], ends: Sequence[Any], directed: bool) -> Graph:
