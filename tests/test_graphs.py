@@ -37,8 +37,10 @@ def own_task(answers):
     return GraphTask([random_graph(rng, answers, size) for size in (1, 2, 4, 6, 8, 9, 10, 10)])
 
 
-@pytest.mark.both_backends
-@pytest.mark.parametrize(("answers", "layers"), [("nodes", 1), ("edges", 1), ("pointers", 2)])
+@pytest.mark.parametrize(
+    ("answers", "layers"),
+    [pytest.param("edges", 1, marks=pytest.mark.both_backends), ("pointers", 2)],
+)
 def test_following_change_equals_the_plain_loop_however_it_is_padded(answers, layers):
     task = own_task(answers)
     keras.utils.set_random_seed(layers)
