@@ -22,7 +22,7 @@ class Bucket(NamedTuple):
     """Examples that are padded to one shape, for which the step is compiled once."""
 
     weight: int  # How many examples, or sizes, it holds.
-    shape: Shape | None  # `None` if they need no padding.
+    shape: Shape
     draw: Callable[[np.random.Generator, int], list[Any]]
 
 
@@ -63,17 +63,25 @@ def buckets_of(recipe: Recipe, stage: Stage, given: Dataset | None) -> Sequence[
     if given:
         return given.buckets(task)
     largest = unroll.size or recipe.task.size
-    sizes = np.arange(min(unroll.min_size or largest, largest), largest + 1)
+    ends = min(unroll.min_size or largest, largest), largest
+    known = vars(task).setdefault("_drawn_buckets", {})  # Finding a shape takes a draw.
+    if ends not in known:
+        sizes = np.arange(ends[0], largest + 1)
+        known[ends] = [
+            Bucket(
+                len(rows),
+                task.training_shape(ends[0] + rows[-1]),
+                partial(_draw, task, sizes[rows]),
+            )
+            for rows in _by_bucket(sizes.tolist())
+        ]
+    return known[ends]
 
-    def draw(among: np.ndarray, rng: np.random.Generator, count: int) -> list[Any]:
-        chosen = rng.choice(among, count) if len(among) > 1 else among.repeat(count)
-        each = zip(*(array.tolist() for array in np.unique_counts(chosen)), strict=True)
-        return [example for pair in each for example in task.training_examples(rng, *pair)]
 
-    return [
-        Bucket(len(rows), task.training_shape(int(sizes[rows[-1]])), partial(draw, sizes[rows]))
-        for rows in _by_bucket(sizes.tolist())
-    ]
+def _draw(task: BaseTask, sizes: np.ndarray, rng: np.random.Generator, count: int) -> list[Any]:
+    chosen = rng.choice(sizes, count) if len(sizes) > 1 else sizes.repeat(count)
+    each = zip(*(array.tolist() for array in np.unique_counts(chosen)), strict=True)
+    return [example for pair in each for example in task.training_examples(rng, *pair)]
 
 
 def _by_bucket(sizes: list[int]) -> list[list[int]]:
@@ -100,9 +108,9 @@ def batch_from(
     bucket: Bucket, rng: np.random.Generator, recipe: Recipe, stage: Stage, done: float
 ) -> Batch:
     task, unroll = recipe.task.task, stage.examples["unroll"]
-    count = unroll.rows(prod(bucket.shape)) if bucket.shape else unroll.batch
+    count = unroll.rows(prod(bucket.shape))
     examples = bucket.draw(rng, count)
-    shape = bucket.shape or task.shape_of(examples[0])
+    shape = (*np.max([bucket.shape, *map(task.shape_of, examples)], axis=0).tolist(),)
     inputs, answers = task.batch_of(examples, shape), task.answers_in(examples, shape)
     slots, iterations = task.slots_in(inputs), unroll.length(shape)
     faults = (count, iterations if unroll.faulty else 1, *shape)

@@ -181,9 +181,9 @@ class BaseTask(ABC):
         """With their answers, for `core/curriculum.py`."""
         raise NotImplementedError
 
-    def training_shape(self, size: int) -> Shape | None:
-        """One that holds every training example of this size; `None` if they all have one."""
-        return None
+    def training_shape(self, size: int) -> Shape:
+        """What training examples of this size are padded to."""
+        raise NotImplementedError
 
     def dataset_of(self, examples: list[Any]) -> Any:
         """A `core.curriculum.Dataset` of examples that were read from a file."""

@@ -239,7 +239,8 @@ class Task(BaseTask):
             axes = self.position_axes if self.is_aligned else ("length",)
             y = symbols_of("y", [y] if np.isscalar(y) else y, axes, self.symbols + drawn)
         if not self.is_aligned:
-            return self._with_length(Example(x[box], y, example.place, length and int(length)))
+            told = None if length is None else int(length)
+            return self._with_length(Example(x[box], y, example.place, told))
         if length not in (None, x[box].size):
             raise InputError("answer_length has no effect: this model answers at every position")
         if y is not None and x.shape != y.shape != x[box].shape:

@@ -163,8 +163,6 @@ class TaskOnGraphs(BaseTask):
         return (len(graph.names) + 2 * len(graph.edges),)
 
     def batch_of(self, examples: Sequence[Graph], shape: Shape) -> Batch:
-        if max(map(self.shape_of, examples)) > shape:
-            raise InputError("a smaller graph has more edges than the largest; unset min_size")
         layouts = [graph.layout._asdict() for graph in examples]
         return {key: padded([each[key] for each in layouts], shape) for key in self.input_fields}
 
