@@ -5,6 +5,7 @@ of every kind of model. Both kept the embedding of the equations beside the bloc
 """
 
 import re
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,11 @@ VERSION_1_SETTINGS = {
 _FLAT_TASK_KEYS = ("modulus", "operators", "max_operands", "tables")
 _WITHOUT_VERSION_1_SETTINGS = ("lookup", "end_to_end")
 
-# Shipped recipes whose settings were others before format 4.
-_REVISED = re.compile(r"(paper|tokens)/\w+|arrays")
+# Shipped recipes whose settings were others before format 3, and the token models' before format 4.
+_REVISED = re.compile(r"paper/\w+")
+_HINTED = {"mark_definitions": True, "start_on_operands": True, "near_heads": 6, "num_heads": 4}
+_HINTED |= {"key_context": 0, "keys_read_values": True, "length_scaling": False}
+_FIRST_FRESH_SEED = 10
 _DS_EC_STEPS = {"skewed": (900, 600), "uniform": (1500, 950), "self_correction": (1000, 600)}
 
 
@@ -61,12 +65,20 @@ def _older_recipe(folder: Path, formats: bytes) -> Path | None:
 
 def earlier_edition(recipe: Any, folder: Path) -> Path | None:
     """The stored recipe of a run that began under a shipped name before that was revised."""
+    if recipe == "arrays" and (stored := _older_recipe(folder, b"3")):
+        task, model = (tomllib.loads(stored.read_text("utf-8"))[key] for key in ("task", "model"))
+        return stored if (task["kind"], model.get("anchor")) == ("arrays", "hidden") else None
     revised = isinstance(recipe, str) and _REVISED.fullmatch(recipe)
-    return _older_recipe(folder, b"123") if revised else None
+    return _older_recipe(folder, b"12") if revised else None
 
 
-def earlier_steps(recipe: Any, folder: Path) -> list[tuple[str, int]]:
-    """The overrides for a run that began under the longer `ds_ec`, or a recipe that extends it."""
+def earlier_steps(recipe: Any, folder: Path) -> list[tuple[str, Any]]:
+    """The overrides for a run that began under the longer `ds_ec`, or a token model with hints."""
+    if hasattr(recipe.model, "mark_definitions") and (stored := _older_recipe(folder, b"3")):
+        old = tomllib.loads(stored.read_text("utf-8"))
+        kept = [(key, old["model"].get(key, value)) for key, value in _HINTED.items()]
+        seed = [("seed", old["seed"])] * (recipe.seed == _FIRST_FRESH_SEED)
+        return [*seed, *((f"model.{k}", v) for k, v in kept if hasattr(recipe.model, k))]
     text = stored.read_bytes() if (stored := _older_recipe(folder, b"12")) else b""
     return [
         (f"stages.{name}.steps", before)

@@ -15,6 +15,7 @@ import keras_lss
 from keras_lss.circuits import generate
 from keras_lss.core.batching import batch_rows
 from keras_lss.core.rollout import Rollout
+from keras_lss.core.spec import ModelSpec
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.training import run
@@ -205,7 +206,7 @@ def test_the_loop_stays_on_the_device_and_an_accelerator_gets_large_batches(ship
 
     monkeypatch.setattr("keras_lss.core.batching.accelerator_bytes", lambda: 80 * 2**30)
     assert (list(shipped.solve_many(circuits)), trips[3:]) == (on_cpu, [64])
-    assert batch_rows(load_recipe("paper/ds_ec").model, (128,), count=1_024) >= 64
+    assert batch_rows(ModelSpec.of(load_recipe("paper/ds_ec")), (128,), count=1_024) >= 64
 
 
 @pytest.mark.skipif(not JAX, reason="it is written for JAX")

@@ -424,8 +424,8 @@ def test_the_analyses_take_a_task_on_arrays(positions, shape):
     assert solution.values.tolist() == cache["logits"][0].argmax(-1).tolist() == x[1].tolist()
     solutions = interpret.run_with_hooks(model, x, {"input": interpret.ablate(2)})
     assert [s.values.tolist() for s in solutions[1:3]] == [x[1].tolist(), (0 * x[2]).tolist()]
-    with pytest.raises(InputError, match="one shape"):
-        interpret.run_with_cache(model, [x[0], x[1][:1]])
+    mixed, _ = interpret.run_with_cache(model, [x[0], x[1][:1]], ())
+    assert [s.values.tolist() for s in mixed] == [x[0].tolist(), x[1][:1].tolist()]
 
 
 @pytest.mark.parametrize(

@@ -28,23 +28,28 @@ optimizer = { kind = "adamw", learning_rate = 0.01, weight_decay = 0.0, warmup_s
 validation = { sizes = [] }
 run = { checkpoint_every = 100 }
 model = { hidden_dim = 32, num_heads = 2, mlp_dim = 32, name_capacity = 3 }
-stages.all = { steps = 200, unroll = { circuits = 16, operand_weights = [0, 1, 0], repeats = 0.0 } }
+
+# XOR has no first-order signal under uniform values, so they start skewed, as in the real recipes.
+[stages.all]
+steps = 500
+skew = [3.0, 0.0]
+unroll = { circuits = 16, operand_weights = [0, 1, 0], repeats = 0.0 }
 """
 ONE_LAYER, TOKENS = "model.num_layers=1", "model.layout=tokens"
 METHODS = {
     "self_scheduled": [
         *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
         *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
-        *("model.recall=false", "stages.all.steps=400"),
+        *("model.recall=false", "stages.all.steps=800"),
     ],
-    "tokens": [TOKENS, ONE_LAYER],
+    "tokens": [TOKENS, ONE_LAYER, "model.num_heads=4", "stages.all.steps=1000"],
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
     "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
     "cot": [
         *("model.kind=cot", TOKENS, "model.mixing=4", "model.working=values"),
         *("model.num_layers=2", "model.num_heads=4"),  # With less, some seeds never learn to copy.
         *("optimizer.learning_rate=0.005", "optimizer.warmup_steps=20"),
-        *("stages.all.steps=300", "stages.all.unroll.row_length=48"),
+        *("stages.all.steps=600", "stages.all.unroll.row_length=48"),
     ],
 }
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
@@ -65,7 +70,7 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
         100, monkeypatch, lambda: cli("train", tmp_path / "tiny.toml", "--out", out, *settings)
     )
     losses = logged(out, "loss")
-    assert losses[200] < losses[100]
+    assert losses[500] < losses[100]
 
     pairs = [(0, 0), (0, 1), (1, 0), (1, 1)]
     texts = (f'{{"circuit": "a = {a}; b = {b}; c = a + b"}}\n' for a, b in pairs)

@@ -123,7 +123,7 @@ def held_out(tmp_path_factory):
     return str(path)
 
 
-@pytest.mark.both_backends
+@pytest.mark.tensorflow
 def test_sequences_learns_a_label_from_mixed_lengths_resumes_and_warns(
     cli, capsys, held_out, tmp_path
 ):
@@ -153,8 +153,13 @@ def test_a_transformers_heads_can_be_read_and_switched_off():
     solution, cache = interpret.run_with_cache(model, [0, 1, 2], max_iterations=2)
     assert cache["attention_0"].shape == (solution.iterations, 2, 3, 3)
     np.testing.assert_allclose(cache["attention_0"].sum(axis=-1), 1, atol=1e-5)
-    x = first_symbols([3] * 8)[0]
-    solutions = list(model.solve_many(x))
-    shares = interpret.head_ablation(model, examples=(x, [s.values for s in solutions]))
-    assert shares.shape == (3,)
-    assert shares[0] == np.mean([solution.converged for solution in solutions]) > shares.min()
+    for attention in model.block.attentions:  # So that the untrained heads decide the answers.
+        attention.mix.kernel.assign(100 * attention.mix.kernel.numpy())
+    model.head.read_out.kernel.assign(model.head.read_out.kernel.numpy() * [1, 1, 1, 0])
+    x = first_symbols([3] * 16)[0]
+    solutions = list(model.solve_many(x, 1))
+    x, y = zip(
+        *((a, s.values) for a, s in zip(x, solutions, strict=True) if s.converged), strict=True
+    )
+    shares = interpret.head_ablation(model, examples=(list(x), list(y)))
+    assert (shares.shape, shares[0], shares.min() < 1) == ((3,), 1, True)

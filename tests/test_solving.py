@@ -130,8 +130,10 @@ def test_solving_never_touches_the_evaluator_a_table_or_a_depth(shipped, provabl
         raise AssertionError("solving asked for an answer")
 
     for name in ("exact.evaluate", "exact.evaluate_with", "exact.depths"):
-        monkeypatch.setattr(f"keras_lss.circuits.{name}", forbidden)
-    monkeypatch.setattr("keras_lss.tasks.circuits.settings.CircuitTable.task", property(forbidden))
+        monkeypatch.setattr(f"keras_lss.tasks.circuits.{name}", forbidden)
+    for name in ("correct_step", "target", "answers", "answers_in", "depths_of"):
+        monkeypatch.setattr(f"keras_lss.tasks.circuits.task.CircuitTask.{name}", forbidden)
+    gates.task._entries = None
     for rows in gates.spec.tables.values():
         rows.clear()
     for model in (shipped, provable):

@@ -221,6 +221,12 @@ def test_a_run_begun_under_a_name_since_revised_keeps_its_stored_recipe():
     assert compat.earlier_edition("paper/ds_ec", ROOT / "saved_models" / "maze") is None
 
 
+def test_a_token_run_begun_with_the_hints_keeps_them():
+    changes = compat.earlier_steps(load_recipe("tokens/ds"), VERSION_3 / "factors")
+    recipe = load_recipe("tokens/ds", changes)
+    assert (recipe.seed, recipe.model.mark_definitions, recipe.model.key_context) == (0, True, 0)
+
+
 @pytest.mark.parametrize("recipe", ["ds_ec", {"extends": "ds_ec"}])
 def test_a_run_of_the_longer_ds_ec_is_taken_up_as_it_is(tmp_path, recipe):
     folder = shutil.copytree(ROOT / "saved_models" / "ds_ec", tmp_path / "run")

@@ -26,7 +26,7 @@ def plain_losses(solver, examples, settings, smoothing):
         return solver.step(solver.block.prepare(x, training), state, training)
 
     step = solver.compiled_functions.get("plain", iterate)
-    fields = ("sharpness", "seed", *solver.spec.input_fields)
+    fields = ("sharpness", "seed", *solver.task.input_fields)
     table, empty = solver.anchor.table.numpy(), solver.empty
     circuits, nodes = unstack(examples, solver.spec.signature), examples["names"].shape[1]
     truth, depth = (

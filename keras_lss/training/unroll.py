@@ -138,7 +138,9 @@ class LatentTrainer(Trainer):
         if isinstance(settings, Unroll) and settings.states == "true":
             state, values = solver.hold(prepared, target), target
         elif isinstance(settings, Unroll):
-            state = _passed_on(state, settings, examples["draws"], index)
+            state = _passed_on(state, settings)
+            if settings.state_noise:
+                state += settings.state_noise * _noise(self._draws(examples, training.seed, index))
             state = solver.anchor.rounded(state, training.rounding)
         if getattr(settings, "pool", None):
             present, slots = solver.task.present_in(examples), examples["kinds"] != ABSENT
@@ -148,6 +150,16 @@ class LatentTrainer(Trainer):
                 finished &= (values == examples["answers"]) | (examples["answers"] == ABSENT)
             ended = ops.cast(solver.stopping(done), "bool") & done.every_slot(finished)
         return Course(state, values, target, old.faulted, number, ended), losses, wrong
+
+    def _draws(self, examples: Examples, seed: Tensor, index: Tensor) -> Tensor:
+        """Made-up symbols unroll far, and fresh draws would be a twentieth of their step.
+
+        The fractional parts of multiples of the step's first draws are all but uncorrelated.
+        """
+        if self.solver.spec.architecture.anchor != "symbols":
+            return uniform(ops.shape(examples["draws"]), seed, NOISE_SITE)
+        multiples = examples["draws"] * (101 + ops.cast(index, "float32"))
+        return multiples - ops.floor(multiples)
 
     def _with_faults(self, faults: Tensor, prepared: Any, course: Course) -> Course:
         hit = faults != ABSENT
@@ -183,18 +195,14 @@ class LatentTrainer(Trainer):
         return ops.cast(targets, "int32"), losses
 
 
-def _passed_on(state: Tensor, settings: Unroll, draws: Tensor, index: Tensor) -> Tensor:
-    """The model's own state, with its gradient damped and noise added, if the recipe asks.
+def _passed_on(state: Tensor, settings: Unroll) -> Tensor:
+    """The model's own state, with its gradient damped, if the recipe asks.
 
     Modular arithmetic is chaotic, so a gradient grows at each iteration that it goes back.
     """
     if settings.state_gradient != 1:
         frozen = ops.stop_gradient(state)
         state = frozen + settings.state_gradient * (state - frozen)
-    if settings.state_noise:
-        # The fractional parts of multiples of one draw are all but uncorrelated, and far cheaper.
-        multiples = draws * (101 + ops.cast(index, "float32"))
-        state += settings.state_noise * _noise(multiples - ops.floor(multiples))
     return state
 
 

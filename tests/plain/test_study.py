@@ -116,7 +116,8 @@ def test_the_ladder_has_three_seeds_a_rung_and_two_for_chain_of_thought():
 
 
 @pytest.mark.parametrize(
-    ("flag", "message"), [("--family=token", "ladder or tokens"), ("--rungs=ds,ec", "no rung 'ec'")]
+    ("flag", "message"),
+    [("--family=token", "ladder, tokens or chomsky"), ("--rungs=ds,ec", "no rung 'ec'")],
 )
 def test_a_bad_study_is_refused(cli, tmp_path, flag, message):
     result = cli("reproduce", flag, "--out", tmp_path / "out")

@@ -80,3 +80,23 @@ def test_a_task_of_one_shape_takes_no_other_and_sets_its_own_cap():
     assert solve(np.ones((2, 4, 4), np.int32))["iterations"].numpy().max() <= 3
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"must have the shape \[4, 4\]"):
         solve(np.ones((2, 4, 5), np.int32))
+
+
+@pytest.mark.parametrize("lengths", [[2, 0, 1], [0, 1, 1], {}])
+def test_an_export_lays_out_answers_of_another_length_and_ignores_padding(lengths):
+    keras.utils.set_random_seed(0)
+    options = {"symbols": 3, "input_symbols": 2, "lengths": lengths}
+    model = LatentSolver(
+        task={"kind": "arrays", "size": 4, "options": options},
+        **{"block": "tape", "anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8},
+    )
+    function, inputs = ArrayEndpoints(model, 64, None).signatures["serving_default"]
+    served, x = tf.function(function, inputs), np.array([[1, 0, -1, -1], [0, 1, 1, -1]], "int32")
+    told = {} if lengths else {"answer_length": np.array([5, 2], "int32")}
+    reply = served(x, **told)
+    np.testing.assert_array_equal(reply["values"], model.predict(x, **told))
+    assert reply["iterations"].numpy().tolist() == [
+        s.iterations for s in model.solve_many(x, **told)
+    ]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="padding must come last"):
+        served(x[:, ::-1], **told)
