@@ -47,7 +47,7 @@ def test_it_refuses_what_it_cannot_read(model):
 def test_every_factor_of_every_token_is_read_out_and_rounded(model):
     _, cache = interpret.run_with_cache(model, "7 = a; a ADD a = b")
     found = {f: cache[f"{f}_logits"][-1].argmax(-1)[:10].tolist() for f in model.factors.names}
-    assert found["value"] == [7, 24, 7, 24, 24, 24, 24, 24, 14, 24]
+    assert found["value"] == [7, 24, 7, 24, 23, 24, 23, 24, 14, 24]  # A used name stays empty.
     assert found["name"] == [256, 256, 0, 256, 0, 256, 0, 256, 1, 256]
     assert found["syntax"] == [3, 0, 4, 1, 4, 2, 4, 0, 4, 1]
     assert len(set(found["operator"][:5])) == 1

@@ -9,7 +9,7 @@ from keras_lss.cli import options
 from keras_lss.runtime.shipped import description, shipped_models, shipped_recipes
 
 _FIRST = (
-    *("smoke", "tokens/ds_ec", "tokens/ds_own", "ds_ec", "provable"),
+    *("smoke", "tokens/ds_own", "ds_ec", "provable"),
     *("arrays", "sequences", "transformer", "graphs"),
     *("maze", "shortest_path", "sudoku", "bfs", "mis"),
 )

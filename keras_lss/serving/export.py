@@ -39,10 +39,11 @@ def export(
         about = {"format": FORMAT, **endpoints.limits, "model": model.spec.config()}
         write_json(folder / "assets.extra" / "keras_lss.json", about)
         saved = tf.saved_model.load(str(folder))
-        return max_size, endpoints.limits["max_iterations"], _compare(endpoints, saved.signatures)
+        return max_size, endpoints.limits["max_iterations"], compare(endpoints, saved.signatures)
 
 
-def _compare(endpoints: Endpoints, signatures: Any) -> int:
+def compare(endpoints: Endpoints, signatures: Any) -> int:
+    """Hold the saved signatures against `solve`. Returns how many replies agree."""
     trials = list(endpoints.trials(signatures))
     for reply, values, solution in trials:
         ending = (reply["iterations"], reply["converged"])

@@ -10,6 +10,7 @@ import tensorflow as tf
 from graph_mode import GraphMode
 
 from keras_lss import LatentSolver, RunError
+from keras_lss.serving.export import compare
 from keras_lss.tasks.serving import ArrayEndpoints
 
 SEQUENCES = {"kind": "arrays", "size": 6, "options": {"symbols": 2, "input_symbols": 3}}
@@ -71,8 +72,8 @@ def test_a_bad_request_fails_with_a_message(sequences, x, cause):
 
 def test_a_reply_that_differs_from_solve_is_caught(sequences):
     _, endpoints, solve = sequences
-    with pytest.raises(RunError, match="disagree on an example"):
-        endpoints.compare({"serving_default": lambda x: solve((x + 1) % 3)})
+    with pytest.raises(RunError, match="disagree on an answer"):
+        compare(endpoints, {"serving_default": lambda x: solve((x + 1) % 3)})
 
 
 def test_a_task_of_one_shape_takes_no_other_and_sets_its_own_cap():

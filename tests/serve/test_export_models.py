@@ -103,7 +103,7 @@ def test_an_export_that_disagrees_with_solve_leaves_nothing(custom, saved, tmp_p
 
 def test_an_export_cannot_take_more_nodes_than_the_model_has_names(cli, tmp_path):
     refused = cli("export", "--out", tmp_path / "out", "--max-nodes", 65_537)
-    assert (refused.status, "over the model's 65,536 names" in refused.err) == (2, True)
+    assert (refused.status, "over the model's limit of 65,536" in refused.err) == (2, True)
 
 
 @pytest.mark.parametrize(
