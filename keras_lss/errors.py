@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 
 
 def terminal_text(text: str) -> str:
@@ -49,6 +50,22 @@ def located(place: object) -> Iterator[None]:
         if cause := impossible_path(error):
             raise InputError(f"{place!s:.80}: {cause}") from None
         raise
+
+
+@contextmanager
+def refusing(cause: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Report these kinds of error as bad input. In `cause`, {} stands for the error's words."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        raise InputError(cause.format(getattr(error, "strerror", None) or error)) from None
+
+
+def check_cap(cap: object) -> None:
+    if cap is not None and not (isinstance(cap, Integral) and int(cap) >= 1):
+        raise InputError(f"max_iterations must be at least 1, not {cap!r}")
 
 
 def refuse_newer(stored: object, known: int) -> None:

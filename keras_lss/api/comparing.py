@@ -21,7 +21,7 @@ from keras_lss.comparison.study import Study, study_of
 from keras_lss.core.curriculum import Dataset
 from keras_lss.core.spec import ModelSpec
 from keras_lss.core.task import BaseTask
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, check_cap, located
 from keras_lss.recipe.loading import RecipeSource
 from keras_lss.recipe.overrides import Overrides
 from keras_lss.scoring.rows import Row, read_rows
@@ -164,8 +164,7 @@ def _solving_options(
     entries: list[Entry], cap: int | None, sharpness: float | None
 ) -> dict[str, dict[str, Any]]:
     """For each run, the options of `score` that apply to it."""
-    if cap is not None and not (isinstance(cap, int) and cap >= 1):
-        raise InputError(f"max_iterations takes a whole number from 1, not {cap!r}")
+    check_cap(cap)
     options: dict[str, dict[str, Any]] = {entry.name: {} for entry in entries}
     for entry in entries:
         if cap and entry.is_latent:
@@ -206,20 +205,24 @@ def reproduce(
     entries = study.entries(seeds, rungs)
     if count is not None:
         whole_numbers([], count)
-        study = study.with_at_most(count)
     mark = f"x{count}." if count else ""
 
+    def study_for(entry: Entry) -> Study:
+        own = study.of_rung(entry.method)
+        # Only a model that is told no depths has to find an order of its own.
+        own = replace(own, fill_count=0) if entry.recipe.loss.sees_depths else own
+        return own.with_at_most(count) if count else own
+
     def files(entry: Entry) -> dict[str, Path]:
-        keys = ["solved", "depth", "inside"] if entry.is_latent else ["solved"]
-        if keys[1:] and study.sharpened_counts and entry.recipe.seed == entries[0].recipe.seed:
-            keys.append("sharpened")
+        keys = set(_STUDY_FILES) if entry.is_latent else {"solved"}
+        keys -= set() if study.sharpened_counts else {"sharpened"}
+        keys -= set() if entry.recipe.seed == entries[0].recipe.seed else {*study.first_seed_only}
         return {key: folder.scores(entry, mark + _STUDY_FILES[key]) for key in keys}
 
     def scoring(entry: Entry) -> Calls:
         missing = {key: path for key, path in files(entry).items() if not path.exists()}
-        # Only a model that is told no depths has to find an order of its own.
-        own = replace(study, fill_count=0) if entry.recipe.loss.sees_depths else study
-        return [partial(_measure, folder.run(entry).path, own, missing)] if missing else []
+        run = folder.run(entry).path
+        return [partial(_measure, run, study_for(entry), missing)] if missing else []
 
     failures = folder.fill(entries, train, scoring, executor, jobs)
     done = [(entry, files(entry)) for entry in entries if entry.name not in failures]
@@ -235,7 +238,7 @@ def reproduce(
     inside = {e.name: read_stamped_json(paths["inside"]) for e, paths in done if "inside" in paths}
     parts = [
         tables.main_tables(results, failures, study.fault_nodes),
-        tables.reach_table(results, sharpened, inside, study),
+        tables.reach_table(results, sharpened, inside, study_for(entries[0])),
     ]
     drawn = {"figure": figures.against_size(results)}
     if by_depth:

@@ -39,11 +39,11 @@ class Opened:
     @cached_property
     def solver(self) -> "Solver":
         start_backend(model=self.spec)
-        from keras_lss.core.storage import load, with_settings
+        from keras_lss.core.storage import load
 
         if isinstance(self._model, str | PathLike):
             return load(self._model, allow_import=self._allow_import, sharpness=self._sharpness)
-        return self._model if self._sharpness is None else with_settings(self._model, self.spec)
+        return self._model if self._sharpness is None else self._model.with_settings(self.spec)
 
     def latent(self, action: str) -> "LatentSolver":
         self.spec.refuse_baseline(action)

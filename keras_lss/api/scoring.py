@@ -59,11 +59,8 @@ def score(
     if csv:
         check_output_file("--csv", Path(csv), *files)
     if sizes is None:
-        sizes = (
-            ()
-            if files or arrays
-            else opened.spec.task_table.usual.get("eval", [opened.spec.task_table.size])
-        )
+        table = opened.spec.task_table
+        sizes = () if files or arrays else table.usual.get("eval", [table.size])
     drawn = opened.spec.task.how_drawn(shape, depth, leaves) | {"seed": seed}
     sets = [_generated(opened, size, count, drawn) for size in whole_numbers(sizes, count)]
     sets += [_from_file(opened, file, reading) for file in files]

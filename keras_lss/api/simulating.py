@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_lss.api.opening import ModelSource, Opened
 from keras_lss.core.spec import Consent
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, check_cap, located
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
@@ -114,8 +114,7 @@ def _simulations(
     allow_import: Consent,
 ) -> Iterator[Simulation]:
     """It checks everything at once, and runs on demand."""
-    if cap is not None and not (isinstance(cap, int | np.integer) and cap >= 1):
-        raise InputError(f"max_iterations must be at least 1, not {cap!r}")
+    check_cap(cap)
     opened = Opened(model, allow_import)
     netlist, circuit = netlist_circuit(source, None, opened)
     leaves = []

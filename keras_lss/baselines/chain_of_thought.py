@@ -59,17 +59,14 @@ class ChainOfThoughtSolver(Solver):
 
     def call(self, tokens: Tensor, seed: Tensor | None = None) -> Tensor:
         """Several circuits may share a row: none attends past an <END> before it."""
-        hidden = dropout(
-            self.embedding(tokens), self.spec.architecture.embedding_dropout, seed, EMBEDDING_SITE
-        )
+        sizes = self.spec.architecture
+        hidden = dropout(self.embedding(tokens), sizes.embedding_dropout, seed, EMBEDDING_SITE)
         ends = ops.cast(tokens == END, "int32")
         circuit = ops.cumsum(ends, axis=1) - ends
-        together = (
-            circuit[:, :, None] == circuit[:, None] if self.spec.architecture.mixing else None
-        )
+        together = circuit[:, :, None] == circuit[:, None] if sizes.mixing else None
         for index, layer in enumerate(self.stack):
             update = layer(hidden, decoder_attention_mask=together) - hidden
-            hidden += dropout(update, self.spec.architecture.dropout, seed, index)
+            hidden += dropout(update, sizes.dropout, seed, index)
         return self._logits(hidden)
 
     def _logits(self, hidden: Tensor) -> Tensor:
@@ -98,9 +95,8 @@ class ChainOfThoughtSolver(Solver):
         if sizes.mixing:
             empty = self.stack[0].empty_cache(rows, length)
         else:
-            empty = ops.zeros(
-                (rows, 2, length, sizes.num_heads, sizes.hidden_dim // sizes.num_heads)
-            )
+            heads = sizes.num_heads
+            empty = ops.zeros((rows, 2, length, heads, sizes.hidden_dim // heads))
         longest_prompt = length // sizes.positions_a_node * EQUATION_TOKENS + 1
         _, caches = self._call_with_cache(prompt[:, :longest_prompt], [empty] * len(self.stack), 0)
 
@@ -118,11 +114,8 @@ class ChainOfThoughtSolver(Solver):
 
     def padded_shape(self, example: Circuit) -> Shape:
         """A token's cost grows with the room for all of them, so small circuits get less."""
-        return (
-            (16,)
-            if len(example) <= 16 and self.spec.architecture.mixing
-            else super().padded_shape(example)
-        )
+        small = len(example) <= 16 and self.spec.architecture.mixing
+        return (16,) if small else super().padded_shape(example)
 
     def solve_in_shape(
         self, circuits: list[Circuit], shape: Shape, max_iterations: int | None
@@ -133,9 +126,7 @@ class ChainOfThoughtSolver(Solver):
         fit = max(1, 2**29 // model.solving_bytes(size))
         rows = batch_rows(self.spec, shape, len(circuits), on_cpu=min(_CPU_ROWS, fit))
         for start, inputs in enumerate(full_batches(circuits, rows, size)):
-            prompts = chain_of_thought(
-                inputs, None, self.spec.architecture.working, self.vocabulary
-            )
+            prompts = chain_of_thought(inputs, None, model.working, self.vocabulary)
             batch = circuits[start * rows : (start + 1) * rows]
             for circuit, tokens in zip(batch, np.asarray(decode(prompts)).tolist(), strict=False):
                 room = (model.positions_a_node - EQUATION_TOKENS) * len(circuit) + 1

@@ -31,11 +31,10 @@ class OnePassSolver(Solver):
     ) -> list[Ending]:
         answer = self.compiled_functions.get("answer", lambda x: ops.argmax(self(x), axis=-1))
         rows, endings = batch_rows(self.spec, shape, len(circuits)), []
+        passes = self.spec.architecture.num_repeats
         for start, inputs in enumerate(full_batches(circuits, rows, *shape)):
             found = np.asarray(answer(inputs))[: len(circuits) - start * rows]
-            endings += [
-                Ending(values, self.spec.architecture.num_repeats, stopped=True) for values in found
-            ]
+            endings += [Ending(values, passes, stopped=True) for values in found]
             progress.advance(len(found))
         return endings
 

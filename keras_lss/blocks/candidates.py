@@ -40,14 +40,14 @@ class Prepared(NamedTuple):
 class CandidateBlock(Block):
     def __init__(self, spec: ModelSpec[Any, CandidateModel], **kwargs: Any) -> None:
         super().__init__(spec, **kwargs)
-        self.width = spec.hidden_dim // 9
-        heard_dim = self.width + len(_GROUPS) * spec.architecture.message_dim
+        sizes, self.width = spec.architecture, spec.hidden_dim // 9
+        heard_dim = self.width + len(_GROUPS) * sizes.message_dim
         self.clues = embedding_table(self, "clue", 3, self.width)
-        self.bias = self.add_weight((spec.architecture.mlp_dim,), "zeros", name="bias")
-        self.message = linear(self.width, spec.architecture.message_dim, "message")
-        self.gate = linear(heard_dim, spec.architecture.mlp_dim, "gate")
-        self.up = linear(heard_dim, spec.architecture.mlp_dim, "up")
-        self.down = linear(spec.architecture.mlp_dim, self.width, "down", gain=0.5)
+        self.bias = self.add_weight((sizes.mlp_dim,), "zeros", name="bias")
+        self.message = linear(self.width, sizes.message_dim, "message")
+        self.gate = linear(heard_dim, sizes.mlp_dim, "gate")
+        self.up = linear(heard_dim, sizes.mlp_dim, "up")
+        self.down = linear(sizes.mlp_dim, self.width, "down", gain=0.5)
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Prepared:
         clues = ops.reshape(inputs["x"], (-1, 81, 1))
@@ -91,9 +91,8 @@ class CandidateBlock(Block):
         return ["messages", "neurons"]
 
     def make_head(self) -> keras.layers.Layer:
-        return CandidateHead(
-            self.spec.architecture.confidence, name="candidate_head", dtype="float32"
-        )
+        confidence = self.spec.architecture.confidence
+        return CandidateHead(confidence, name="candidate_head", dtype="float32")
 
 
 class CandidateHead(keras.layers.Layer):

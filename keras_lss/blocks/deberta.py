@@ -44,12 +44,11 @@ class TokenEmbedding(keras.layers.Layer):
         self.hidden_dim = hidden_dim
 
     def build(self, tokens_shape: Shape) -> None:
+        words = self.vocabulary
         self.kind = embedding_table(self, "kind", FIRST_OPERATOR + 3, self.hidden_dim)
         self.variable = embedding_table(self, "variable", self.name_capacity, self.hidden_dim)
-        self.operator = embedding_table(
-            self, "operator", self.vocabulary.operators, self.hidden_dim
-        )
-        self.number = embedding_table(self, "number", self.vocabulary.modulus, self.hidden_dim)
+        self.operator = embedding_table(self, "operator", words.operators, self.hidden_dim)
+        self.number = embedding_table(self, "number", words.modulus, self.hidden_dim)
 
     def call(self, tokens: Tensor) -> Tensor:
         first_number, first_name = self.vocabulary.first_number, self.vocabulary.first_name
@@ -121,9 +120,6 @@ class RelativeAttention(keras.layers.Layer):
         flat = ops.reshape(rows, (batch, heads, -1))[..., : length * length]
         return ops.reshape(flat, (batch, heads, length, length))
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"num_heads": self.num_heads, "window": self.window}
-
 
 class TokenLayers(keras.layers.Layer):
     """h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer."""
@@ -146,13 +142,11 @@ class TokenLayers(keras.layers.Layer):
     ) -> Tensor:
         for index, (attention, mlp) in enumerate(zip(self.attentions, self.mlps, strict=True)):
             here = hooks.of_layer(index)
-            inside = (
-                here if seed is None else attention_dropout(self.attention_dropout, seed, index)
-            )
+            dropping = attention_dropout(self.attention_dropout, seed, index)
+            inside = here if seed is None else dropping
             update = attention(rms_norm(hidden), sharpness=sharpness, hooks=inside)
-            hidden = here(
-                "after_attention", hidden + dropout(update, self.dropout, seed, 2 * index)
-            )
+            update = dropout(update, self.dropout, seed, 2 * index)
+            hidden = here("after_attention", hidden + update)
             update = dropout(mlp(rms_norm(hidden)), self.dropout, seed, 2 * index + 1)
             hidden = here("after_mlp", hidden + update)
         return hidden
@@ -188,12 +182,8 @@ class _EmbeddingReader(TokenReader):
 
     def __init__(self, spec: ModelSpec[CircuitTable, Any]) -> None:
         super().__init__(spec)
-        self.token_embedding = TokenEmbedding(
-            self.vocabulary,
-            spec.architecture.name_capacity,
-            spec.hidden_dim,
-            name="token_embedding",
-        )
+        sizes = self.vocabulary, spec.architecture.name_capacity, spec.hidden_dim
+        self.token_embedding = TokenEmbedding(*sizes, name="token_embedding")
         self.token_embedding.build((None, None))
 
 

@@ -8,13 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_lss.core.block import Block, Inputs, Training
-from keras_lss.core.layers import (
-    Shape,
-    embed,
-    embedding_table,
-    linear,
-    nan_outside,
-)
+from keras_lss.core.layers import Shape, embed, embedding_table, linear, nan_outside
 from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_lss.core.following import Network, follow_change
+from keras_lss.core.following import Network, chunks, follow_change
 from keras_lss.core.task import ABSENT, Ending
 
 _CHUNK = 16_384  # Positions handled at once.
@@ -53,7 +53,7 @@ class Rule:
 
     def _computed(self, codes: np.ndarray) -> Iterator[int]:
         """Each neighbourhood runs through the model as a tiny example of its own."""
-        for part in _chunks(codes, _BATCHES[-1]):
+        for part in chunks(codes, _BATCHES[-1]):
             batch = min(size for size in _BATCHES if size >= len(part))
             patches = np.full((batch, *self.within.shape), ABSENT, np.int32)
             patches[: len(part), self.within] = part
@@ -67,7 +67,7 @@ def solve_locally(model: Any, examples: list[np.ndarray], caps: list[int]) -> li
         by_shape[x.shape].append(index)
     endings: dict[int, Ending] = {}
     for indices in by_shape.values():
-        for group in _chunks(np.array(indices), max(1, _TOGETHER // examples[indices[0]].size)):
+        for group in chunks(np.array(indices), max(1, _TOGETHER // examples[indices[0]].size)):
             found = _solve(rule, np.stack([examples[i] for i in group]), np.array(caps)[group])
             endings.update(zip(group.tolist(), found, strict=True))
     return [endings[index] for index in range(len(examples))]
@@ -83,7 +83,8 @@ def _solve(rule: Rule, x: np.ndarray, caps: np.ndarray) -> list[Ending]:
     present = codes != ABSENT
 
     def step(stale: np.ndarray) -> np.ndarray:
-        new = np.concatenate([rule(codes[part[:, None] + offsets]) for part in _chunks(stale)])
+        parts = chunks(stale, _CHUNK)
+        new = np.concatenate([rule(codes[part[:, None] + offsets]) for part in parts])
         return codes[stale] // rule.classes * rule.classes + new
 
     network = Network(step, partial(_near, offsets, present), lambda stale: stale // size)
@@ -95,7 +96,7 @@ def _solve(rule: Rule, x: np.ndarray, caps: np.ndarray) -> list[Ending]:
 def _near(offsets: np.ndarray, present: np.ndarray, changed: np.ndarray) -> np.ndarray:
     """The positions within reach of these, once each. `present` is left as it was found."""
     found = [changed[:0]]
-    for part in _chunks(changed):
+    for part in chunks(changed, _CHUNK):
         near = np.sort(part[:, None] + offsets, axis=None)
         near = near[present[near] & np.append(True, near[1:] != near[:-1])]
         present[near] = False  # So that no later chunk lists them again.
@@ -103,7 +104,3 @@ def _near(offsets: np.ndarray, present: np.ndarray, changed: np.ndarray) -> np.n
     stale = np.concatenate(found)
     present[stale] = True
     return stale
-
-
-def _chunks(array: np.ndarray, size: int = _CHUNK) -> Iterator[np.ndarray]:
-    return (array[start : start + size] for start in range(0, len(array), size))

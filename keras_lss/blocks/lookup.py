@@ -65,24 +65,18 @@ class LookupBlock(EquationBlock):
 
     def __init__(self, spec: ModelSpec[CircuitTable, LookupModel]) -> None:
         super().__init__(spec)
+        sizes, self.slots = spec.architecture, spec.task_table.max_operands
         self.lookup = NameLookup(self.name_code.code_bits, name="lookup", dtype="float32")
-        self.value = linear(
-            spec.hidden_dim, spec.architecture.value_dim, "value", gain=2.0, dtype="float32"
-        )
-        self.mix = linear(
-            spec.task_table.max_operands * spec.architecture.value_dim, spec.hidden_dim, "mix"
-        )
-        self.mlps = [
-            SwiGLU(spec.architecture.mlp_dim, name=f"mlp_{index}")
-            for index in range(spec.architecture.num_mlps)
-        ]
+        self.value = linear(spec.hidden_dim, sizes.value_dim, "value", gain=2.0, dtype="float32")
+        self.mix = linear(self.slots * sizes.value_dim, spec.hidden_dim, "mix")
+        self.mlps = [SwiGLU(sizes.mlp_dim, name=f"mlp_{index}") for index in range(sizes.num_mlps)]
         for mlp in self.mlps:
             mlp.build((None, spec.hidden_dim))
 
     def prepare(self, inputs: Inputs, training: Training | None) -> Any:
         """With the node that each slot found [batch, slots, nodes, 1]; in training, weights."""
         embedding, codes, operand_codes = super().prepare(inputs, training)
-        asked = ops.swapaxes(operand_codes[:, :, : self.spec.task_table.max_operands], 1, 2)
+        asked = ops.swapaxes(operand_codes[:, :, : self.slots], 1, 2)
         asked, codes = ops.cast(asked, "float32"), ops.cast(codes[:, None], "float32")
         lookup, used = self.lookup, asked[..., :1] != 0
         if training:
@@ -106,7 +100,7 @@ class LookupBlock(EquationBlock):
             places = attention[..., 0] + nodes * ops.arange(batch, dtype="int32")[:, None, None]
             found = ops.take(ops.reshape(values, (-1, values.shape[-1])), ops.maximum(places, 0), 0)
             found = ops.where(attention == ABSENT, 0.0, found)
-        slots = ops.unstack(hooks("heads_0", found), self.spec.task_table.max_operands, axis=1)
+        slots = ops.unstack(hooks("heads_0", found), self.slots, axis=1)
         hidden = hooks("input", ops.cast(embedding, self.compute_dtype))
         hidden += self.mix(ops.concatenate(slots, axis=-1))
         return through_mlps(self.mlps, hooks("after_attention_0", hidden), hooks)
@@ -115,7 +109,7 @@ class LookupBlock(EquationBlock):
         return solve_incrementally(model, examples, caps) if model.is_as_built else None
 
     def head_maps(self) -> list[np.ndarray]:
-        outputs = np.split(self.mix.kernel.numpy(), self.spec.task_table.max_operands)
+        outputs = np.split(self.mix.kernel.numpy(), self.slots)
         return [self.value.kernel.numpy() @ output for output in outputs]
 
     def factor_tables(self) -> list[list[np.ndarray]]:

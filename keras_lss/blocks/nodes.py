@@ -149,10 +149,6 @@ class NameAttention(keras.layers.Layer):
     def compute_output_shape(self, hidden_shape: Shape, operand_codes_shape: Shape = ()) -> Shape:
         return hidden_shape
 
-    def get_config(self) -> dict[str, Any]:
-        names = ("num_heads", "key_dim", "value_dim")
-        return super().get_config() | {name: getattr(self, name) for name in names}
-
 
 def _unnormalised_weights(
     query: Tensor, key: Tensor, padding: Tensor, hooks: Hooks = NO_HOOKS
@@ -190,9 +186,7 @@ class NodeBlock(RecurrentBlock, EquationBlock):
         self, prepared: Any, state: Tensor, training: Training | None, hooks: Hooks
     ) -> Tensor:
         embedding, codes, operand_codes = prepared
-        if (
-            not self.spec.architecture.recall
-        ):  # All that is left of the codes is which nodes are padding.
+        if not self.spec.architecture.recall:  # The codes then say only which nodes are padding.
             embedding, codes, operand_codes = 0.0, ops.abs(codes), ops.zeros_like(operand_codes)
         sharpness = training.sharpness if training else self.spec.architecture.sharpness
         hidden = hooks("input", state + embedding)

@@ -62,7 +62,7 @@ def stress(
     recoveries = recovery_rows(solver, examples[:count], seed, max_iterations)
     drifted = drift_row(solver, examples[:drift_count], drift_iterations)
     if as_json:
-        nodes = max(max(opened.spec.task.shape_of(example)) for example in examples)
+        nodes = max(map(opened.spec.task.size_of, examples))
         for row in (*recoveries, drifted):
             print(json.dumps({"nodes": nodes, **row}))
     else:

@@ -67,9 +67,7 @@ def evaluate(
         leaves=leaves,
         seed=seed,
         max_iterations=max_iterations,
-        iterations=int(iterations[:12])
-        if iterations and iterations[:12].isdecimal()
-        else iterations,
+        iterations=int(number) if (number := (iterations or "")[:12]).isdecimal() else iterations,
         sharpness=sharpness,
         csv=csv,
         allow_import=allow_import,

@@ -61,7 +61,8 @@ def solve(
                 if as_json:
                     print(json.dumps(solution.as_dict()), flush=True)
                 else:
-                    ending = _outcome(solution.converged, solution.iterations)
+                    outcome = "converged" if solution.converged else "did not converge"
+                    ending = f"{outcome} in {solution.iterations} iterations"
                     shown = [] if image else [task.shown(record, solution)]
                     print(f"# {task.noun} {number}: {ending}", *shown, sep="\n", flush=True)
                 if problem := getattr(solution, "problem", None):
@@ -90,10 +91,6 @@ def _save_picture(pixels: Any, path: Path) -> None:
 
     with replacing(path) as scratch:
         Image.fromarray(pixels).save(scratch)
-
-
-def _outcome(converged: bool, iterations: int) -> str:
-    return f"{'converged' if converged else 'did not converge'} in {iterations} iterations"
 
 
 def generate(

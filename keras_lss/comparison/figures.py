@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import color_sequences, colormaps
@@ -12,12 +12,23 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from keras_lss.comparison import published
-from keras_lss.comparison.curves import SHADE, Curve, draw, labelled_curves
 from keras_lss.comparison.results import Result, by_method, files_of, sets_of, sizes_of
 from keras_lss.comparison.study import SHARPENED, Study
 
 _SOLVED = "solved, %: the mean, and lowest to highest seed"
 _MOST_PANELS = 4
+_SHADE = "#eceef2"  # Behind what a model trained on.
+
+
+class Curve(NamedTuple):
+    title: str
+    colour: str
+    points: Sequence[Any]
+    solved: np.ndarray  # [seeds, points], in per cent.
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.solved.mean(axis=0)
 
 
 def against_size(results: Sequence[Result]) -> Figure:
@@ -29,13 +40,13 @@ def against_size(results: Sequence[Result]) -> Figure:
     figure, panels = _panels(widths, _SOLVED, height=5)
     if sizes:
         trained = max(result.entry.recipe.task.size for result in results)
-        labelled_curves(panels[0], _swept(results), trained, "size, N", "Ours" * bool(theirs))
+        _labelled_curves(panels[0], _swept(results), trained, "size, N", "Ours" * bool(theirs))
     if files:
         _bars(panels[int(bool(sizes))], _curves(results, files, Result.solved))
     if sizes and theirs:
         curves = [Curve(m.title, m.colour, published.SIZES, np.array([m.means])) for m in theirs]
         title = "The authors, on ADD alone: mean of 5 seeds"
-        labelled_curves(panels[-1], curves, published.TRAINED_SIZE, "size, N", title)
+        _labelled_curves(panels[-1], curves, published.TRAINED_SIZE, "size, N", title)
     return figure
 
 
@@ -44,7 +55,8 @@ def side_by_side(groups: Mapping[str, Sequence[Result]]) -> Figure:
     figure, panels = _panels([3.4] * len(groups), "wholly right, %")
     for axes, (name, results) in zip(panels, groups.items(), strict=True):
         for curve in _swept(results):
-            draw(axes, curve._replace(title=curve.title.removeprefix(name).strip("-") or "rounded"))
+            variant = curve.title.removeprefix(name).strip("-")
+            _draw(axes, curve._replace(title=variant or "rounded"))
         axes.set(title=name, xlabel="length", ylim=(-4, 104))
     _legend(panels[0], 3)
     return figure
@@ -52,11 +64,8 @@ def side_by_side(groups: Mapping[str, Sequence[Result]]) -> Figure:
 
 def against_depth(results: Sequence[Result], study: Study) -> Figure:
     figure, (axes,) = _panels([8], _SOLVED, height=5)
-    trained, title = (
-        study.trained_depth,
-        f"Circuits of {study.large_nodes} nodes",
-    )
-    labelled_curves(axes, _swept(results), trained, "depth", title)
+    title = f"Circuits of {study.large_nodes} nodes"
+    _labelled_curves(axes, _swept(results), study.trained_depth, "depth", title)
     return figure
 
 
@@ -72,7 +81,7 @@ def against_iterations(results: Sequence[Result]) -> Figure:
     allowed = np.unique(np.geomspace(1, 1.5 * longest + 1, 64).astype(int)).tolist()
     for axes, test in zip(panels, tests, strict=True):
         for curve in _curves(results, allowed, lambda run, k, test=test: run.solved(test, k)):  # type: ignore[misc]
-            draw(axes, curve, marker="")
+            _draw(axes, curve, marker="")
         axes.set(xscale="log", xlabel="iterations allowed")
         axes.set_title(test if isinstance(test, str) else f"N = {test:,}", parse_math=False)
         axes.minorticks_off()
@@ -103,7 +112,7 @@ def sharpening(results: list[Result], sharpened: list[Result]) -> Figure:
     sizes, trained = sizes_of([*plain, *sharpened]), plain[0].entry.recipe.task.size
     titles = "As trained: sharpness 1", f"The same weights, at sharpness {SHARPENED:g}"
     for axes, title, runs in zip(panels, titles, (plain, sharpened), strict=True):
-        labelled_curves(axes, _swept(runs), trained, "size, N", title, ticks=sizes)
+        _labelled_curves(axes, _swept(runs), trained, "size, N", title, ticks=sizes)
     return figure
 
 
@@ -115,7 +124,7 @@ def first_fills(
     for axes, run in zip(panels, runs, strict=True):
         found = inside[run.entry.name]
         (depths, iterations, nodes), never = np.array(found["first_fill"]), found["never_filled"]
-        axes.axvspan(-0.5, study.trained_depth + 0.5, color=SHADE, lw=0)
+        axes.axvspan(-0.5, study.trained_depth + 0.5, color=_SHADE, lw=0)
         axes.scatter(depths, iterations, s=6 + 4 * np.sqrt(nodes), color=method.colour, lw=0)
         notes = [f"{never:,} of {nodes.sum() + never:,.0f} nodes never fill"]
         if line := found["line"]:
@@ -158,6 +167,40 @@ def _swept(results: Sequence[Result]) -> list[Curve]:
         curve._replace(points=curve.points[:end], solved=curve.solved[:, :end])
         for curve, end in zip(curves, ends, strict=True)
     ]
+
+
+def _labelled_curves(
+    axes: Axes,
+    curves: Sequence[Curve],
+    trained: int,
+    label: str,
+    title: str,
+    ticks: Sequence[int] = (),
+) -> None:
+    """On a logarithmic axis, which is shaded up to `trained`, with a legend below."""
+    ticks = ticks or sorted({point for curve in curves for point in curve.points})
+    left, right = min(*ticks, trained) / 1.15, max(*ticks, trained) * 1.15
+    axes.axvspan(left, trained, color=_SHADE, lw=0)
+    axes.text(left * 1.02, 103, "trained", fontsize=8, color="#5a6270", va="bottom")
+    axes.set_xscale("log")
+    axes.minorticks_off()
+    if len(ticks) >= 8:
+        ticks = [n for n in ticks if n.bit_count() == 1] or ticks
+    axes.set_xticks(ticks, [f"{n:,}" for n in ticks])
+    axes.set(xlim=(left, right), ylim=(-4, 109), xlabel=label, title=title)
+    for curve in curves:
+        _draw(axes, curve)
+    below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.12), "ncols": 2}
+    legend = axes.legend(axes.lines, [curve.title for curve in curves], frameon=False, **below)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
+def _draw(axes: Axes, curve: Curve, marker: str = "o") -> None:
+    """The mean, and a band from the lowest seed to the highest."""
+    axes.plot(curve.points, curve.mean, color=curve.colour, marker=marker, ms=3, label=curve.title)
+    low, high = curve.solved.min(axis=0), curve.solved.max(axis=0)
+    axes.fill_between(curve.points, low, high, color=curve.colour, alpha=0.15, lw=0)
 
 
 def _bars(axes: Axes, curves: list[Curve]) -> None:

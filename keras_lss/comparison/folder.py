@@ -13,7 +13,7 @@ import numpy as np
 from keras_lss.comparison.plan import Entry
 from keras_lss.comparison.results import Result, TestSet
 from keras_lss.comparison.running import Job, run_jobs
-from keras_lss.errors import InputError, RunError, located
+from keras_lss.errors import InputError, RunError, located, refusing
 from keras_lss.recipe.loading import to_toml
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_text
@@ -92,11 +92,9 @@ class ComparisonFolder:
             if not run.metrics():
                 with located(entry.method):
                     entry.plan.check(fresh=not run.checkpoint.exists())
-        try:
+        with located(self.out), refusing("cannot be written: {}", OSError):
             for part in _PARTS:
                 (self.out / part).mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{self.out}: cannot be written: {error.strerror}") from None
 
     def _training(self, entry: Entry, train: Callable[[Path, Path], object]) -> Calls:
         run, recipe = self.run(entry), self._file("recipes", entry, "toml")

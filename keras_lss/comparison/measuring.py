@@ -10,7 +10,6 @@ import numpy as np
 from keras_lss.comparison.study import SHARPENED, TEST_SEED, Study, iteration_cap
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.model import Solver
-from keras_lss.core.storage import with_settings
 from keras_lss.core.task import Attempt
 from keras_lss.interpret.dynamics import fault_recovery, first_fill, fit_line
 from keras_lss.runtime import progress
@@ -28,7 +27,7 @@ def measure(model: Solver, study: Study, files: dict[str, Path]) -> None:
     if "depth" in files:
         _sweep(model, partial(_of_depth, study.large_nodes), study.depth_counts, files["depth"])
     if "sharpened" in files:
-        sharpened = with_settings(model, model.spec.with_sharpness(SHARPENED))
+        sharpened = model.with_settings(model.spec.with_sharpness(SHARPENED))
         _sweep(sharpened, _of_size, study.sharpened_counts, files["sharpened"])
     if "inside" in files and isinstance(model, LatentSolver):
         fills = _first_fills(model, study) if study.fill_count else {}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from keras_lss.comparison.plan import Entry, plan
 from keras_lss.comparison.published import METHODS
 from keras_lss.errors import InputError
+from keras_lss.runtime.shipped import recipe_name
 
 TEST_SEED = 2026
 SHARPENED = 4.0  # As in the released models.
@@ -17,23 +18,30 @@ class Rung(NamedTuple):
     seeds: Sequence[int]
     switch: Sequence[str] = ()  # A setting that makes this rung of another's recipe.
     changes: Mapping[str, Any] = {}
+    counts: Mapping[int, int] = {}  # At some sizes, more circuits than the study's.
 
 
 @dataclass(frozen=True)
 class Study:
     rungs: dict[str, Rung]
     counts: dict[int, int]  # Circuits at each size. A sweep ends where a model solves none.
-    sharpened_counts: dict[int, int]  # The first seed of each latent rung is swept again so.
+    sharpened_counts: dict[int, int]  # The same, at another sharpness.
     depth_counts: dict[int, int]  # Circuits of `large_nodes` nodes, at each depth.
     trained_depth: int = 6
     large_nodes: int = 128
     fault_nodes: int = 32
     fault_count: int = 128
     fill_count: int = 32
+    first_seed_only: tuple[str, ...] = ("sharpened",)  # Measurements that other seeds skip.
 
     def entries(self, seeds: Sequence[int] | None, rungs: Sequence[str] | None) -> list[Entry]:
         chosen = (self.rungs[name] for name in chosen_rungs(rungs, self.rungs))
         return [e for r in chosen for e in plan([r.recipe], seeds or r.seeds, r.switch, r.changes)]
+
+    def of_rung(self, recipe: str) -> "Study":
+        """`recipe` is named as in a table, such as `tokens-ds`."""
+        more = (r.counts for r in self.rungs.values() if recipe_name(r.recipe) == recipe)
+        return replace(self, counts=self.counts | dict(next(more, {})))
 
     def with_at_most(self, count: int) -> "Study":
         """The same study, with no more than `count` circuits in any measurement."""
@@ -47,7 +55,7 @@ class Study:
     def quick(self, changes: Mapping[str, Mapping[str, Any]]) -> "Study":
         """One seed of each rung, on a smaller task."""
         rungs = {
-            name: rung._replace(seeds=(0,), changes=_QUICK_TASK | dict(changes[name]))
+            name: rung._replace(seeds=(0,), counts={}, changes=_QUICK_TASK | dict(changes[name]))
             for name, rung in self.rungs.items()
         }
         return replace(
@@ -80,26 +88,28 @@ def study_of(family: str, quick: bool) -> Study:
     return study.quick(quick_changes) if quick else study
 
 
-_DEPTH_COUNTS = dict.fromkeys((6, 12, 25, 50, 75, 100), 64)
-
 _LADDER = Study(
     # Chain of thought takes as long as five other rungs.
     rungs={n: Rung(f"ladder/{n}", (0, 1) if n == "cot" else (0, 1, 2)) for n in METHODS},
     counts=dict.fromkeys((8, 16, 24, 32, 40, 48, 64, 128), 256)
     | {256: 128, 384: 64, 512: 64, 768: 32, 1_024: 32},
     sharpened_counts={128: 128, 256: 64, 512: 32, 1_024: 32, 2_048: 16, 4_096: 8, 8_192: 4},
-    depth_counts=_DEPTH_COUNTS,
+    depth_counts=dict.fromkeys((6, 12, 25, 50, 75, 100), 64),
 )
 _FRESH_SEEDS = (10, 11, 12)  # Lower ones guided the design.
-_TOKENS = Study(
+_MORE = {32: 1_024, 128: 1_024, 256: 32}  # To tell 99.6% from 99.
+_TOKENS = Study(  # A circuit of 128 nodes takes over half a second, and it has 256 names.
     rungs={
-        name: Rung(f"tokens/{name}", _FRESH_SEEDS)
+        name: Rung(f"tokens/{name}", _FRESH_SEEDS, counts=_MORE if name.startswith("ds_") else {})
         for name in ("ds_own", "ds", "ds_ec", "continuous", "self_scheduled")
     }
     | {"recall": Rung("tokens/continuous", _FRESH_SEEDS, ["model.recall=true"])},
-    counts={16: 256, 32: 1_024, 64: 256, 128: 1_024, 256: 256},  # It has 256 names.
+    counts={32: 256, 64: 32, 128: 64, 256: 8},
     sharpened_counts={},
-    depth_counts=_DEPTH_COUNTS,
+    depth_counts=dict.fromkeys((6, 12, 25, 50, 100), 4),
+    fault_count=32,
+    fill_count=8,
+    first_seed_only=("depth",),
 )
 
 _QUICK_TASK = {"task.modulus": 5, "task.nodes": 16, "task.max_depth": 4, "validation.sizes": []}

@@ -40,12 +40,16 @@ def main_tables(results: list[Result], failures: Mapping[str, str], by_depth_in:
 
 
 def _solved_table(results: list[Result]) -> str:
+    def fewer(runs: list[Result], test: TestSet) -> str:
+        own, most = (max(len(run.at(test)) for run in some) for some in (runs, results))
+        return f" of {own:,}" if 0 < own < most else ""
+
     tests = sets_of(results)
     rows = (
         [
             _label(runs),
             ", ".join(str(run.seed) for run in runs),
-            *(_solved(runs, test) for test in tests),
+            *(_solved(runs, test) + fewer(runs, test) for test in tests),
             f"{runs[0].parameters:,}",
             f"{np.mean([run.flops for run in runs]) / 1e12:.3g}",
             f"{np.mean([run.seconds for run in runs]) / 60:.1f}",
@@ -64,7 +68,7 @@ def _caption(results: list[Result]) -> str:
     each = f"{counts[changes[0]]:,} {noun} solved at each size" if changes else f"{noun} solved"
     caption = f"% of {each}: the mean, then each seed."
     if fewer := "; ".join(f"{counts[size]:,} from N = {size:,}" for size in changes[1:]):
-        caption += f" Larger sizes have fewer {noun}: {fewer}."
+        caption += f" Other sizes have other counts: {fewer}."
     files = (f" {_text(test)} holds {n:,}." for test, n in counts.items() if isinstance(test, str))
     return caption + "".join(files)
 

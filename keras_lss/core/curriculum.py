@@ -4,7 +4,7 @@ The order of the draws from `rng` is part of what a seed means, and must not cha
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import ceil, log, prod
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_lss.core.faults import Occasion, schedule
-from keras_lss.core.task import ABSENT, BaseTask, Batch, Ints, Shape
+from keras_lss.core.task import ABSENT, BaseTask, Batch, Ints, Shape, enclosing
 from keras_lss.recipe.settings import Recipe, Stage
 
 _SMALLEST, _GROWTH = 6.25, 1.6  # Buckets end at 6, 10, 16, 25, 40, 65, …
@@ -32,13 +32,17 @@ class Dataset:
     kind: str  # Of the task that a model of them keeps.
     digest: str  # By which a run knows them.
     task_keys: dict[str, Any]  # Their `size`, and that task's `options`.
+    examples: list[Any]
     _buckets: Sequence[Bucket] = ()
 
     def __len__(self) -> int:
-        raise NotImplementedError
+        return len(self.examples)
 
     def __getitem__(self, row: int) -> Any:
-        raise NotImplementedError
+        return self.examples[row]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.examples)
 
     def as_pair(self) -> tuple[Any, Any]:
         """Its inputs and answers, as a task's `paired` takes them."""
@@ -46,7 +50,7 @@ class Dataset:
 
     def buckets(self, task: BaseTask) -> Sequence[Bucket]:
         if not self._buckets:
-            shapes = np.array([task.shape_of(self[row]) for row in range(len(self))])
+            shapes = np.array([task.shape_of(example) for example in self])
             self._buckets = [
                 Bucket(len(rows), (*shapes[rows].max(axis=0).tolist(),), partial(self._draw, rows))
                 for rows in _by_bucket(shapes.max(axis=1).tolist())
@@ -57,25 +61,13 @@ class Dataset:
         return [self[rows[index]] for index in rng.integers(len(rows), size=count)]
 
 
-def buckets_of(recipe: Recipe, stage: Stage, given: Dataset | None) -> Sequence[Bucket]:
+def drawn_buckets(task: BaseTask, smallest: int, largest: int) -> list[Bucket]:
     """From the smallest examples to the largest."""
-    task, unroll = recipe.task.task, stage.examples["unroll"]
-    if given:
-        return given.buckets(task)
-    largest = unroll.size or recipe.task.size
-    ends = min(unroll.min_size or largest, largest), largest
-    known = vars(task).setdefault("_drawn_buckets", {})  # Finding a shape takes a draw.
-    if ends not in known:
-        sizes = np.arange(ends[0], largest + 1)
-        known[ends] = [
-            Bucket(
-                len(rows),
-                task.training_shape(ends[0] + rows[-1]),
-                partial(_draw, task, sizes[rows]),
-            )
-            for rows in _by_bucket(sizes.tolist())
-        ]
-    return known[ends]
+    sizes = np.arange(smallest, largest + 1)
+    groups = [sizes[rows] for rows in _by_bucket(sizes.tolist())]
+    return [
+        Bucket(len(g), task.training_shape(int(g[-1])), partial(_draw, task, g)) for g in groups
+    ]
 
 
 def _draw(task: BaseTask, sizes: np.ndarray, rng: np.random.Generator, count: int) -> list[Any]:
@@ -92,16 +84,12 @@ def _by_bucket(sizes: list[int]) -> list[list[int]]:
     return [rows[number] for number in sorted(rows)]
 
 
-def training_batch(
-    rng: np.random.Generator, recipe: Recipe, stage: Stage, done: float, given: Dataset | None
-) -> dict[str, Batch]:
+def choose(buckets: Sequence[Bucket], rng: np.random.Generator, grow: Any, done: float) -> Bucket:
     """A bucket's chance follows the root of its weight, so that rare sizes are still seen."""
-    buckets = buckets_of(recipe, stage, given)
-    if grow := stage.examples["unroll"].grow:
+    if grow:
         buckets = buckets[: 1 + int(np.interp(done, [0, 1], grow) * (len(buckets) - 1))]
     chances = np.sqrt([bucket.weight for bucket in buckets])
-    chosen = rng.choice(len(buckets), p=chances / chances.sum()) if len(buckets) > 1 else 0
-    return {"unroll": batch_from(buckets[chosen], rng, recipe, stage, done)}
+    return buckets[rng.choice(len(buckets), p=chances / chances.sum()) if buckets[1:] else 0]
 
 
 def batch_from(
@@ -110,7 +98,7 @@ def batch_from(
     task, unroll = recipe.task.task, stage.examples["unroll"]
     count = unroll.rows(prod(bucket.shape))
     examples = bucket.draw(rng, count)
-    shape = (*np.max([bucket.shape, *map(task.shape_of, examples)], axis=0).tolist(),)
+    shape = enclosing([bucket.shape, *map(task.shape_of, examples)])
     inputs, answers = task.batch_of(examples, shape), task.answers_in(examples, shape)
     slots, iterations = task.slots_in(inputs), unroll.length(shape)
     faults = (count, iterations if unroll.faulty else 1, *shape)

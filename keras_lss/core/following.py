@@ -5,7 +5,7 @@ has just changed: otherwise it would come out as it is. So the values and the it
 the plain loop's. A block says which positions read a position, and computes some of them alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,10 @@ def follow_change(
             stale = stale[caps[network.example_of(stale)] >= iteration]
     caps = caps.reshape(-1, *[1] * (values.ndim - 1))
     return np.minimum(last_change + 1, caps), last_change < caps
+
+
+def chunks(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (array[start : start + size] for start in range(0, len(array), size))
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -238,9 +238,6 @@ class SwiGLU(keras.layers.Layer):
     def neurons(self, x: Tensor) -> Tensor:
         return silu(self.gate(x)) * self.up(x)
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"mlp_dim": self.mlp_dim}
-
 
 def through_mlps(mlps: Sequence[SwiGLU], hidden: Tensor, hooks: Hooks = NO_HOOKS) -> Tensor:
     """h = h + MLP(norm(h)), for each in turn."""
@@ -271,6 +268,3 @@ class ValueHead(keras.layers.Layer):
 
     def call(self, hidden: Tensor) -> Tensor:
         return self.read_out(rms_norm(hidden))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"modulus": self.modulus}

@@ -15,7 +15,7 @@ from keras_lss.core.batching import batch_rows, nodes_read_ahead
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.spec import KERAS_KEYS, ModelSpec
 from keras_lss.core.task import Ending, Shape, Solution
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, check_cap, located
 from keras_lss.recipe.registry import refuse_missing_fields
 from keras_lss.runtime.backend import CompiledFunctions
 
@@ -73,17 +73,7 @@ class Solver(keras.Model):
         """
         if isinstance(circuits, str | bytes) or not isinstance(circuits, Iterable):
             raise InputError(f"solve_many takes several {self.task.noun}s; for one, use solve")
-        lists = {key: x for key, x in options.items() if isinstance(x, list | np.ndarray)}
-
-        def numbered() -> Iterator[Pair]:
-            for index, given in enumerate(circuits):
-                with located(f"{self.task.noun} {index + 1}"):
-                    for key in (key for key, entries in lists.items() if len(entries) <= index):
-                        raise InputError(f"{key} has no entry for it")
-                    pair = self.read(given, **options | {k: x[index] for k, x in lists.items()})
-                yield pair
-
-        return self._solutions(numbered(), max_iterations)
+        return self._solutions(self.read_many(circuits, **options), max_iterations)
 
     def solve_together(self, examples: list[Any], max_iterations: int | None) -> list[Ending]:
         """Examples of one padded shape run together."""
@@ -114,9 +104,17 @@ class Solver(keras.Model):
         example = self.spec.example(given, **{k: v for k, v in options.items() if v is not None})
         return example, self.spec.as_read(example)
 
+    def read_many(self, examples: Iterable[Any], **options: Any) -> Iterator[Pair]:
+        lists = {key: x for key, x in options.items() if isinstance(x, list | np.ndarray)}
+        for index, given in enumerate(examples):
+            with located(f"{self.task.noun} {index + 1}"):
+                for key in (key for key, entries in lists.items() if len(entries) <= index):
+                    raise InputError(f"{key} has no entry for it")
+                pair = self.read(given, **options | {k: x[index] for k, x in lists.items()})
+            yield pair
+
     def _solutions(self, pairs: Iterable[Pair], cap: int | None) -> Iterator[Solution]:
-        if cap is not None and not (isinstance(cap, int | np.integer) and cap >= 1):
-            raise InputError(f"max_iterations must be at least 1, not {cap!r}")
+        check_cap(cap)
         for window in self._windows(pairs):
             endings = self.solve_together([as_read for _, as_read in window], cap)
             for pair, ending in zip(window, endings, strict=True):
@@ -173,8 +171,12 @@ class Solver(keras.Model):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Keras's own goes through a file, and so could not bring a user's parts."""
+        return self.with_settings(self.spec)
+
+    def with_settings(self, spec: ModelSpec) -> Self:
+        """A model of `spec` with these weights."""
         with blank_weights():
-            twin = type(self)(**self.get_config())
+            twin = type(self)(name=self.name, **spec.config())
         twin.set_weights(self.get_weights())
         return twin
 

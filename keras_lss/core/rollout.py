@@ -13,7 +13,7 @@ from keras import ops
 from keras_lss.core import loop
 from keras_lss.core.block import Hooks
 from keras_lss.core.layers import where_rows
-from keras_lss.core.task import ABSENT, Batch, Ints
+from keras_lss.core.task import ABSENT, Batch, Ints, enclosing
 from keras_lss.runtime.backend import Tensor
 
 Patches = Mapping[str, Callable[[Tensor], Tensor]]
@@ -45,8 +45,8 @@ class Rollout:
     @classmethod
     def of(cls, model: Any, examples: Sequence[Any]) -> Self:
         """`examples` have been through `spec.as_read`."""
-        shape = np.max([model.task.shape_of(example) for example in examples], axis=0)
-        return cls(model, model.task.batch_of(examples, tuple(shape.tolist())))
+        shape = enclosing(map(model.task.shape_of, examples))
+        return cls(model, model.task.batch_of(examples, shape))
 
     @property
     def present(self) -> np.ndarray:

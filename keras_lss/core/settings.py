@@ -1,5 +1,6 @@
 """The [task] table that names a task's class, and trains it by `core/curriculum.py`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from keras_lss.core import curriculum
 from keras_lss.core.task import BaseTask, Batch
 from keras_lss.errors import located
 from keras_lss.recipe.registry import TASKS, task_class
-from keras_lss.recipe.settings import Recipe, Stage, TaskTable
+from keras_lss.recipe.settings import Recipe, TaskTable, UnrollStage
 from keras_lss.recipe.table import Options, Size, named_part
 from keras_lss.runtime.importing import construct
 
@@ -61,13 +62,28 @@ class ClassTable(TaskTable):
         settings["task"] |= {key: task_keys[key] for key in keys}
 
     def training_batch(
-        self, rng: np.random.Generator, recipe: Recipe, stage: Stage, done: float, given: Any
+        self, rng: np.random.Generator, recipe: Recipe, stage: Any, done: float, given: Any
     ) -> dict[str, Batch]:
-        return curriculum.training_batch(rng, recipe, stage, done, given)
+        bucket = curriculum.choose(self._buckets(stage, given), rng, stage.unroll.grow, done)
+        return {"unroll": curriculum.batch_from(bucket, rng, recipe, stage, done)}
 
-    def unroll_samples(self, recipe: Recipe, stage: Stage, given: Any) -> list[Batch]:
-        rng, buckets = np.random.default_rng(0), curriculum.buckets_of(recipe, stage, given)
+    def unroll_samples(self, recipe: Recipe, stage: Any, given: Any) -> list[Batch]:
+        rng, buckets = np.random.default_rng(0), self._buckets(stage, given)
         return [curriculum.batch_from(bucket, rng, recipe, stage, 0.0) for bucket in buckets]
+
+    def _buckets(self, stage: UnrollStage, given: Any) -> Sequence[curriculum.Bucket]:
+        if given:
+            return given.buckets(self.task)
+        largest = stage.unroll.size or self.size or 1
+        ends = min(stage.unroll.min_size or largest, largest), largest
+        if ends not in self._drawn_buckets:
+            self._drawn_buckets[ends] = curriculum.drawn_buckets(self.task, *ends)
+        return self._drawn_buckets[ends]
+
+    @cached_property
+    def _drawn_buckets(self) -> dict[tuple[int, int], list[curriculum.Bucket]]:
+        """They are kept, since finding a shape takes a draw."""
+        return {}
 
     def batch_bytes(self, recipe: Recipe, examples: Any, given: Any, on_host: bool) -> float:
         model, size = recipe.model, examples.size or self.size or 1

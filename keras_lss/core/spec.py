@@ -4,6 +4,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from keras_lss import compat
 from keras_lss.core.task import BaseTask, Ending, Shape, padded_size
-from keras_lss.errors import InputError, located, refuse_newer
+from keras_lss.errors import InputError, located, refuse_newer, refusing
 from keras_lss.recipe.models import LatentModel, ModelTable
 from keras_lss.recipe.settings import Parts, Recipe, TaskTable
 from keras_lss.recipe.table import validate
@@ -150,32 +151,29 @@ class ModelSpec(Generic[Task, Model]):
 
 def read_config(path: Path) -> dict[str, Any]:
     """The settings in a .keras file. Nothing is imported."""
-    with located(path):
-        try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_BYTES:
-                    raise InputError("unpacks to more than the limit of 2 GiB")
-                if damaged := archive.testzip():
-                    raise InputError(f"is corrupt: {damaged} fails its checksum")
-                stored = json.loads(archive.read("config.json"))
-        except InputError:
-            raise
-        except OSError as error:
-            raise InputError(f"cannot be read: {error.strerror}") from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
-            raise InputError("is corrupt, or not a .keras file") from None
-
-        ours = isinstance(stored, dict) and str(stored.get("registered_name")).startswith(
-            "keras_lss>"
-        )
-        if not ours or not isinstance(config := stored.get("config"), dict):
+    damage = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError
+    with located(path), refusing("cannot be read: {}", OSError):
+        with refusing("is corrupt, or not a .keras file", *damage), zipfile.ZipFile(path) as file:
+            if sum(member.file_size for member in file.infolist()) > _MAX_UNPACKED_BYTES:
+                raise InputError("unpacks to more than the limit of 2 GiB")
+            if damaged := file.testzip():
+                raise InputError(f"is corrupt: {damaged} fails its checksum")
+            stored = json.loads(file.read("config.json"))
+        name = stored.get("registered_name") if isinstance(stored, dict) else None
+        if not (str(name).startswith("keras_lss>") and isinstance(stored.get("config"), dict)):
             raise InputError("is a Keras file, but not a keras-lss model")
+        config = stored["config"]
         for key in KERAS_KEYS:
             config.pop(key, None)
         tables = config.get("tables")  # A string here would be taken for a file to open.
         if isinstance(tables, dict) and any(isinstance(rows, str) for rows in tables.values()):
             raise InputError("is corrupt: its tables are not numbers")
         return config
+
+
+def reading_weights() -> AbstractContextManager[None]:
+    damage = AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError
+    return refusing("is corrupt: its weights do not fit its settings", *damage)
 
 
 def read_spec(path: Path) -> ModelSpec:

@@ -10,22 +10,14 @@ import numpy as np
 from keras_lss import compat
 from keras_lss.core.layers import blank_weights
 from keras_lss.core.model import Solver
-from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec, read_config
-from keras_lss.errors import InputError
+from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec, read_config, reading_weights
+from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
 
 
 def build_model(spec: ModelSpec) -> Solver:
     return resolve_name(spec.architecture.solver_class)(**spec.config())
-
-
-def with_settings(model: Solver, spec: ModelSpec) -> Solver:
-    """A model of `spec` with the weights of `model`."""
-    with blank_weights():
-        twin = build_model(spec)
-    twin.set_weights(model.get_weights())
-    return twin
 
 
 def save(model: Solver, path: Path) -> None:
@@ -52,10 +44,8 @@ def load(
     with tempfile.TemporaryDirectory() as folder:
         # Keras picks a reader by the suffix, so hand it the file under a name we trust.
         trusted = shutil.copyfile(path, Path(folder, MODEL_FILE))
-        try:
+        with located(path), reading_weights():
             solver.load_weights(trusted)
-        except (OSError, KeyError, RuntimeError, TypeError, ValueError):
-            raise InputError(f"{path}: is corrupt: its weights do not fit its settings") from None
     compat.forget_old_weights(solver)
     if not all(np.isfinite(weight).all() for weight in solver.get_weights()):
         raise InputError(f"{path}: is corrupt: some weights are not finite")

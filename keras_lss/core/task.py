@@ -65,8 +65,13 @@ def padded_size(positions: int) -> int:
     return max(32, -(-positions // step) * step)
 
 
-def padded(arrays: Sequence[np.ndarray], shape: Shape) -> Ints:
-    """[arrays, *shape], with ABSENT past the end of each."""
+def enclosing(shapes: Iterable[Shape]) -> Shape:
+    return tuple(map(max, zip(*shapes, strict=True)))
+
+
+def padded(arrays: Sequence[np.ndarray], shape: Shape | None = None) -> Ints:
+    """[arrays, *shape], with ABSENT past the end of each. By default the shape just holds them."""
+    shape = shape or enclosing(array.shape for array in arrays)
     batch = np.full((len(arrays), *shape), ABSENT, np.int32)
     for row, array in zip(batch, arrays, strict=True):
         row[*map(slice, array.shape)] = array
@@ -125,13 +130,18 @@ class BaseTask(ABC):
     @abstractmethod
     def shape_of(self, example: Any) -> Shape: ...
 
+    def size_of(self, example: Any) -> int:
+        """As `generate` counts it."""
+        return max(self.shape_of(example))
+
     @abstractmethod
     def batch_of(self, examples: Sequence[Any], shape: Shape) -> Batch:
         """The input fields, padded to `shape`."""
 
-    @abstractmethod
     def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
         """Padding alone; by default of some small shape."""
+        size = (rows, *(shape or (4,) * len(self.position_axes)))
+        return {field: np.full(size, ABSENT, np.int32) for field in self.input_fields}
 
     def present_in(self, inputs: Mapping[str, Any]) -> Any:
         """[batch, *shape]: false for padding."""

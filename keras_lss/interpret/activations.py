@@ -14,7 +14,7 @@ from keras import ops
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Patches, Rollout
 from keras_lss.core.task import Ending
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, check_cap
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.machine import refuse_over_memory
@@ -61,12 +61,16 @@ def run_with_cache(
         if name not in model.activation_names:
             known = ", ".join(model.activation_names)
             raise InputError(f"the model has no activation {name!r}; it has {known}")
-    if max_iterations is not None and max_iterations < 1:
-        raise InputError(f"max_iterations must be at least 1, not {max_iterations}")
+    check_cap(max_iterations)
 
     batched = model.task.is_batch(circuit)
     rows: Any = slice(None) if batched else 0
-    given, as_read = _read_batch(model, circuit) if batched else _read(model, circuit)
+    if not (read := [*model.read_many(circuit)] if batched else [model.read(circuit)]):
+        raise InputError(f"the batch holds no {model.task.noun}")
+    given, as_read = zip(*read, strict=True)
+    shapes = set(map(model.task.shape_of, as_read))
+    if len(shapes) > 1 and not model.spec.architecture.ignores_padding:
+        raise InputError(f"a batch for this block has one shape, not {sorted(shapes)}")
     caps = [max_iterations or model.task.cap_of(example) for example in as_read]
     patches_at = partial(as_patches, pairs, rows=rows)
     endings, seen = _run(Rollout.of(model, as_read), caps, wanted, patches_at)
@@ -84,25 +88,6 @@ def run_with_hooks(
 ) -> Any:
     """Solve an example or a batch with `hooks` in place. The model itself is left as it was."""
     return run_with_cache(model, circuit, (), hooks=hooks, max_iterations=max_iterations)[0]
-
-
-def _read(model: LatentSolver, given: Any) -> tuple[list[Any], list[Any]]:
-    example = model.spec.example(given)
-    return [example], [model.spec.as_read(example)]
-
-
-def _read_batch(model: LatentSolver, batch: Iterable[Any]) -> tuple[list[Any], list[Any]]:
-    examples, as_read = [], []
-    for number, given in enumerate(batch, 1):
-        with located(f"{model.task.noun} {number}"):
-            examples.append(model.spec.example(given))
-            as_read.append(model.spec.as_read(examples[-1]))
-    if not examples:
-        raise InputError(f"the batch holds no {model.task.noun}")
-    shapes = set(map(model.task.shape_of, as_read))
-    if len(shapes) > 1 and not model.spec.architecture.ignores_padding:
-        raise InputError(f"a batch for this block has one shape, not {sorted(shapes)}")
-    return examples, as_read
 
 
 def _run(

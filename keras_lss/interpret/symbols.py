@@ -11,9 +11,8 @@ from keras_lss.core.task import ABSENT
 if TYPE_CHECKING:
     from keras_lss.interpret.tracing import Trace
 
-_TO_RGB = np.array(
-    [[0.34, 0.06, -0.34], [0.2, -0.26, 0.2], [0.2, 0.24, 0.2]]
-)  # Two hues, and light.
+# From three components to two hues, and lightness.
+_TO_RGB = np.array([[0.34, 0.06, -0.34], [0.2, -0.26, 0.2], [0.2, 0.24, 0.2]])
 _MOST_LABELS = 80
 
 

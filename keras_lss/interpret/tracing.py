@@ -145,11 +145,8 @@ def _record(
     """The arrays of a `Trace`, from a run that stops after `fewest` to `most` iterations."""
     rollout, rows = Rollout.of(model, [example]), defaultdict(list)
     layers = [f"attention_{layer}" for layer in range(model.block.attention_layers * attention)]
-    names = [
-        "logits",
-        *layers,
-        *["state"] * (has_symbols := isinstance(model.anchor, SymbolAnchor)),
-    ]
+    has_symbols = isinstance(model.anchor, SymbolAnchor)
+    names = ["logits", *layers, *["state"] * has_symbols]
     by_node = getattr(model.block, "by_node", lambda inputs, weights: weights)
 
     def inject_and_keep(iteration: int, confidence: Any) -> None:

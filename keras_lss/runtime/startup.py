@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_lss import __version__
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, refusing
 from keras_lss.runtime.machine import Cluster, better_backend, cores, processor, why_gpu_is_unused
 
 if TYPE_CHECKING:
@@ -69,18 +69,9 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
         with _silence(), suppress(ImportError):
             import_module("tensorflow")
     if model and model.architecture.needs_keras_nlp:
-        with _silence():
-            require("keras_nlp", f"the {model.kind} baseline")
-
-
-def require(module: str, user: str) -> None:
-    try:
-        import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"{user} needs {module}, which does not import ({error}); "
-            f"run: pip install {module.replace('_', '-')}"
-        ) from None
+        needs = f"the {model.kind} baseline needs keras_nlp, which does not import"
+        with _silence(), refusing(needs + " ({}); run: pip install keras-nlp", ImportError):
+            import_module("keras_nlp")
 
 
 def unused_gpu() -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_lss.core.task import Attempt, BaseTask
-from keras_lss.errors import InputError, located, refuse_newer
+from keras_lss.errors import located, refuse_newer, refusing
 from keras_lss.runtime.escaping import spreadsheet_text
 from keras_lss.runtime.files import open_text, replacing
 
@@ -51,17 +51,14 @@ def row_writer(path: Path, columns: Iterable[str] = COLUMNS) -> Iterator[Callabl
 
 
 def read_rows(path: Path) -> list[Row]:
-    with located(path), open_text(path) as file:
-        try:
-            rows = [
-                row
-                | {key: int(row[key]) for key in _INTEGERS}
-                | {key: [int(n) for n in row[key].split()] for key in _BY_DEPTH}
-                for row in csv.DictReader(file)
-            ]
-            refuse_newer(rows[0]["format"], FORMAT)
-        except InputError:
-            raise
-        except (csv.Error, AttributeError, LookupError, TypeError, ValueError):
-            raise InputError("is damaged; delete it to score this run again") from None
+    damage = csv.Error, AttributeError, LookupError, TypeError, ValueError
+    advice = "is damaged; delete it to score this run again"
+    with located(path), open_text(path) as file, refusing(advice, *damage):
+        rows = [
+            row
+            | {key: int(row[key]) for key in _INTEGERS}
+            | {key: [int(n) for n in row[key].split()] for key in _BY_DEPTH}
+            for row in csv.DictReader(file)
+        ]
+        refuse_newer(rows[0]["format"], FORMAT)
         return rows

@@ -1,7 +1,7 @@
 """A user's own sequences or grids as a task: inputs and final answers, and nothing else."""
 
 import hashlib
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Sequence, Sized
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -101,7 +101,7 @@ class ArrayTask(Arrays, Dataset):
             raise InputError(f"x has {len(x):,} examples, and y has {len(y):,}")
         positions = positions or ("grid" if _axes_of(x[0]) == 2 else "sequence")
         places = places or [f"example {row + 1}" for row in range(len(x))]
-        inputs, answers, sizes, labels = [], [], [], _axes_of(y[0]) == 0
+        inputs, answers, boxes, labels = [], [], [], _axes_of(y[0]) == 0
         for place, given, answer in zip(places, x, y, strict=True):
             with located(place):
                 if answer is None or labels != (_axes_of(answer) == 0):
@@ -110,7 +110,7 @@ class ArrayTask(Arrays, Dataset):
                 answer = [answer] if labels else answer
                 inputs.append(symbols_of("x", given, AXES[positions], input_symbols or MAX_MODULUS))
                 answers.append(symbols_of("y", answer, axes, symbols or MAX_MODULUS))
-                sizes.append(inputs[-1][unpadded(inputs[-1])].size)
+                boxes.append(unpadded(inputs[-1]))
         if (largest := max(int(answer.max()) for answer in answers)) == ABSENT:
             raise InputError("no answer is scored: y is all -1")
 
@@ -121,31 +121,22 @@ class ArrayTask(Arrays, Dataset):
         }
         if labels:
             self.options |= {"lengths": _LABEL, "labels": True}
-        elif positions == "sequence" and (rule := _rule_of(inputs, sizes, answers)) != SAME:
+        elif positions == "sequence" and (rule := _rule_of(inputs, answers)) != SAME:
             self.options["lengths"] = rule
         super().__init__(**self.options)
-        self._examples = []
-        for given, answer, place in zip(inputs, answers, places, strict=True):
+        self.examples = []
+        for given, answer, box, place in zip(inputs, answers, boxes, places, strict=True):
             with located(place):
-                self._examples.append(self.as_example(Example(given.copy(), answer.copy(), place)))
-
-    def __len__(self) -> int:
-        return len(self._examples)
-
-    def __getitem__(self, row: int) -> Example:
-        return self._examples[row]
-
-    def __iter__(self) -> Iterator[Example]:
-        return iter(self._examples)
+                self.examples.append(self.trimmed(Example(given.copy(), answer.copy(), place), box))
 
     @cached_property
     def x(self) -> Ints:
         """Padded with −1, as `y` is."""
-        return _stacked([example.x for example in self])
+        return padded([example.x for example in self])
 
     @cached_property
     def y(self) -> Ints:
-        answers = _stacked([self.evaluate(example) for example in self])
+        answers = padded([self.evaluate(example) for example in self])
         return answers[:, 0] if self.labels else answers
 
     def as_pair(self) -> tuple[Any, Any]:
@@ -182,11 +173,7 @@ def _axes_of(given: Any) -> int:
     return 1 + _axes_of(given[0]) if nested else int(isinstance(given, list | tuple))
 
 
-def _stacked(arrays: list[Ints]) -> Ints:
-    return padded(arrays, tuple(np.max([array.shape for array in arrays], axis=0)))
-
-
-def _rule_of(inputs: list[Ints], sizes: list[int], answers: list[Ints]) -> Rule:
+def _rule_of(inputs: list[Ints], answers: list[Ints]) -> Rule:
     if all(x.shape == y.shape for x, y in zip(inputs, answers, strict=True)):
         under = [y[x == ABSENT] for x, y in zip(inputs, answers, strict=True)]
         rows = [row for row, y in enumerate(under) if (y != ABSENT).any()]
@@ -197,6 +184,7 @@ def _rule_of(inputs: list[Ints], sizes: list[int], answers: list[Ints]) -> Rule:
                 f"example {rows[0] + 1}: y has symbols where x is padding; if they are padding "
                 "too, make them -1, and if the answer is longer, give x and y as lists"
             )
+    sizes = [int((x != ABSENT).sum()) for x in inputs]
     if len({*map(len, answers)}) == 1 and any(y[-1] == ABSENT for y in answers):
         return rule_for_padded(sizes, np.stack(answers))
     return fitted_rule(sizes, [len(y) for y in answers])

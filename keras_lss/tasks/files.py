@@ -4,15 +4,16 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator
-from math import isqrt, prod
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime.files import numbered_lines, open_text, source_name, source_of
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.grids.tables import as_squares
 from keras_lss.tasks.hrm import read_split
 
 Fields = tuple[Any, Any, str, Any]  # Of an `Example`, unchecked.
@@ -26,26 +27,17 @@ def read_arrays(path: Path, as_grids: bool = False) -> tuple[Any, Any]:
     """The `x` of a .npz file or a folder, and its `y` or `None`."""
     if path.is_dir():
         x, y = read_split(path)
-        if as_grids and (side := isqrt(x.shape[1])) ** 2 != x.shape[1]:
-            raise InputError(f"its rows of {x.shape[1]} tokens are no square grids")
-        return (x.reshape(-1, side, side), y.reshape(-1, side, side)) if as_grids else (x, y)
-    try:
-        with np.load(path, allow_pickle=False) as stored:
-            if "x" not in stored:
-                raise InputError(f"has no array named x, but {list(stored)}; {_HOW_TO_WRITE}")
-            with stored.zip.open("x.npy") as file:
-                np.lib.format.read_magic(file)
-                cells = prod(np.lib.format.read_array_header_1_0(file)[0])
-            refuse_over_memory(_BYTES_A_CELL * cells, f"its {cells:,} cells", "split the file")
-            return stored["x"], stored.get("y")
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, TypeError, ValueError):
-        raise InputError(
-            f"is not a .npz file of integer arrays; pad them with -1, and {_HOW_TO_WRITE}"
-        ) from None
+        return (as_squares(x), as_squares(y)) if as_grids else (x, y)
+    advice = f"is not a .npz file of integer arrays; pad them with -1, and {_HOW_TO_WRITE}"
+    damage = zipfile.BadZipFile, zlib.error, EOFError, TypeError, ValueError
+    with refusing("cannot be read: {}", OSError), refusing(advice, *damage), np.load(path) as file:
+        if "x" not in file:
+            raise InputError(f"has no array named x, but {list(file)}; {_HOW_TO_WRITE}")
+        with file.zip.open("x.npy") as header:
+            np.lib.format.read_magic(header)
+            cells = prod(np.lib.format.read_array_header_1_0(header)[0])
+        refuse_over_memory(_BYTES_A_CELL * cells, f"its {cells:,} cells", "split the file")
+        return file["x"], file.get("y")
 
 
 def read_lines(path: Path) -> Iterator[Fields]:
@@ -59,10 +51,9 @@ def read_lines(path: Path) -> Iterator[Fields]:
 
 
 def from_json(text: str, place: str = "the text") -> Fields:
-    try:
+    expected = "expected a JSON list, or an object with x and y ({})"
+    with refusing(expected, ValueError, RecursionError):
         entry = json.loads(text, parse_float=_whole_if_it_is)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"expected a JSON list, or an object with x and y ({error})") from None
     fields = entry if isinstance(entry, dict) else {"x": entry}
     if "x" not in fields:
         raise InputError(f"has no key 'x', but {list(fields)!s:.100}")

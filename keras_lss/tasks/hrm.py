@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from keras_lss.core.task import ABSENT, Ints
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime.files import open_bytes
 
 _IGNORED_BY_TORCH = -100
@@ -47,12 +47,9 @@ def read_split(folder: Path) -> tuple[Ints, Ints]:
 
 def open_array(path: Path) -> np.ndarray:
     """A .npy file, of which nothing is read until it is used."""
-    try:
+    damaged = refusing("is not a whole .npy file of numbers ({})", ValueError)
+    with refusing("cannot be read: {}", OSError), damaged:
         return np.lib.format.open_memmap(path, "r")
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}") from None
-    except ValueError as error:
-        raise InputError(f"is not a whole .npy file of numbers ({error})") from None
 
 
 def _tokens(path: Path, about: _Description, absent: list[int]) -> Ints:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_lss.core.task import ABSENT, Ints
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, refusing
 
 # As a model stores it: [a, b, c] for the length (a · n + b) // c, at the input's length n; or
 # the answer's length for each n at which the examples agree on one.
@@ -17,10 +17,8 @@ SAME = [1, 0, 1]
 
 def symbols_of(name: str, given: Any, axes: tuple[str, ...], limit: int) -> Ints:
     """`given` as an array with these axes, of whole numbers from −1 and under `limit`."""
-    try:
+    with refusing(f"{name} is ragged: its rows differ in length", ValueError):
         array = np.asarray(given)
-    except ValueError:
-        raise InputError(f"{name} is ragged: its rows differ in length") from None
     if array.ndim != len(axes) or not array.size:
         raise InputError(f"{name} should be [{', '.join(axes)}], not of shape {array.shape}")
     if array.dtype.kind not in "biu":

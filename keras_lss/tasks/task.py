@@ -183,9 +183,6 @@ class Task(BaseTask):
             x = self.on_tape(x.reshape(len(x), -1), lengths).reshape(x.shape)
         return {"x": x}
 
-    def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
-        return {"x": np.full((rows, *(shape or (4,) * len(self.position_axes))), ABSENT, np.int32)}
-
     def answers_in(self, examples: Sequence[Example], shape: Shape) -> Ints:
         answers = np.full((len(examples), *shape), ABSENT, np.int32)
         slots = self.slots_in(self.batch_of(examples, shape))
@@ -231,17 +228,20 @@ class Task(BaseTask):
         drawn = isinstance(given, Example) and not given.place  # Its padding may be anywhere.
         box = ... if drawn and self.is_aligned else unpadded(x)
         length: Any = options.get("answer_length", example.answer_length)
-        if not (
-            length is None or (isinstance(length, int | np.integer) and 0 < length <= MAX_CELLS)
-        ):
+        fits = isinstance(length, int | np.integer) and 0 < length <= MAX_CELLS
+        if not (length is None or fits):
             raise InputError(f"answer_length is a whole number from 1, not {length!r}")
         if y is not None:
             axes = self.position_axes if self.is_aligned else ("length",)
             y = symbols_of("y", [y] if np.isscalar(y) else y, axes, self.symbols + drawn)
+        return self.trimmed(Example(x, y, example.place, length and int(length)), box)
+
+    def trimmed(self, example: Example, box: Any) -> Example:
+        """Cut a checked example to the `box` of its input that is no padding."""
+        x, y = example.x, example.y
         if not self.is_aligned:
-            told = None if length is None else int(length)
-            return self._with_length(Example(x[box], y, example.place, told))
-        if length not in (None, x[box].size):
+            return self._with_length(replace(example, x=x[box]))
+        if example.answer_length not in (None, x[box].size):
             raise InputError("answer_length has no effect: this model answers at every position")
         if y is not None and x.shape != y.shape != x[box].shape:
             raise InputError(f"x and y must have one shape, not {x.shape} and {y.shape}")
@@ -300,9 +300,8 @@ class Task(BaseTask):
         if not found:
             raise InputError("predict takes several examples; for one, use solve")
         if not self.is_aligned:
-            return padded(found, (max(map(len, found)),))
-        inputs = [np.asarray(x) for x in batch]
-        values = padded(inputs, tuple(np.max([x.shape for x in inputs], axis=0)))
+            return padded(found)
+        values = padded([np.asarray(x) for x in batch])
         values[values != ABSENT] = np.concatenate([each.ravel() for each in found])
         return values
 

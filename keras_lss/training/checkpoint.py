@@ -9,7 +9,8 @@ import numpy as np
 
 from keras_lss.core.model import Solver
 from keras_lss.core.storage import load
-from keras_lss.errors import InputError, RunError, located, refuse_newer
+from keras_lss.errors import InputError, RunError, located, refuse_newer, refusing
+from keras_lss.recipe.loading import changed_keys
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.parallel import from_rank_zero
 
@@ -49,19 +50,14 @@ def restore_checkpoint(path: Path | None, trainer: keras.Model) -> Position:
 
 
 def _read(path: Path, shapes: list[tuple[int, ...]]) -> tuple[Position, list[np.ndarray]]:
-    with located(path):
-        try:
-            with np.load(path, allow_pickle=False) as stored:
-                refuse_newer(int(stored["format"]), FORMAT)
-                arrays = [stored[f"arr_{index}"] for index in range(len(shapes))]
-                position = Position(int(stored["step"]), float(stored["seconds"]))
-        except InputError:
-            raise
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
-            raise InputError("is corrupt; delete it to train again from the first step") from None
+    advice = "delete it to train again from the first step"
+    damage = zipfile.BadZipFile, EOFError, KeyError, ValueError
+    with located(path), refusing(f"is corrupt; {advice}", *damage), np.load(path) as stored:
+        refuse_newer(int(stored["format"]), FORMAT)
+        arrays = [stored[f"arr_{index}"] for index in range(len(shapes))]
         if [array.shape for array in arrays] != shapes:
-            raise InputError("does not fit the model; delete it to train again from the first step")
-        return position, arrays
+            raise InputError(f"does not fit the model; {advice}")
+        return Position(int(stored["step"]), float(stored["seconds"])), arrays
 
 
 def take_weights(solver: Solver, source: str) -> None:
@@ -70,12 +66,7 @@ def take_weights(solver: Solver, source: str) -> None:
         other = load(source, allow_import=solver.spec.imports)
         ours, theirs = ([(w.name, tuple(w.shape)) for w in m.weights] for m in (solver, other))
         if ours != theirs or type(other) is not type(solver) or _split_otherwise(solver, other):
-            before, after = other.spec.config(), solver.spec.config()
-            changes = [
-                f"{key}: {before.get(key)!s:.40} -> {after.get(key)!s:.40}"
-                for key in before | after
-                if before.get(key) != after.get(key)
-            ]
+            changes = changed_keys(other.spec.config(), solver.spec.config())
             raise InputError(f"its weights do not fit the recipe's model ({'; '.join(changes)})")
         solver.set_weights(other.get_weights())
 

@@ -4,7 +4,6 @@ import sys
 import time
 import zlib
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
@@ -62,7 +61,7 @@ def train(
 def follow(plan: Plan) -> None:
     """Take the same steps as rank 0, and touch no file."""
     recipe = plan.recipe
-    with data_parallel(plan.cluster), _drawer(plan) as drawer:
+    with data_parallel(plan.cluster), make_drawer(plan.recipe, plan.given, plan.workers) as drawer:
         trainer = make_trainer(recipe, plan.given)
         for steps in _remaining(recipe, restore_checkpoint(None, trainer).step).values():
             fit_steps(trainer, recipe, steps, drawer=drawer)
@@ -77,16 +76,17 @@ class _Lead:
         self.validator = Validator(plan.recipe, plan.given)
 
     def run(self) -> None:
-        folder, plan = self.folder, self.plan
-        with data_parallel(plan.cluster), _drawer(plan) as drawer:
-            trainer = make_trainer(self.recipe, plan.given)
-            if self.recipe.run.init and not folder.checkpoint.exists():
-                take_weights(trainer.solver, self.recipe.run.init)
+        folder, plan, recipe = self.folder, self.plan, self.recipe
+        with data_parallel(plan.cluster), make_drawer(recipe, plan.given, plan.workers) as drawer:
+            trainer = make_trainer(recipe, plan.given)
+            if recipe.run.init and not folder.checkpoint.exists():
+                take_weights(trainer.solver, recipe.run.init)
             position = restore_checkpoint(folder.checkpoint, trainer)
-            environment = describe_environment() | {"replicas": plan.cluster.replicas}
-            folder.record_start(position.step, environment)
+            environment = describe_environment()
+            folder.record_start(position.step, environment | {"replicas": plan.cluster.replicas})
             if self.verbose:
-                verb, device = "resuming" if position.step else "training", _device(environment)
+                verb = "resuming" if position.step else "training"
+                device = f"{environment['hardware']['devices'][0]} under {environment['backend']}"
                 print(f"{verb} in {folder.path}, on {device}", file=sys.stderr)
             self.log = ScalarLog(folder.logs)
             position = self._fit(trainer, position, drawer)
@@ -149,10 +149,6 @@ class _Lead:
             self.validator.warn_if_undertrained(scores)
 
 
-def _drawer(plan: Plan) -> AbstractContextManager[Drawer]:
-    return make_drawer(plan.recipe, plan.given, plan.workers)
-
-
 def _remaining(recipe: Recipe, step: int) -> dict[int, range]:
     """The stretches from `step` on, by their number."""
     return {
@@ -160,7 +156,3 @@ def _remaining(recipe: Recipe, step: int) -> dict[int, range]:
         for number, steps in enumerate(stretches(recipe))
         if steps.stop > step
     }
-
-
-def _device(environment: dict[str, Any]) -> str:
-    return f"{environment['hardware']['devices'][0]} under {environment['backend']}"

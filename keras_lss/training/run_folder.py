@@ -14,8 +14,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from keras_lss.errors import InputError, located, refuse_newer
-from keras_lss.recipe.loading import differences, load_recipe, to_toml
+from keras_lss.errors import InputError, located, refuse_newer, refusing
+from keras_lss.recipe.loading import PATH_KEYS, differences, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.files import open_text, write_json, write_text
 from keras_lss.runtime.shipped import MODEL_FILE
@@ -94,15 +94,21 @@ class RunFolder:
                         "choose another --out"
                     )
             if same:
-                stored = _with_paths(stored, {key: new})
+                stored = _with_path(stored, "run", key, new)
+        old, new = stored.validation.data, self.recipe.validation.data
+        if Path(old or "").name == Path(new or "").name:
+            stored = _with_path(stored, "validation", "data", new)
         return differences(stored, self.recipe)
 
     def record_start(self, step: int, environment: dict[str, Any]) -> None:
         """Note where this stretch of the run began, and on what."""
         record = read_stamped_json(self._record) if step else {}
         if not step:
-            paths = {key: self._portable(getattr(self.recipe.run, key)) for key in ("data", "init")}
-            write_text(self._recipe, to_toml(_with_paths(self.recipe, paths)))
+            recipe = self.recipe
+            for table, key in PATH_KEYS:
+                path = self._portable(getattr(getattr(recipe, table), key))
+                recipe = _with_path(recipe, table, key, path)
+            write_text(self._recipe, to_toml(recipe))
         starts = [*record.pop("starts", []), {"step": step, **environment}]
         about = {"format": FORMAT, "seed": self.recipe.seed, **self.digests}
         write_json(self._record, about | record | {"starts": starts})
@@ -135,8 +141,8 @@ class RunFolder:
         return read_stamped_json(self._metrics)
 
 
-def _with_paths(recipe: Recipe, paths: Mapping[str, str | None]) -> Recipe:
-    return recipe.model_copy(update={"run": recipe.run.model_copy(update=paths)})
+def _with_path(recipe: Recipe, table: str, key: str, path: str | None) -> Recipe:
+    return recipe.model_copy(update={table: getattr(recipe, table).model_copy(update={key: path})})
 
 
 def _one_file(first: str | None, second: str | None) -> bool:
@@ -146,13 +152,8 @@ def _one_file(first: str | None, second: str | None) -> bool:
 def read_stamped_json(path: Path) -> dict[str, Any]:
     if not path.exists():
         return {}
-    with located(path):
-        with open_text(path) as file:
-            text = file.read()
-        try:
-            content = json.loads(text)
-        except ValueError as error:
-            raise InputError(f"is not valid JSON: {error}") from None
+    with located(path), open_text(path) as file, refusing("is not valid JSON: {}", ValueError):
+        content = json.load(file)
         if not isinstance(content, dict) or "format" not in content:
             raise InputError("was not written by keras-lss")
         refuse_newer(content["format"], FORMAT)

@@ -1,6 +1,7 @@
 """Score a model in training as it will be loaded: on one device, in float32."""
 
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from keras_lss.core.layers import blank_weights
@@ -54,7 +55,8 @@ class Validator:
         size, task = self._recipe.task.size, self._twin.task
         if not (inside := [score for score in scores if score.nodes <= size]):
             return
-        smallest, longest = min(inside, key=_size), max(scores, key=_size)
+        smallest = min(inside, key=attrgetter("nodes"))
+        longest = max(scores, key=attrgetter("nodes"))
         if smallest.accuracy < _LEARNED:
             progress.warn(
                 f"the model solves {smallest.accuracy:.0%} of {task.noun}s of size "
@@ -73,10 +75,6 @@ class Validator:
                 "length with long runs of one symbol among them, or another recipe: sequences "
                 "reaches furthest"
             )
-
-
-def _size(score: Score) -> int:
-    return score.nodes
 
 
 def as_scalars(scores: list[Score]) -> dict[str, float]:

@@ -1,4 +1,6 @@
+import os
 import re
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -7,6 +9,7 @@ from keras_lss import InputError, compat
 from keras_lss.core.spec import ModelSpec, read_spec
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
+from keras_lss.training.run_folder import RunFolder
 
 CSV = "examples/own_task/beats.csv"
 
@@ -157,3 +160,26 @@ def test_a_recipe_saved_on_windows_reads_the_same(tmp_path, encoding):
     text = to_toml(load_recipe("smoke")).replace("\n", "\r\n").replace(" = ", "\xa0=\t")
     (tmp_path / "r.toml").write_bytes(text.encode(encoding))
     assert load_recipe(tmp_path / "r.toml") == load_recipe("smoke")
+
+
+def test_a_recipe_from_a_pipe_gets_the_changes_for_its_anchor():
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "w") as pipe:
+        pipe.write('extends = "arrays"\nmodel.anchor = "hidden"')
+    piped = load_recipe(f"/dev/fd/{reader}")
+    os.close(reader)
+    assert piped == load_recipe("arrays", {"model.anchor": "hidden"})
+    assert piped.stages != load_recipe("arrays").stages
+
+
+def test_a_run_knows_its_held_out_data_after_its_project_has_moved(tmp_path, monkeypatch):
+    def folder():
+        return RunFolder(Path("run"), load_recipe("smoke", {"validation.data": "held.jsonl"}))
+
+    (tmp_path / "old" / "run").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "old")
+    folder().record_start(0, {})
+    folder().finish({})
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    folder().refuse_other_content()
+    assert Path(load_recipe("run/recipe.toml").validation.data).resolve().parent == Path.cwd()

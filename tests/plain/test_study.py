@@ -115,6 +115,14 @@ def test_the_ladder_has_three_seeds_a_rung_and_two_for_chain_of_thought():
     assert [(entry.recipe.task.modulus, entry.recipe.seed) for entry in quick] == [(5, 4)] * 2
 
 
+def test_the_self_correcting_token_models_get_more_circuits_and_the_table_says_so():
+    study = study_of("tokens", quick=False)
+    assert [study.of_rung(f"tokens-{rung}").counts[128] for rung in ("ds_own", "ds")] == [1_024, 64]
+    many, few = (planted_result(entry, 0) for entry in plan(["ds_own", "ds"], [0], [], []))
+    few.sets[3].pop()
+    assert "| `ds` | 0 | 100 of 3 |" in main_tables([many, few], {}, 3)
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [("--family=token", "ladder, tokens or chomsky"), ("--rungs=ds,ec", "no rung 'ec'")],

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from keras_lss.core.task import ABSENT, Batch, Ints
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, refusing
 
 Operator = Literal["ADD", "SUB", "MUL"]
 OPERATORS: tuple[Operator, ...] = get_args(Operator)
@@ -216,10 +216,8 @@ def checked_words(given: Iterable[str]) -> tuple[str, ...]:
 
 def _integer_array(field: str, given: ArrayLike, shape: tuple[int, ...] | None) -> NDArray[Any]:
     """`given` with its own integer type. With no `shape`, it has one axis, of the nodes."""
-    try:
+    with refusing(f"{field} is ragged; fill a row's unused slots with -1", ValueError, TypeError):
         array = np.asarray(given)
-    except (ValueError, TypeError):
-        raise InputError(f"{field} is ragged; fill each row's unused slots with -1") from None
     if shape is None and array.size == 0:
         raise InputError("the circuit is empty: it has no node")
     if array.shape != (shape or (array.size,)):

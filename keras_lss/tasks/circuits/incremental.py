@@ -12,7 +12,7 @@ from keras_lss.core import following
 from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
-from keras_lss.tasks.circuits.network import Network, batches
+from keras_lss.tasks.circuits.network import Network
 
 _VALUES_AT_A_TIME = 2**22  # Nodes times runs.
 _VALUES_A_BATCH = 2**14
@@ -29,7 +29,7 @@ def solve_for_each(
 ) -> Iterator[Ending]:
     """A run for each row of `leaves`, which takes the place of the circuit's first literals."""
     wired = _Wired(network, [circuit])
-    for rows in batches(leaves, max(1, _VALUES_AT_A_TIME // len(circuit))):
+    for rows in following.chunks(leaves, max(1, _VALUES_AT_A_TIME // len(circuit))):
         literals = circuit.literals.astype(np.int16)[:, None].repeat(len(rows), axis=1)
         literals[: rows.shape[1]] = rows.T
         yield from wired.run(literals, [cap])
@@ -63,15 +63,9 @@ class _Wired:
 
     def step(self, nodes: np.ndarray, literals: np.ndarray, values: np.ndarray) -> np.ndarray:
         """[nodes, runs]: what the network makes of these nodes' equations and the values found."""
-        parts = batches(nodes, max(1, _VALUES_A_BATCH // values.shape[1]))
-        return np.concatenate(
-            [
-                self.network.values(
-                    literals[part], self.operators[part], values[self.sources[part]]
-                )
-                for part in parts
-            ]
-        )
+        parts = following.chunks(nodes, max(1, _VALUES_A_BATCH // values.shape[1]))
+        cases = ((literals[at], self.operators[at], values[self.sources[at]]) for at in parts)
+        return np.concatenate([self.network.values(*each) for each in cases])
 
     def run(self, literals: np.ndarray, caps: list[int]) -> list[Ending]:
         """`literals` is [nodes, runs]. Gives an ending for each circuit and run."""

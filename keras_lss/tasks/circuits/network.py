@@ -13,8 +13,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_lss.core.spec import ModelSpec
-from keras_lss.errors import InputError
+from keras_lss.core.following import chunks
+from keras_lss.core.spec import ModelSpec, reading_weights
+from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.names import code_bits, code_words, packed
@@ -22,13 +23,9 @@ from keras_lss.tasks.circuits.names import code_bits, code_words, packed
 NORM_EPSILON = 1e-6  # As in the layers' `rms_norm`.
 
 # So many at a time stay in the processor's cache.
-_NAMES, _QUERIES, _CASES = 2_048, 256, 256
+NAMES_AT_A_TIME, _QUERIES, _CASES = 2_048, 256, 256
 _REMEMBERED = 1_048_573  # A prime, so that the cases spread evenly.
 _CLEAR_OF_ROUNDING = 1e-12  # Of Σ|W|. Float64 moves a score by at most 1.5e-14 of that.
-
-
-def batches(array: np.ndarray, size: int = _NAMES) -> Iterator[np.ndarray]:
-    return (array[start : start + size] for start in range(0, len(array), size))
 
 
 class Lookup:
@@ -58,7 +55,7 @@ class Lookup:
         order = np.argsort(self.words[: self.count])
         words, least = self.words[order], _CLEAR_OF_ROUNDING * np.abs(self.kernel).sum()
         found = [np.zeros(0, int)]
-        for names in batches(asked):
+        for names in chunks(asked, NAMES_AT_A_TIME):
             queries = self.codes(names) @ self.kernel
             signs = packed(queries < 0)
             places = np.searchsorted(words, signs) % self.count
@@ -73,10 +70,10 @@ class Lookup:
         if not len(asked):
             return
         with progress.shown("scoring names", len(asked)):
-            for names in batches(asked, _QUERIES):
+            for names in chunks(asked, _QUERIES):
                 queries = self.codes(names) @ self.kernel
                 best, highest = np.zeros(len(names), int), np.full(len(names), -np.inf)
-                for keys in batches(np.arange(self.count)):
+                for keys in chunks(np.arange(self.count), NAMES_AT_A_TIME):
                     scores = queries @ self.codes(keys).T
                     if rivals_only:
                         scores[names[:, None] == keys] = -np.inf
@@ -112,11 +109,8 @@ class Network:
             return np.asarray(weight(name, (rows, columns)), np.float32).astype(np.float64)
 
         self.empty, self.capacity = spec.task_table.modulus, spec.architecture.name_capacity
-        hidden, wide, slots = (
-            spec.hidden_dim,
-            spec.architecture.mlp_dim,
-            spec.task_table.max_operands,
-        )
+        hidden, wide = spec.hidden_dim, spec.architecture.mlp_dim
+        slots = spec.task_table.max_operands
         symbols, operators = self.empty + 1, len(spec.task_table.signature.words or OPERATORS) + 1
         self.query = get("query/vars/0", code_bits(self.capacity), code_bits(self.capacity))
         self.embeddings = [
@@ -167,18 +161,14 @@ class Network:
             if stored.shape != shape or stored.external or stored.is_virtual:
                 raise ValueError(name)
             if not np.isfinite(array := stored[()].astype(np.float32)).all():
-                raise InputError(f"{path}: is corrupt: some weights are not finite")
+                raise InputError("is corrupt: some weights are not finite")
             return array
 
         entries: list[str] = []
-        try:
-            with h5py.File(io.BytesIO(zipfile.Path(path, "model.weights.h5").read_bytes())) as file:
-                file.visit(entries.append)
-                return cls(spec, weight)
-        except InputError:
-            raise
-        except (AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError):
-            raise InputError(f"{path}: is corrupt: its weights do not fit its settings") from None
+        with located(path), reading_weights():
+            file = h5py.File(io.BytesIO(zipfile.Path(path, "model.weights.h5").read_bytes()))
+            file.visit(entries.append)
+            return cls(spec, weight)
 
     def lookup(self, count: int) -> Lookup:
         return Lookup(self.query, self.capacity, count)
@@ -210,7 +200,7 @@ class Network:
         if (new := self._cases[rows] != cases).any():
             distinct, inverse = np.unique(cases[new], return_inverse=True)
             symbols = distinct[:, None] // places % self._bases - 1
-            computed = [self.logits(part).argmax(axis=1) for part in batches(symbols, _CASES)]
+            computed = [self.logits(part).argmax(axis=1) for part in chunks(symbols, _CASES)]
             outputs[new] = np.concatenate(computed)[inverse]
             self._cases[rows[new]], self._outputs[rows[new]] = cases[new], outputs[new]
         return outputs

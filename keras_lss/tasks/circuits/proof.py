@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
+from keras_lss.core.following import chunks
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Ints, blank_batch
-from keras_lss.tasks.circuits.network import Lookup, Network, batches
+from keras_lss.tasks.circuits.network import NAMES_AT_A_TIME, Lookup, Network
 from keras_lss.tasks.circuits.printer import to_text
 from keras_lss.tasks.circuits.rounding import Bounded, relative_error
 from keras_lss.tasks.circuits.task import CircuitTask
@@ -137,7 +138,7 @@ def margin_bounds(lookup: Lookup) -> np.ndarray:
     smallest terms, and any others that are negative.
     """
     distance, bounds = np.bitwise_count(lookup.words[1:]).min(), []
-    for codes in map(lookup.codes, batches(np.arange(lookup.count))):
+    for codes in map(lookup.codes, chunks(np.arange(lookup.count), NAMES_AT_A_TIME)):
         terms = np.sort(codes @ lookup.kernel * codes, axis=1)
         bounds.append(terms[:, :distance].sum(1) + np.minimum(terms[:, distance:], 0).sum(1))
     return 2 * np.concatenate(bounds)
@@ -230,7 +231,7 @@ def _layer_logits(model: LatentSolver, symbols: Any) -> Any:
 def all_cases(task: CircuitTask) -> Iterator[tuple[Ints, Ints]]:
     """Rows for `Network.logits`, and the right value of each: empty, if an operand is."""
     empty, codes = task.modulus, np.unique(task.codes)
-    for literals in batches(np.arange(empty, dtype=np.int32), _CASES_AT_A_TIME):
+    for literals in chunks(np.arange(empty, dtype=np.int32), _CASES_AT_A_TIME):
         yield np.pad(literals[:, None], [(0, 0), (0, 5)], constant_values=ABSENT), literals
 
     for slots, choices in enumerate(_choices(task), 1):

@@ -57,10 +57,10 @@ class GraphTask(Graphs, Dataset):
         if not (self.graphs and all(isinstance(graph, nx.Graph) for graph in self.graphs)):
             raise InputError("expected NetworkX graphs: in a list, or in node-link JSON Lines")
         self.answers, self.directed = _answers_of(self.graphs), self.graphs[0].is_directed()
-        self._examples = []
+        self.examples = []
         for number, graph in enumerate(self.graphs, 1):
             with located(place := f"graph {number}"):
-                self._examples.append(replace(self.prepared(graph), place=place))
+                self.examples.append(replace(self.prepared(graph), place=place))
         features = [graph.features for graph in self]
         self.node_symbols, self.edge_symbols = map(_symbols, zip(*features, strict=True))
         for graph in self:
@@ -73,15 +73,6 @@ class GraphTask(Graphs, Dataset):
         self.task_keys = {"size": max(map(len, self.graphs)), "options": options}
         arrays = [*(field for graph in self for field in graph.layout), *answers]
         self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-
-    def __len__(self) -> int:
-        return len(self._examples)
-
-    def __getitem__(self, row: int) -> Graph:
-        return self._examples[row]
-
-    def __iter__(self) -> Iterator[Graph]:
-        return iter(self._examples)
 
     def as_pair(self) -> tuple[Any, Any]:
         return self.graphs, None

@@ -162,13 +162,12 @@ class TaskOnGraphs(BaseTask):
     def shape_of(self, graph: Graph) -> Shape:
         return (len(graph.names) + 2 * len(graph.edges),)
 
+    def size_of(self, graph: Graph) -> int:
+        return len(graph.names)
+
     def batch_of(self, examples: Sequence[Graph], shape: Shape) -> Batch:
         layouts = [graph.layout._asdict() for graph in examples]
         return {key: padded([each[key] for each in layouts], shape) for key in self.input_fields}
-
-    def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
-        size = (rows, *(shape or (4,)))
-        return {key: np.full(size, ABSENT, np.int32) for key in self.input_fields}
 
     def slots_in(self, inputs: Mapping[str, Any]) -> Any:
         role, present = inputs["symbol"] % ROLES, self.present_in(inputs)

@@ -7,7 +7,7 @@ from math import isqrt
 
 import numpy as np
 
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime.files import Lines
 
 _QUESTION = re.compile(r"\s*(questions?|puzzles?|quiz|quizzes)\s*", re.IGNORECASE)
@@ -19,10 +19,8 @@ def delimiter_of(text: str) -> str:
 
 
 def fields_of(text: str, delimiter: str) -> list[str]:
-    try:
+    with refusing("is not a row of a table ({})", csv.Error):
         return next(csv.reader([text], delimiter=delimiter), [])
-    except csv.Error as error:
-        raise InputError(f"is not a row of a table ({error})") from None
 
 
 def is_header(text: str) -> bool:

@@ -118,13 +118,8 @@ def _slots_figure(variance: np.ndarray, ablation: np.ndarray) -> Figure:
     figure, ((*varied, off),) = panels(1, 3, heads=len(variance))
     heads, slots = _heads(len(variance)), variance.shape[1]
     for index, axes in enumerate(varied):
-        heat_map(
-            axes,
-            f"Relative variance: {VARIED[index]} varied",
-            variance[..., index],
-            heads,
-            SLOTS[:slots],
-        )
+        title = f"Relative variance: {VARIED[index]} varied"
+        heat_map(axes, title, variance[..., index], heads, SLOTS[:slots])
         axes.set_xlabel("operand")
     rows = ["all on", *(f"{head} off" for head in heads)]
     heat_map(off, "Accuracy", ablation, rows, ("one", "two", "three")[:slots])

@@ -74,11 +74,8 @@ def head_ablation(model: LatentSolver, seed: int = 0, *, examples: Any = None) -
     if examples is not None:
         return solved_without_each_head(model, examples)
     require_open(model, "head ablation without examples")
-    rng, modulus, slots = (
-        np.random.default_rng(seed),
-        model.empty,
-        model.spec.task_table.max_operands,
-    )
+    rng, modulus = np.random.default_rng(seed), model.empty
+    slots = model.spec.task_table.max_operands
     last_slot = np.arange(slots).repeat(_ABLATION_PROBES)
     used = np.arange(slots) <= last_slot[:, None]
     values = np.where(used, rng.integers(modulus, size=used.shape), ABSENT)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout, Step
+from keras_lss.core.rollout import Rollout
 from keras_lss.core.spec import ModelSpec
 from keras_lss.tasks.circuits.circuit import ABSENT, Batch, blank_batch
 from keras_lss.tasks.circuits.inputs import model_inputs
@@ -32,12 +32,8 @@ def with_leaves_filled(model: LatentSolver, batch: Batch) -> Rollout:
 
 def next_activations(rollout: Rollout, names: list[str]) -> list[np.ndarray]:
     """Take an iteration, and give these of its activations with one position for each node."""
-    return by_node(rollout, rollout.step(names))
-
-
-def by_node(rollout: Rollout, step: Step) -> list[np.ndarray]:
-    block = rollout.model.block
-    return [block.by_node(rollout.inputs, array) for array in step.activations.values()]
+    arrays = rollout.step(names).activations.values()
+    return [rollout.model.block.by_node(rollout.inputs, array) for array in arrays]
 
 
 def attention_names(model: LatentSolver) -> list[str]:

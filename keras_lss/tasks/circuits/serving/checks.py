@@ -1,6 +1,7 @@
 """Refuse bad requests inside the graph. The checks pass nothing they learn to the network."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import tensorflow as tf
@@ -98,30 +99,25 @@ def check_circuit(
         lambda _, new: (new, tf.reshape(every_operand(new), tf.shape(new))),
         (tf.zeros_like(leaf), leaf),
     )
-    allowed = [
-        ABSENT,
-        *map((spec.task_table.signature.words or OPERATORS).index, spec.task_table.operators),
-    ]
+    table = spec.task_table
+    allowed = [ABSENT, *map((table.signature.words or OPERATORS).index, table.operators)]
+    in_range = (literals >= ABSENT) & (literals < table.modulus)
+    packed = (used[:, :-1] | ~used[:, 1:]) & (used[:, 1:] == (operators != ABSENT))
+    known = tf.reduce_any(operators[..., None] == allowed, axis=2)
+    each = partial(tf.reduce_all, axis=1)
     rules = {
-        f"a literal must be -1 or 0 to {spec.task_table.modulus - 1}": (literals >= ABSENT)
-        & (literals < spec.task_table.modulus),
+        f"a literal must be -1 or 0 to {table.modulus - 1}": in_range,
         "a leaf can have no operand": ~(leaf & used[:, 0]),
-        "operands must fill the first slots, with one operator between each two": tf.reduce_all(
-            (used[:, :-1] | ~used[:, 1:]) & (used[:, 1:] == (operators != ABSENT)), axis=1
-        ),
-        "an operand is not the index of a node": tf.reduce_all(operands >= ABSENT, axis=1)
-        & every_operand(present),
-        f"the model knows the operators {', '.join(spec.task_table.operators)} only": tf.reduce_all(
-            tf.reduce_any(operators[..., None] == allowed, axis=2), axis=1
-        ),
+        "operands must fill the first slots, with one operator between each two": each(packed),
+        "an operand is not the index of a node": each(operands >= ABSENT) & every_operand(present),
+        f"the model knows the operators {', '.join(table.operators)} only": each(known),
         "depends on a cycle": grounded | ~present,
     }
-    if spec.task_table.max_operands < MAX_OPERANDS:
-        rules[f"the model takes at most {spec.task_table.max_operands} operands"] = ~used[:, -1]
+    if table.max_operands < MAX_OPERANDS:
+        rules[f"the model takes at most {table.max_operands} operands"] = ~used[:, -1]
     if spec.architecture.causal:
-        rules["an operand comes later, and the model is causal"] = tf.reduce_all(
-            operands < tf.range(nodes)[:, None], axis=1
-        )
+        earlier = operands < tf.range(nodes)[:, None]
+        rules["an operand comes later, and the model is causal"] = each(earlier)
     not_empty = require(tf.reduce_any(present), "circuit ", number, " is empty")
     with tf.control_dependencies([not_empty, require_each(rules, labels, number)]):
         return tf.reduce_max(tf.where(present, tf.range(nodes) + 1, 0))
