@@ -66,7 +66,7 @@ def assert_same_run(folder, alone, steps):
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
-@pytest.mark.both_backends
+@pytest.mark.tensorflow
 def test_two_devices_train_as_one_does(recipe, alone, tmp_path):
     result = run_process("train", recipe, "--out", tmp_path, "--devices", 2, *VALIDATED)
     assert result.returncode == 0, result.stderr

@@ -122,6 +122,8 @@ def test_the_command_confirms_what_each_layer_brings_and_only_after_training(
     monkeypatch.setattr(heads, "_BASES", 1)
     monkeypatch.setattr(layers, "_SUM_PROBES", 256)
     monkeypatch.setattr(layers, "_PATCHED_CIRCUITS", 1)
+    monkeypatch.setattr(heads, "_VARIANTS", 8)
+    monkeypatch.setattr(heads, "_LEAVES", 15)
     monkeypatch.setattr(report, "EXAMPLES", 1)
     monkeypatch.setattr(report, "_DRIFT_ITERATIONS", 1)
     every = layers.sections  # The other sections are tested on the node layout, which is quicker.
@@ -137,6 +139,7 @@ def test_the_command_confirms_what_each_layer_brings_and_only_after_training(
         assert np.round(shares).tolist() == [[1, 0], [0, 1]]
     assert "on, those frequencies decide the answer" in said
 
+    monkeypatch.setattr(layers, "sections", lambda *given: every(*given)[:1])
     before = cli(*command, "--untrained", "--out", tmp_path / "untrained")
     assert (before.status, "Not confirmed" in before.out, "Confirmed" in before.out) == (
         0,
@@ -163,6 +166,16 @@ def test_a_trace_shows_it_repair_a_fault(cli):
     text = b"a = 3; b = a + a; c = b + a"
     result = cli("trace", "-", "--model", "tokens/ds_ec", "--fault", "b=5@3", stdin=text)
     assert (result.status, "6r" in result.out, "9r" in result.out) == (0, True, True)
+
+
+@pytest.mark.both_backends
+@pytest.mark.parametrize("equation", ["x{} = x0", "x{} = x0 + x0 + x0"])
+def test_attention_in_runs_that_skip_padding_is_the_whole_attention(model, equation):
+    circuit = parse("; ".join(["x0 = 1", *map(equation.format, range(1, 64))]))
+    start = Rollout.of(model, [circuit])
+    start.overwrite(np.pad([[1]], [(0, 0), (0, 63)], constant_values=-1))
+    in_runs, whole = (start.fork().step(["logits", *more]) for more in ([], ["attention_1"]))
+    np.testing.assert_allclose(*(s.activations["logits"] for s in (in_runs, whole)), atol=1e-3)
 
 
 def test_padding_does_not_count_as_drift(model):

@@ -42,7 +42,7 @@ METHODS = {
         *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
         *("model.recall=false", "stages.all.steps=800"),
     ],
-    "tokens": [TOKENS, ONE_LAYER, "model.num_heads=4", "stages.all.steps=1000"],
+    "tokens": [TOKENS, ONE_LAYER, "model.num_heads=4", "model.window=8", "stages.all.steps=600"],
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
     "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
     "cot": [

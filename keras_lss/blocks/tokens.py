@@ -14,7 +14,6 @@ The gate lets a channel pass untouched, which a state that is never rounded need
 """
 
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import keras
@@ -247,7 +246,13 @@ class FarAttention(_SharedAttention):
         return self.key(state) + self.context(ops.concatenate(before, axis=-1))
 
     def call(
-        self, hidden: Tensor, state: Tensor, positions: Tensor, seed: Tensor | None, hooks: Hooks
+        self,
+        hidden: Tensor,
+        state: Tensor,
+        positions: Tensor,
+        tokens: Tensor,
+        seed: Tensor | None,
+        hooks: Hooks,
     ) -> Tensor:
         keys, values = rms_norm(self._keys(state)), self.value(state)
         scales = self.first_scale * ops.exp(self.log_scale)[:, None, None] / keys.shape[-1]
@@ -271,11 +276,18 @@ class FarAttention(_SharedAttention):
             weights = ops.cast(hooks("attention", weights), values.dtype)
             return ops.einsum("bhtj,bjv->bhtv", weights, values[:, :end])
 
-        # A run of queries needs no key past its end, which spares up to 3/8 of the work.
+        # A run of queries needs no key past its end, and the last runs are often all padding.
         whole = not isinstance(length, int) or "scores" in hooks or "attention" in hooks
-        runs = 1 if whole or positions.shape[1] != length else min(max(length // 128, 1), 4)
-        edges = [length * run // runs for run in range(runs + 1)]
-        found = ops.concatenate([attend(*edge) for edge in pairwise(edges)], axis=2)
+        runs = 1 if whole or positions.shape[1] != length else min(max(length // 128, 1), 8)
+
+        def attend_in(run: int) -> Tensor:
+            start, end = length * run // runs, length * (run + 1) // runs
+            if seed is not None or 2 * run <= runs:
+                return attend(start, end)
+            needed, nothing = ops.any(tokens[:, start] != PAD), 0 * queries[:, :, start:end]
+            return ops.cond(needed, lambda: attend(start, end), lambda: nothing)
+
+        found = ops.concatenate([*map(attend_in, range(runs))], axis=2)
         return self.mix(join_heads(hooks("heads", found)))
 
 
@@ -317,7 +329,8 @@ class FactorBlock(FactorReader):
             own = at_places(state, positions)
         hidden = hooks("after_attention_0", own + near(state, positions, hooks=hooks.of_layer(0)))
         hidden = self._through_mlp(0, hidden, hooks)
-        hidden += far(rms_norm(hidden), state, positions, seed=seed, hooks=hooks.of_layer(1))
+        normed, tokens = rms_norm(hidden), prepared.tokens
+        hidden += far(normed, state, positions, tokens, seed=seed, hooks=hooks.of_layer(1))
         hidden = hooks("after_attention_1", hidden)
         for index in range(1, len(self.mlps)):
             hidden = self._through_mlp(index, hidden, hooks)
