@@ -14,7 +14,7 @@ from keras_lss.tasks.chomsky import PROBLEMS
 from keras_lss.training.plan import training_flops
 
 LENGTHS = range(41, 501, 51)
-ABLATED = ("parity_check", "cycle_navigation", "reverse_string", "odds_first", "bucket_sort")
+ABLATED = ("parity_check", "cycle_navigation", "even_pairs", "odds_first", "reverse_string")
 
 _QUICK = {"task.size": 6, "validation.sizes": []}
 
@@ -36,7 +36,7 @@ def chomsky(
         out,
         seeds=seeds or ((0,) if quick else (0, 1, 2)),
         sizes=(6, 12) if quick else LENGTHS,
-        count=count or 32,
+        count=count or 12,
         eval_seed=TEST_SEED,
         **where,
     )
