@@ -24,11 +24,15 @@ from keras_lss.circuits import parse, stack
 from keras_lss.comparison import measuring
 from keras_lss.comparison.folder import rows_by
 from keras_lss.comparison.study import Study
+from keras_lss.core.layers import blank_weights
+from keras_lss.core.spec import ModelSpec
+from keras_lss.core.storage import build_model
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.runtime.backend import compile_function
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.training.plan import training_flops
+from keras_lss.training.run_folder import RunFolder
 
 BLOCK = "gated_block.GatedBlock"
 PARTS = [BLOCK, "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
@@ -219,6 +223,28 @@ def test_a_sweep_ends_where_none_is_solved(shipped, tmp_path, monkeypatch):
     monkeypatch.setattr(measuring, "iteration_cap", lambda nodes: 2)
     measuring.measure(shipped, Study({}, {32: 8, 64: 8}, {}, {}), {"solved": tmp_path / "s"})
     assert list(rows_by("nodes", tmp_path / "s")) == [32]
+
+
+def save_untrained(recipe, out, task):
+    folder = RunFolder(out, load_recipe(recipe))
+    out.mkdir()
+    with blank_weights():
+        build_model(ModelSpec.of(folder.recipe)).save(out / "model.keras")
+    shutil.copy(recipe, out / "recipe.toml")
+    folder.finish({"parameters": 1, "training_seconds": 60})
+
+
+def test_the_suite_gives_up_on_a_transformer_that_never_stops(tmp_path, monkeypatch, in_process):
+    def never_stopping(examples):
+        return (keras_lss.Solution(np.array([-1]), 9, False) for _ in examples)
+
+    monkeypatch.setattr("keras_lss.api.comparing.train", save_untrained)
+    monkeypatch.setattr("keras_lss.api.scoring._solver", lambda *_: never_stopping)
+    rungs = ["parity_check-unrounded", "parity_check-transformer"]
+    study = keras_lss.reproduce(tmp_path, family="chomsky", quick=True, rungs=rungs, count=2)
+    assert [[*map(len, run.sets.values())] for run in study.results] == [[2, 2], [2, 0]]
+    assert "count as 0 past the first size at which no example stopped" in study.table
+    assert [len(axes.lines) for axes in study.figures["rounding"].axes] == [2]
 
 
 def test_flops_count_each_weight_and_attention():

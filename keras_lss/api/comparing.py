@@ -2,7 +2,7 @@
 
 import hashlib
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -50,6 +50,7 @@ def compare(
     data: Any = (),
     max_iterations: int | None = None,
     sharpness: float | None = None,
+    give_up: Collection[str] = (),
     jobs: int | None = None,
     executor: Executor | None = None,
 ) -> Comparison:
@@ -58,7 +59,8 @@ def compare(
     `recipes` is a list, or a mapping from a name to a recipe. `grid` maps dotted keys to the
     values to try. `task` is as in `train`; `data`, `max_iterations` and `sharpness` are as in
     `score`. The runs go to `executor`, whose workers must share `out`; by default, to a local pool.
-    Each run has a process of its own, so a part of your own must be in a module.
+    Each run has a process of its own, so a part of your own must be in a module. The methods in
+    `give_up` count as 0 past the first size at which no example stops, which saves their scoring.
     """
 
     def plan_one(source: RecipeSource, changes: Overrides, name: str) -> Plan:
@@ -68,11 +70,13 @@ def compare(
     if any(entry.recipe.task.given_only and not entry.plan.given for entry in entries):
         advice = "--set run.data=FILE.npz, or task=ArrayTask(x, y); --data is only for scoring"
         raise InputError(f"give the arrays to train on, with {advice}")
+    if unknown := {*give_up} - {entry.method for entry in entries}:
+        raise InputError(f"give_up takes a list of these methods, and {min(unknown)!r} is none")
     folder = ComparisonFolder(Path(out))
     exams = _given_exams(entries, data)
     if sizes := _sizes(entries, sizes, count, has_data=bool(exams)):
         exams.insert(0, _drawn_exam(entries, sizes, count, eval_seed))
-    options = _solving_options(entries, max_iterations, sharpness)
+    options = _solving_options(entries, max_iterations, sharpness, give_up)
 
     def scores(entry: Entry, exam: _Exam) -> Path:
         marks = "".join(f"-{key}{value:g}" for key, value in options[entry.name].items())
@@ -87,10 +91,13 @@ def compare(
             if not scores(entry, exam).exists()
         ]
 
+    def rows(entry: Entry, exam: _Exam) -> list[tuple[TestSet, list[Row]]]:
+        return exam.rows(scores(entry, exam), entry.method in give_up)
+
     training = partial(train, task=task if isinstance(task, Dataset) else None)
     failures = folder.fill(entries, training, scoring, executor, jobs)
     results = [
-        folder.result(entry, dict(chain(*(exam.rows(scores(entry, exam)) for exam in exams))))
+        folder.result(entry, dict(chain(*(rows(entry, exam) for exam in exams))))
         for entry in entries
         if entry.name not in failures
     ]
@@ -99,6 +106,8 @@ def compare(
         table += f"\nModels with soft attention were scored at sharpness {sharpness:g}.\n"
     if max_iterations:
         table += f"\nEach example was given up after {max_iterations:,} iterations.\n"
+    if not all(all(result.sets.values()) for result in results):
+        table += "\nSome runs count as 0 past the first size at which no example stopped.\n"
     drawn = {"figure": figures.against_size(results)}
     if latent := [result for result in results if result.entry.is_latent]:
         drawn["iterations"] = figures.against_iterations(latent)
@@ -112,11 +121,14 @@ class _Exam(NamedTuple):
     options: dict[str, Any]
     counts: Mapping[TestSet, int]  # The examples in each of its test sets, in order.
 
-    def rows(self, path: Path) -> list[tuple[TestSet, list[Row]]]:
+    def rows(self, path: Path, gives_up: bool) -> list[tuple[TestSet, list[Row]]]:
         rows = iter(read_rows(path))
         sets = [(test, list(islice(rows, count))) for test, count in self.counts.items()]
-        if any(len(found) < self.counts[test] for test, found in sets):
-            raise InputError(f"{path}: lacks some examples; delete it to score this run again")
+        for test, found in sets:
+            if len(found) < self.counts[test]:
+                raise InputError(f"{path}: lacks some examples; delete it to score this run again")
+            if gives_up and not any(row["converged"] for row in found):
+                break
         return sets
 
 
@@ -161,12 +173,14 @@ def _given_exams(entries: list[Entry], data: Any) -> list[_Exam]:
 
 
 def _solving_options(
-    entries: list[Entry], cap: int | None, sharpness: float | None
+    entries: list[Entry], cap: int | None, sharpness: float | None, give_up: Collection[str]
 ) -> dict[str, dict[str, Any]]:
     """For each run, the options of `score` that apply to it."""
     check_cap(cap)
     options: dict[str, dict[str, Any]] = {entry.name: {} for entry in entries}
     for entry in entries:
+        if entry.method in give_up:
+            options[entry.name]["give_up"] = True
         if cap and entry.is_latent:
             options[entry.name]["max_iterations"] = cap
         if sharpness is not None and hasattr(entry.recipe.model, "sharpness"):

@@ -43,13 +43,15 @@ def score(
     csv: str | Path | None = None,
     allow_import: Consent = None,
     on_score: Callable[[Score], object] | None = None,
+    give_up: bool = False,
     **reading: Any,
 ) -> list[Score]:
     """One result for each of `sizes`, and then for each file of `data`, as `keras-lss eval` gives.
 
     For a task on arrays, `data` may be a pair `(x, y)`. `reading` is for the task's reader, such
     as a maze's `scenarios`. `iterations`, a number or "depth+2", is a diagnostic that ignores
-    the stopping rule. `on_score` is called with each result as it arrives.
+    the stopping rule. `on_score` is called with each result as it arrives. With `give_up`, the
+    results end with the first in which no example stops by itself.
     """
     opened = Opened(model, allow_import, sharpness)
     arrays = as_arrays(data)
@@ -79,6 +81,8 @@ def score(
                 scores.append(summarise(written, **labels, **marks, sharpness=sharpness))
             if on_score:
                 on_score(scores[-1])
+            if give_up and not scores[-1].converged:
+                break
     return scores
 
 

@@ -28,16 +28,15 @@ def chomsky(
     **where: Any,
 ) -> Comparison:
     others = [f"{name}-{variant}" for name in ABLATED for variant in ("unrounded", "transformer")]
+    rungs = chosen_rungs(rungs, [*PROBLEMS, *others])
     comparison = compare(
-        {
-            rung: _recipe(*rung.split("-"), quick=quick)
-            for rung in chosen_rungs(rungs, [*PROBLEMS, *others])
-        },
+        {rung: _recipe(*rung.split("-"), quick=quick) for rung in rungs},
         out,
         seeds=seeds or ((0,) if quick else (0, 1, 2)),
         sizes=(6, 12) if quick else LENGTHS,
         count=count or 12,
         eval_seed=TEST_SEED,
+        give_up=[rung for rung in rungs if rung.endswith("transformer")],  # It is slow when long.
         **where,
     )
     drawn, results = comparison.figures, comparison.results
