@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -10,6 +11,7 @@ from helpers import QUICK_COMPILING
 
 def pytest_configure():
     """XLA aborts on a flag that it does not know, so only a JAX that has this one gets it."""
+    gc.set_threshold(200_000)  # Tracing makes objects by the million, and few are garbage.
     jax = os.environ.get("KERAS_BACKEND") == "jax"
     if jax and version("jaxlib").startswith("0.10.") and "XLA_FLAGS" in os.environ:
         os.environ["XLA_FLAGS"] = os.environ["XLA_FLAGS"].removesuffix(QUICK_COMPILING)

@@ -13,6 +13,9 @@ VERSION_2 = ROOT / "tests" / "data" / "version2"
 VERSION_3 = ROOT / "tests" / "data" / "version3"
 QUICK_COMPILING = " --xla_cpu_use_fusion_emitters=false"  # It takes a third of the time.
 COMMAND = [sys.executable, "-m", "keras_lss"]
+# The same, in half the time under JAX, where a training run imports TensorFlow if it is there.
+_BARE = "import sys, runpy; sys.modules['tensorflow'] = None; runpy.run_module('keras_lss')"
+QUICK = [sys.executable, "-c", _BARE] if os.environ.get("KERAS_BACKEND") == "jax" else COMMAND
 
 
 def json_lines(text):

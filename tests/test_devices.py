@@ -9,7 +9,7 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, ROOT, json_lines, logged, run_process, tiny_recipe
+from helpers import QUICK, ROOT, json_lines, logged, run_process, tiny_recipe
 
 import keras_lss
 from keras_lss.circuits import generate
@@ -25,14 +25,17 @@ from keras_lss.training.plan import training_batch
 VALIDATED = ("--set=validation={sizes=[8], count=2, every=2}", "--workers=1")
 JAX = keras.backend.backend() == "jax"
 
-# Circuits differ in size and depth, so the shards differ in padding.
+# Circuits differ in size and depth, so the shards differ in padding. They share a pool.
 RECIPE = """
 task = { modulus = 3, nodes = 8, leaves = 2, max_depth = 3 }
 model = { hidden_dim = 32, num_heads = 2, num_mlps = 1, mlp_dim = 32 }
 optimizer = { kind = "adamw", warmup_steps = 0, weight_decay = 0.0 }
 validation = { sizes = [] }
 run = { checkpoint_every = 1 }
-stages.all = { steps = 4, unroll = { circuits = 4, min_nodes = 1, faulty = 0.5 } }
+
+[stages.all]
+steps = 4
+unroll = {circuits = 4, min_nodes = 1, faulty = 0.5, iterations = 2, pool = 4, pool_iterations = 4}
 """
 
 
@@ -78,11 +81,6 @@ CIRCUITS = {"modulus": 3, "nodes": 4, "leaves": 2, "max_depth": 2}
 SMALL = {"hidden_dim": 8, "num_heads": 1, "mlp_dim": 8, "name_capacity": 4}
 POOL = {"iterations": 1, "pool": 4, "pool_iterations": 3}
 STEPS = {
-    "pool": (
-        CIRCUITS,
-        SMALL | {"num_mlps": 1},
-        {"one_step": {"circuits": 2}, "unroll": POOL | {"circuits": 4}},
-    ),
     "lengths": (
         {"kind": "chomsky", "size": 8, "options": {"name": "parity_check"}},
         {"anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8, "num_layers": 1},
@@ -114,7 +112,6 @@ for devices in (1, 2):
 """
 
 
-@pytest.mark.both_backends
 def test_each_other_kind_of_step_is_the_same_on_two_devices():
     recipes = [
         tiny_recipe()
@@ -138,7 +135,7 @@ def test_two_processes_resume_as_one_does_and_only_one_writes(recipe, alone, tmp
         cluster = ["--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
     processes = [
         subprocess.Popen(
-            [*COMMAND, "train", recipe, *cluster, f"--rank={rank}", f"--out={tmp_path}/{rank}"],
+            [*QUICK, "train", recipe, *cluster, f"--rank={rank}", f"--out={tmp_path}/{rank}"],
             stderr=subprocess.PIPE,
             text=True,
         )

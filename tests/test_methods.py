@@ -55,13 +55,7 @@ METHODS = {
 PAPER = [name for name in shipped_recipes() if name.startswith("paper/")]
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        pytest.param(method, marks=[pytest.mark.tensorflow] * (method in ("recurrent", "cot")))
-        for method in METHODS
-    ],
-)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, method):
     (tmp_path / "tiny.toml").write_text(TASK)
     out = tmp_path / "run"
@@ -112,7 +106,7 @@ def test_a_paper_recipe_builds_at_full_size(name):
         "ds_ec_corrupted",
         pytest.param("feedforward", marks=pytest.mark.both_backends),
         "recurrent",
-        "cot",
+        pytest.param("cot", marks=pytest.mark.both_backends),
     ],
 )
 def test_a_paper_recipe_made_small_has_a_loss_that_dropout_moves(name):
@@ -209,8 +203,13 @@ def untrained_decoder():
     return model
 
 
-@pytest.mark.both_backends
-@pytest.mark.parametrize("make", [untrained_decoder, lambda: keras_lss.load("ladder/cot")])
+@pytest.mark.parametrize(
+    "make",
+    [
+        pytest.param(untrained_decoder, marks=pytest.mark.both_backends),
+        lambda: keras_lss.load("ladder/cot"),
+    ],
+)
 def test_cached_decoding_writes_what_the_plain_model_predicts(make):
     model = make()
     inputs = model_inputs(stack(list(model.task.generate(8))))

@@ -13,7 +13,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, resume_from
+from helpers import COMMAND, QUICK, resume_from
 
 import keras_lss
 from keras_lss.recipe.loading import load_recipe
@@ -71,11 +71,11 @@ def test_a_run_killed_in_every_way_ends_with_the_weights_of_an_unbroken_one(
 ):
     arguments = ["train", str(recipe), "--seed", "5", "--out", str(tmp_path)]
 
-    def start():
-        return subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
+    def start(command=QUICK):
+        return subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE, text=True)
 
     for number, past, status in ((signal.SIGINT, 10, 130), (signal.SIGTERM, 40, 143)):
-        with start() as process:
+        with start(COMMAND if number == signal.SIGTERM else QUICK) as process:
             wait_until((tmp_path / "run.json").exists, process)
             if number == signal.SIGINT:
                 assert "another process" in cli(*arguments).err

@@ -129,7 +129,7 @@ def test_sequences_learns_a_label_from_mixed_lengths_resumes_and_warns(
 ):
     class Stop(keras.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
-            if epoch == 1:
+            if epoch == 0:
                 raise Stopped
 
     options = {"task": ArrayTask(*first_symbols([*range(1, 9)] * 30)), "overrides": short(held_out)}

@@ -15,7 +15,6 @@ from keras_lss.recipe.loading import load_recipe
 GAMES = ROOT / "examples" / "own_task" / "games.toml"
 
 
-@pytest.mark.tensorflow
 def test_a_table_goes_to_a_proved_model(cli, tmp_path, monkeypatch):
     short = ("--set=stages.all.steps=250", "--set=model.num_mlps=1", "--set=validation.sizes=[]")
     resume_from(200, monkeypatch, lambda: cli("train", GAMES, "--out", tmp_path, *short))

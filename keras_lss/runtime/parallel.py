@@ -100,7 +100,7 @@ def on_one_device() -> Iterator[None]:
 
 
 def whole_step_compiles() -> bool:
-    """Under `MirroredStrategy`, `ObjectiveModel` compiles each replica's gradients itself."""
+    """Under `MirroredStrategy`, the trainer compiles each replica's gradients itself."""
     return JAX or not tf.distribute.has_strategy()
 
 
