@@ -53,6 +53,13 @@ def drop_zeros(rng, n):
     return (x := symbols(rng, 3, n)), sorted(x, key=lambda symbol: symbol == 0)
 
 
+def squeeze(rng, n):
+    """Each run of one symbol is cut to one, and a fourth symbol fills the end."""
+    x = symbols(rng, 3, n)
+    kept = [symbol for symbol, _ in groupby(x)]
+    return x, kept + [3] * (n - len(kept))
+
+
 def debounce(rng, n):
     """The latest bit that came twice running."""
     x, y = symbols(rng, 2, n), []
@@ -70,7 +77,8 @@ def counter(rng, n):
     return x, y[1:]
 
 
-TASKS = {f.__name__: f for f in (recall, depth, remainder, cups, drop_zeros, debounce, counter)}
+_ALL = recall, depth, remainder, cups, drop_zeros, squeeze, debounce, counter
+TASKS = {task.__name__: task for task in _ALL}
 
 
 def examples(task, seed, lengths):

@@ -1,0 +1,39 @@
+"""Tasks of the Chomsky-hierarchy suite, without the two helps that the tape block gets.
+
+    python benchmarks/helps.py TASK…
+
+No track starts with a leaning, and the block cannot see which cells hold the answer.
+"""
+
+import sys
+import tempfile
+
+import numpy as np
+from measuring import start_as_a_command
+
+import keras_lss
+from keras_lss.api.suite import LENGTHS
+from keras_lss.comparison.study import TEST_SEED
+
+if __name__ == "__main__":
+    start_as_a_command()
+    from keras import ops
+
+    from keras_lss.blocks.tape import TapeBlock
+
+    build, prepare = TapeBlock.__init__, TapeBlock.prepare
+
+    def without_leanings(block, spec):
+        build(block, spec)
+        block.down_bias.assign(np.zeros(block.down_bias.shape))
+
+    def without_marks(block, inputs, training):
+        x, unmarked = inputs["x"], block.spec.task.input_symbols + 1
+        return prepare(block, {"x": ops.where(x >= unmarked, x - unmarked, x)}, training)
+
+    TapeBlock.__init__, TapeBlock.prepare = without_leanings, without_marks
+    for task in sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as out:
+            model = keras_lss.train(f"chomsky/{task}", out).model
+        scores = keras_lss.score(model, LENGTHS, 12, seed=TEST_SEED)
+        print(task, f"{np.mean([score.accuracy for score in scores]):.1%} wholly right")
