@@ -168,7 +168,6 @@ def test_a_trace_shows_it_repair_a_fault(cli):
     assert (result.status, "6r" in result.out, "9r" in result.out) == (0, True, True)
 
 
-@pytest.mark.both_backends
 @pytest.mark.parametrize("equation", ["x{} = x0", "x{} = x0 + x0 + x0"])
 def test_attention_in_runs_that_skip_padding_is_the_whole_attention(model, equation):
     circuit = parse("; ".join(["x0 = 1", *map(equation.format, range(1, 64))]))

@@ -186,7 +186,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
     notebook = nbformat.read(ROOT / "examples" / "tutorial.ipynb", as_version=4)
     check = "assert scores[0].accuracy > 0.9 and 2 in answers.values() and 1 in answers.values()"
-    check += " and own.accuracy > 0.9"
+    check += " and own.accuracy > 0.9 and scores[-1].accuracy > 0.85"  # Past the trained sizes.
     notebook.cells.append(nbformat.v4.new_code_cell(check))
     nbclient.NotebookClient(notebook, timeout=600).execute(
         env=os.environ | {"TMPDIR": str(tmp_path)}

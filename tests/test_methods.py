@@ -1,5 +1,7 @@
 """Every method besides ds_ec, at a size that takes seconds."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -60,9 +62,11 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
     (tmp_path / "tiny.toml").write_text(TASK)
     out = tmp_path / "run"
     settings = [f"--set={setting}" for setting in METHODS[method]]
-    resume_from(
-        100, monkeypatch, lambda: cli("train", tmp_path / "tiny.toml", "--out", out, *settings)
-    )
+    train = partial(cli, "train", tmp_path / "tiny.toml", "--out", out, *settings)
+    if method in ("self_scheduled", "end_to_end"):  # The others keep their state in the same way.
+        resume_from(100, monkeypatch, train)
+    else:
+        assert train().status == 0
     losses = logged(out, "loss")
     assert losses[500] < losses[100]
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from helpers import COMMAND, QUICK, resume_from
+from helpers import COMMAND, QUICK, resume_from, run_process
 
 import keras_lss
 from keras_lss.recipe.loading import load_recipe
@@ -218,9 +218,14 @@ def test_a_corrupt_checkpoint_is_reported(cli, unfinished):
 
 
 @pytest.mark.tensorflow
-def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(
+def test_a_resumed_run_ends_as_an_unbroken_one_and_solves_under_the_other_backend(
     cli, recipe, unbroken, tmp_path, monkeypatch
 ):
     resume_from(45, monkeypatch, lambda: cli("train", recipe, "--seed", 5, "--out", tmp_path))
     resumed, whole = (keras_lss.load(folder).get_weights() for folder in (tmp_path, unbroken))
     assert all(map(np.array_equal, resumed, whole))
+
+    command, text = ("solve", "-", "--model", tmp_path / "model.keras", "--json"), "a = 2; b = a"
+    other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
+    elsewhere = run_process(*command, input=text, backend=other)
+    assert json.loads(elsewhere.stdout) == json.loads(cli(*command, stdin=text.encode()).out)

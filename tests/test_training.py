@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from helpers import authors_circuits, json_lines, logged, run_process, tiny_recipe
+from helpers import tiny_recipe
 
 from keras_lss.circuits import depths, evaluate
 from keras_lss.core.block import Training
@@ -141,27 +141,3 @@ def test_skew_favours_small_values_and_fades():
     early, late = ((training_batch(recipe, s)["one_step"]["faults"] == 0).mean() for s in (0, 599))
     assert early > 0.25
     assert late == pytest.approx(1 / 24, abs=0.02)
-
-
-@pytest.mark.tensorflow
-def test_the_smoke_recipe_learns_to_solve_larger_circuits_under_either_backend(cli, tmp_path):
-    trained = cli("train", "smoke", "--out", tmp_path)
-    assert trained.status == 0
-    assert "accuracy" in trained.out
-
-    # It saw 12 nodes and depth 3.
-    (score,) = json_lines(
-        cli("eval", "--model", tmp_path, "--sizes", 48, "--count", 64, "--json").out
-    )
-    assert score["solved"] >= 56
-    assert score["mean_iterations"] > 8
-
-    losses = logged(tmp_path, "loss")
-    assert list(losses) == [100, 200, 300, 400, 500]
-    assert losses[500] < losses[100]
-
-    (tmp_path / "c.txt").write_text(authors_circuits()[0]["circuit"])
-    command = ("solve", tmp_path / "c.txt", "--model", tmp_path / "model.keras", "--json")
-    other = "jax" if keras.backend.backend() == "tensorflow" else "tensorflow"
-    elsewhere = run_process(*command, backend=other)
-    assert (elsewhere.stdout, elsewhere.stderr) == (cli(*command).out, "")

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -49,7 +49,8 @@ def evaluate(
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)
-    reading = {"start": start, "goal": goal, "scenarios": scenarios, "source": source}
+    flags = {"start": start, "goal": goal, "scenarios": scenarios, "source": source}
+    reading: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
 
     def show(result: "Score") -> None:
         if as_json:
@@ -72,5 +73,5 @@ def evaluate(
         csv=csv,
         allow_import=allow_import,
         on_score=show,
-        **{flag: value for flag, value in reading.items() if value is not None},
+        **reading,
     )
