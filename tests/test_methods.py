@@ -42,7 +42,8 @@ METHODS = {
     "self_scheduled": [
         *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
         *("stages.all.unroll.iterations=2", "stages.all.unroll.alpha=[0, 0.1]"),
-        *("model.recall=false", "stages.all.steps=800"),
+        *("model.recall=false", "model.num_heads=4", "stages.all.unroll.circuits=32"),
+        "optimizer.learning_rate=0.003",  # At 0.01, most seeds never learn the sum.
     ],
     "tokens": [TOKENS, ONE_LAYER, "model.num_heads=4", "model.window=8", "stages.all.steps=600"],
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
