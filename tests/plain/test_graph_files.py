@@ -27,7 +27,7 @@ def read(tmp_path, content, **flags):
     [
         "10 2\n2 1",
         gzip.compress(
-            b"# Directed\r\n# FromNodeId\tToNodeId\r\n10\t2\r\n2\t10\r\n1\t2\r\n1\t1\r\n"
+            b"# Directed\r\n# FromNodeId\tToNodeId\r\n10\t2\r\n2\t10\r\n1\t2\r\n1\t1\r\n", mtime=0
         ),
         "% weights\n 10  2 0,5\n\n2 1 1,5\n",
         "10 2 {}\n2 1 {'weight': 1, 'colour': 2}\n",

@@ -49,7 +49,7 @@ def read(tmp_path):
         MAZE.replace(".", " "),
         MAZE.replace("\n", "\r\n").encode("utf-8-sig"),
         MAZE.encode("utf-16"),
-        gzip.compress(MAZE.encode()),
+        gzip.compress(MAZE.encode(), mtime=0),
         "\n# The first maze\n#1st try\n# 1\n// x\n; x\n" + MAZE + "\n\n#### end ####\n",
         MAZE.replace("\n", "  # top row\n", 1).replace("#G", "# in between\n#G"),
         joined("", "    ", "  ").replace(".", " "),
