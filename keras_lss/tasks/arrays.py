@@ -19,6 +19,7 @@ from keras_lss.tasks.lengths import (
     Rule,
     fitted_rule,
     length_by,
+    require_scored,
     rule_for_padded,
     symbols_of,
     unpadded,
@@ -111,8 +112,8 @@ class ArrayTask(Arrays, Dataset):
                 inputs.append(symbols_of("x", given, AXES[positions], input_symbols or MAX_MODULUS))
                 answers.append(symbols_of("y", answer, axes, symbols or MAX_MODULUS))
                 boxes.append(unpadded(inputs[-1]))
-        if (largest := max(int(answer.max()) for answer in answers)) == ABSENT:
-            raise InputError("no answer is scored: y is all -1")
+                require_scored(answers[-1])
+        largest = max(int(answer.max()) for answer in answers)
 
         self.options = {
             "positions": positions,
@@ -128,6 +129,11 @@ class ArrayTask(Arrays, Dataset):
         for given, answer, box, place in zip(inputs, answers, boxes, places, strict=True):
             with located(place):
                 self.examples.append(self.trimmed(Example(given.copy(), answer.copy(), place), box))
+        if np.unique(np.concatenate([e.y.ravel() for e in self])).tolist() == [ABSENT, 1]:
+            raise InputError(
+                "y holds only -1 and 1, and -1 means 'not scored', so always saying 1 would be "
+                "right; write the two labels as 0 and 1"
+            )
 
     @cached_property
     def x(self) -> Ints:

@@ -2,19 +2,21 @@
 
 Each draws an input of length n, in their format, and works out its answer. Test examples have
 uniform symbols, as theirs do. In half of the training examples some symbols are made commoner than
-others, so that a short input shows the long runs that a long one has.
+others, so that a short input shows the long runs that a long one has. Where a length is too short
+for a task, the suite draws a placeholder, and so do we.
 """
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import partial, reduce
 from math import isqrt
 from operator import add, mul
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.core.task import ABSENT
+from keras_lss.core.task import ABSENT, Ending, Ints, Solution
 from keras_lss.errors import InputError
 from keras_lss.tasks.task import Task
 
@@ -77,13 +79,17 @@ def _evaluated(alphabet: str, x: Symbols) -> int:
 
 
 def _equation(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
-    x = [_EQUATION.index(character) for character in _nested(rng, max(n - 2, 1), "+-")]
+    if n < 3:
+        return [0] * n
+    x = [_EQUATION.index(character) for character in _nested(rng, n - 2, "+-")]
     value, start = _evaluated(_EQUATION, x), rng.integers(len(x))
     x[next(i % len(x) for i in range(start, 2 * len(x)) if x[i % len(x)] < 5)] = 9
     return [*x, 10, value]
 
 
 def _unknown(x: Symbols) -> Symbols:
+    if len(x) < 3:
+        return [0]
     tried = ([guess if symbol == 9 else symbol for symbol in x[:-2]] for guess in range(5))
     return [[_evaluated(_EQUATION, each) for each in tried].index(x[-1])]
 
@@ -96,27 +102,41 @@ def _stack_and_actions(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
 def _final_stack(x: Symbols) -> Symbols:
     stack: Symbols = []
     for symbol in x:
-        stack = stack[1:] if symbol == 2 else [symbol % 3, *stack]
-    return _ended(stack, len(x) + 1)
+        if symbol == 2:
+            del stack[-1:]
+        else:
+            stack.append(symbol % 3)
+    return _ended(stack[::-1], len(x) + 1)
 
 
 def _with_a_gap(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
-    x = 2 * pick(2, max(n // 2, 1))
+    if n == 1:
+        return [1]
+    x = 2 * pick(2, n // 2)
     x[rng.integers(len(x))] = 2
     return x + [3] * (n > len(x))
 
 
+def _missing(x: Symbols) -> Symbols:
+    half = len(x) // 2
+    return [x[(x.index(2) + half) % (2 * half)]] if half else [1]
+
+
 def _two_numbers(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
-    first = int(rng.integers(1, max(n, 3) - 1))
-    numbers = pick(2, first), pick(2, max(n, 3) - 1 - first)
+    if n < 3:
+        return [*map(int, f"{rng.integers(2**n - 1):0{n}b}"[::-1])]
+    first = int(rng.integers(1, n - 1))
+    numbers = pick(2, first), pick(2, n - 1 - first)
     for bits in (bits for bits in numbers if not any(bits)):
         bits[rng.integers(len(bits))] = 1
     return [*numbers[0], _END, *numbers[1]]
 
 
 def _result(operation: Callable[[int, int], int], extra: int, x: Symbols) -> Symbols:
-    second, first = (int(bits, 2) for bits in "".join(map(str, x[::-1])).split(str(_END)))
-    return _ended([*map(int, f"{operation(first, second):b}"[::-1])], len(x) + extra)
+    numbers = [int(bits, 2) for bits in "".join(map(str, x[::-1])).split(str(_END))]
+    if len(x) < 3 and operation is mul:
+        return _ended([0] * (len(x) - 1), len(x))
+    return _ended([*map(int, f"{reduce(operation, numbers):b}"[::-1])], len(x) + extra)
 
 
 def _root(x: Symbols) -> Symbols:
@@ -144,9 +164,7 @@ PROBLEMS = {
     ),
     "solve_equation": Problem(11, 5, _equation, _unknown),
     "duplicate_string": Problem(2, 2, _bits, lambda x: 2 * x, lambda n: 2 * n),
-    "missing_duplicate_string": Problem(
-        4, 2, _with_a_gap, lambda x: [x[(x.index(2) + len(x) // 2) % (len(x) // 2 * 2)]]
-    ),
+    "missing_duplicate_string": Problem(4, 2, _with_a_gap, _missing),
     "odds_first": Problem(2, 2, _bits, lambda x: x[1::2] + x[::2], lambda n: n),
     "binary_addition": Problem(3, 3, _two_numbers, partial(_result, add, 1), lambda n: n + 1),
     "binary_multiplication": Problem(3, 3, _two_numbers, partial(_result, mul, 0), lambda n: n),
@@ -155,12 +173,46 @@ PROBLEMS = {
 }
 
 
+# For the tasks in which not every string means something: a pattern for the input, with its
+# symbols as hexadecimal digits, and that pattern in words.
+_NUMBERS = "[01]+2[01]+|[01]{1,2}", "two binary numbers, with a 2 between them"
+_FORMS = {
+    "modular_arithmetic": ("[0-4]([5-7][0-4])*", "digits, with one operator between each two"),
+    "modular_arithmetic_brackets": (
+        "[68]*[0-4]9*([5-7][68]*[0-4]9*)*",
+        "an expression whose brackets match",
+    ),
+    "solve_equation": (
+        "(?=[^9]*9[^9]*$)[67]*[0-49]8*([56][67]*[0-49]8*)*a[0-4]|00?",
+        "an expression with one x, whose brackets match, and then = and a digit",
+    ),
+    "stack_manipulation": ("[01]*[2-4]*", "a stack of bits, and then actions"),
+    "missing_duplicate_string": (
+        "[01]*2[01]*3?|1",
+        "bits twice over, with one of them replaced by 2, and a last 3 if the length is odd",
+    ),
+    "binary_addition": _NUMBERS,
+    "binary_multiplication": _NUMBERS,
+}
+_OPENING_BRACKET = {"modular_arithmetic_brackets": 8, "solve_equation": 7}  # The next one closes.
+
+
+@dataclass(frozen=True)
+class CheckedSolution(Solution):
+    """It has converged only if it is right. If the model stopped on a wrong one, see `problem`."""
+
+    problem: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {key: entry for key, entry in super().as_dict().items() if entry is not None}
+
+
 class Chomsky(Task):
     def __init__(self, name: str, skewed: float = 0.5) -> None:
         """`skewed` is the share of training examples whose symbols are not uniform."""
         if name not in PROBLEMS:
             raise InputError(f"name is one of {', '.join(PROBLEMS)}, not {name!r}")
-        self.problem, self.skewed = PROBLEMS[name], skewed
+        self.name, self.problem, self.skewed = name, PROBLEMS[name], skewed
         self.input_symbols, self.symbols = self.problem[:2]
 
     def answer_length(self, length: Any) -> Any:
@@ -176,3 +228,24 @@ class Chomsky(Task):
 
     def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> Any:
         return self.draw(rng, size, count, self.skewed)
+
+    def check(self, x: Ints) -> None:
+        pattern, expected = _FORMS.get(self.name, (".*", ""))
+        fits = bool(re.fullmatch(pattern, "".join(f"{symbol:x}" for symbol in x.tolist())))
+        if opening := _OPENING_BRACKET.get(self.name):
+            depths = np.cumsum(x == opening) - np.cumsum(x == opening + 1)
+            fits = fits and depths.min() >= 0 and depths[-1] == 0
+        if fits and self.name == "missing_duplicate_string" and len(x) > 1:
+            first, second = x[: len(x) // 2 * 2].reshape(2, -1)
+            fits = (first != second).sum() == 1 and (x[-1] == 3) == len(x) % 2
+        if not fits:
+            raise InputError(f"x means nothing for {self.name}, which takes {expected}")
+
+    def solution(self, x: Ints, ending: Ending) -> CheckedSolution:
+        """The exact answer labels the finished one, and changes nothing of it."""
+        found = super().solution(x, ending)
+        right = np.array(self.problem.answer(x.tolist()))
+        is_wrong = found.converged and not self.is_right(x, right, found.values)
+        problem = "the model's answer is wrong" if is_wrong else None
+        converged = found.converged and not is_wrong
+        return CheckedSolution(found.values, found.iterations, converged, problem)

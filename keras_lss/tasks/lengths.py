@@ -44,6 +44,15 @@ def unpadded(x: Ints) -> tuple[slice, ...]:
     return box
 
 
+def require_scored(y: Ints) -> None:
+    """Any answer at all would be right for an example of which nothing is scored."""
+    if (y == ABSENT).all():
+        raise InputError(
+            "no answer is scored, since -1 in y means 'not scored'; "
+            "labels count from 0, so write labels of -1 and 1 as 0 and 1"
+        )
+
+
 def scored_length(y: Ints) -> int:
     return int(np.flatnonzero(y != ABSENT).max(initial=0)) + 1
 

@@ -31,7 +31,7 @@ from keras_lss.core.task import (
 from keras_lss.errors import InputError, located, users_code
 from keras_lss.runtime.limits import MAX_CELLS
 from keras_lss.tasks.files import from_json, read_arrays, read_lines
-from keras_lss.tasks.lengths import scored_length, symbols_of, unpadded
+from keras_lss.tasks.lengths import require_scored, scored_length, symbols_of, unpadded
 
 Positions = Literal["sequence", "grid"]
 
@@ -99,7 +99,8 @@ class Task(BaseTask):
         """For scoring. A task with several right answers, or that needs no `y`, overrides it."""
         if y is None:
             raise InputError("has no answers, y, to score against")
-        return bool(np.all((values == y)[self._scored(x, y)]))
+        scored = self._scored(x, y)
+        return bool(scored.any() and np.all((values == y)[scored]))
 
     def max_iterations(self, x: Ints) -> int:
         """After how many solving gives up. If the answer is longer, `x` is the whole tape."""
@@ -234,7 +235,10 @@ class Task(BaseTask):
         if y is not None:
             axes = self.position_axes if self.is_aligned else ("length",)
             y = symbols_of("y", [y] if np.isscalar(y) else y, axes, self.symbols + drawn)
-        return self.trimmed(Example(x, y, example.place, length and int(length)), box)
+        example = self.trimmed(Example(x, y, example.place, length and int(length)), box)
+        if not drawn and example.y is not None:
+            require_scored(example.y)
+        return example
 
     def trimmed(self, example: Example, box: Any) -> Example:
         """Cut a checked example to the `box` of its input that is no padding."""
@@ -249,7 +253,10 @@ class Task(BaseTask):
 
     def _with_length(self, example: Example) -> Example:
         y, size = example.y, example.x.size
-        length = example.answer_length or self.answer_length(size)
+        told, own = example.answer_length, self.answer_length(size)
+        if told and self.answer_length(2**30) is not None and told != max(own, 1):
+            raise InputError(f"answer_length is {told}, but this task's answer has {own}")
+        length = told or own
         if length is None and y is None:
             raise InputError(
                 f"the training data do not settle the answer's length for an input of {size}; "

@@ -7,7 +7,7 @@ import pytest
 
 from keras_lss import ArrayTask, InputError
 from keras_lss.api.training import plan_run
-from keras_lss.core.task import padded
+from keras_lss.core.task import Ending, padded
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.tasks.chomsky import PROBLEMS, Chomsky
 from keras_lss.training.plan import training_batch
@@ -163,7 +163,61 @@ def test_each_chomsky_task_answers_as_the_suite_does_and_draws_any_length(name, 
     for size in (1, 2, 3, 8, 41):
         for example in task.training_examples(np.random.default_rng(size), size, 4):
             assert len(example.y) == task.answer_length(len(example.x))
-    assert len(next(task.generate(41)).x) == 41
+            assert len(example.x) == size - (name == "modular_arithmetic" and size % 2 == 0)
+            task.check(example.x)
+    task.check(np.array(x))
+
+
+@pytest.mark.parametrize(
+    ("name", "x"),
+    [
+        ("binary_addition", [1, 1, 1]),
+        ("binary_addition", [1, 2]),
+        ("binary_multiplication", [1, 2, 1, 2, 1]),
+        ("modular_arithmetic", [1, 5]),
+        ("modular_arithmetic_brackets", [1, 9, 5, 8, 2]),
+        ("modular_arithmetic_brackets", [8, 1]),
+        ("solve_equation", [1, 10, 1]),
+        ("solve_equation", [9, 5, 9, 10, 1]),
+        ("stack_manipulation", [1, 2, 0]),
+        ("missing_duplicate_string", [0, 2, 1, 1]),
+        ("missing_duplicate_string", [0, 2, 0]),
+        ("missing_duplicate_string", [2, 3]),
+    ],
+)
+def test_a_chomsky_task_refuses_an_input_that_means_nothing(name, x):
+    with pytest.raises(InputError, match=f"x means nothing for {name}"):
+        Chomsky(name).check(np.array(x))
+
+
+def test_a_chomsky_task_labels_a_wrong_answer_and_leaves_it_as_it_is():
+    task, x = Chomsky("binary_multiplication"), np.array([1, 1, 2, 1, 1])
+    right, wrong = (
+        task.solution(x, Ending(np.array(values), 7, stopped=True))
+        for values in ([1, 0, 0, 1, 2], [1, 1, 0, 1, 2])
+    )
+    assert right.as_dict() == {"values": [1, 0, 0, 1, 2], "iterations": 7, "converged": True}
+    assert (wrong.converged, wrong.values.tolist()) == (False, [1, 1, 0, 1, 2])
+    assert "is wrong" in wrong.problem
+
+
+def test_a_task_that_settles_its_answers_length_refuses_another():
+    assert Chomsky("parity_check").as_example([1, 0, 1], answer_length=1).answer_length == 1
+    with pytest.raises(InputError, match="answer_length is 5, but this task's answer has 1"):
+        Chomsky("parity_check").as_example('{"x": [1, 0, 1], "answer_length": 5}')
+
+
+@pytest.mark.parametrize("y", [[1, -1], [[1], [-1]], [[1, -1], [-1, 1]]])
+def test_labels_of_minus_one_and_one_are_refused(y):
+    with pytest.raises(InputError, match=r"-1 .*means 'not scored'.* as 0 and 1"):
+        ArrayTask([[0, 1], [1, 1]], y)
+
+
+def test_an_example_of_which_nothing_is_scored_never_counts():
+    task = ArrayTask([[0, 1], [1, 1]], [0, 1])
+    with pytest.raises(InputError, match="example 2: no answer is scored"):
+        task.paired([[0, 1], [1, 1]], [1, -1])
+    assert not task.is_right(np.array([0, 1]), np.array([-1]), np.array([1]))
 
 
 def test_the_chomsky_recipes_differ_only_in_their_task_and_steps():
