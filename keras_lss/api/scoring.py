@@ -15,7 +15,7 @@ from keras_lss.core.task import Attempt
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file
-from keras_lss.runtime.shipped import DEFAULT_MODEL
+from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 from keras_lss.scoring.rows import COLUMNS, Row, row_of, row_writer
 from keras_lss.scoring.scores import Score, Solve, attempts, summarise
 
@@ -59,7 +59,9 @@ def score(
     if reading and not files:
         raise InputError(f"{min(reading)} is no option of score, unless data names a file")
     if csv:
-        check_output_file("--csv", Path(csv), *files)
+        stored = find_model(model) if isinstance(model, str | PathLike) else None
+        scenarios = Path(reading["scenarios"]) if "scenarios" in reading else None
+        check_output_file("--csv", Path(csv), *files, stored, scenarios)
     if sizes is None:
         table = opened.spec.task_table
         sizes = () if files or arrays else table.usual.get("eval", [table.size])

@@ -51,6 +51,15 @@ Scenarios = Annotated[
     Path | None, typer.Option(metavar="FILE", help="For a .map: a .scen file, with a path a row.")
 ]
 Source = Annotated[str | None, typer.Option(metavar="NODE", help="Where bfs starts in a graph.")]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="A,B", help="The two columns to read: an edge's ends, or text and answer."
+    ),
+]
+Undirected = Annotated[
+    bool, typer.Option("--undirected", help="Take a directed graph's edges as running both ways.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting; repeatable."),

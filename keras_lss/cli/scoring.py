@@ -40,6 +40,8 @@ def evaluate(
     goal: options.Goal = None,
     scenarios: options.Scenarios = None,
     source: options.Source = None,
+    columns: options.Columns = None,
+    undirected: options.Undirected = False,
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
@@ -50,6 +52,7 @@ def evaluate(
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)
     flags = {"start": start, "goal": goal, "scenarios": scenarios, "source": source}
+    flags |= {"columns": columns, "undirected": undirected or None}
     reading: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
 
     def show(result: "Score") -> None:

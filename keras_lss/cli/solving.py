@@ -27,6 +27,8 @@ def solve(
     goal: options.Goal = None,
     scenarios: options.Scenarios = None,
     source: options.Source = None,
+    columns: options.Columns = None,
+    undirected: options.Undirected = False,
     answer_length: Annotated[
         int | None, typer.Option(min=1, help="If the model's training data did not settle it.")
     ] = None,
@@ -50,9 +52,11 @@ def solve(
     if image and not (hasattr(task, "pictured") and image.suffix.lower() == ".png"):
         raise InputError(f"--image {image}: takes a .png file, for a task on sequences or grids")
     if image:
-        check_output_file("--image", image, file)
+        check_output_file("--image", image, file, scenarios, find_model(model))
     flags = {"start": start, "goal": goal, "scenarios": scenarios, "answer_length": answer_length}
-    records = opened.records(file, source=source, **flags)
+    records = opened.records(
+        file, source=source, columns=columns, undirected=undirected or None, **flags
+    )
     for group in in_groups(_with_hint(records) if model == DEFAULT_MODEL else records, file):
         solutions = opened.solver.solve_many(group, max_iterations)
         with progress.shown("solving", len(group)):

@@ -16,7 +16,7 @@ from keras_lss.comparison.running import Job, run_jobs
 from keras_lss.errors import InputError, RunError, located, refusing
 from keras_lss.recipe.loading import to_toml
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import write_text
+from keras_lss.runtime.files import check_output_folder, write_text
 from keras_lss.scoring.rows import Row, read_rows
 from keras_lss.training.plan import training_flops
 from keras_lss.training.run_folder import RunFolder
@@ -84,6 +84,9 @@ class ComparisonFolder:
         """Refuse now whatever would stop a job later."""
         if self.out.is_file() or (any(self.out.glob("[!.]*")) and not (self.out / "runs").is_dir()):
             raise InputError(f"{self.out}: holds other files, and no runs; choose another --out")
+        begun = (self.out / ".locks").is_dir() or any(self.out.glob("scores/*-seed*.csv"))
+        reports = [file.name for file in self.out.glob("*.png")]
+        check_output_folder(self.out, () if begun else [*reports, "table.md", "circuits.csv"], ())
         for entry in entries:
             run = self.run(entry)
             run.refuse_other_content()

@@ -1,4 +1,9 @@
-"""Reading files as people save them, and writing files whole or not at all."""
+"""Reading files as people save them, and writing files whole or not at all.
+
+Every command keeps one rule. It replaces only a file that keras-lss wrote earlier, or a file that
+the user named as the output and that the command does not read. `check_output_file` applies the
+rule to a named file, and `check_output_folder` to the files that we name inside a folder.
+"""
 
 import gzip
 import io
@@ -8,7 +13,7 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -168,9 +173,9 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, whose content goes to `path` only if the body succeeds.
 
-    A file is replaced at once, and a link is followed. A FIFO, a device or this process's own
-    output is written into. Beside a file, the scratch name is fixed, so what a killed process
-    leaves is overwritten by the next.
+    A file is replaced at once and keeps its mode, and a link is followed. A FIFO, a device or this
+    process's own output is written into. Beside a file, the scratch name is fixed, so what a
+    killed process leaves is overwritten by the next.
     """
     stream = _own_output(path)
     if stream is not None or (path.exists() and not path.is_file()):
@@ -189,9 +194,13 @@ def replacing(path: Path) -> Iterator[Path]:
     name = os.fsencode(path.name)  # With the prefix, it must fit the limit of 255 bytes.
     short = path.name if len(name) < 240 else f"{zlib.crc32(name):x}{path.name[-50:]}"
     with writing(path), as_scratch(target.with_name(f".partial-{short}")) as scratch:
+        if existed := target.exists():
+            scratch.touch(0o600)  # What replaces a private file is private from the start.
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        if existed:
+            shutil.copymode(target, scratch)
         scratch.replace(target)
 
 
@@ -204,16 +213,42 @@ def _own_output(path: Path) -> IO[str] | None:
     return None
 
 
-def check_output_file(flag: str, path: Path, *sources: Path) -> None:
-    """Refuse now what `replacing` would fail on after the work."""
+def check_output_file(flag: str, path: Path, *sources: Path | None) -> None:
+    """Before any work, refuse an output that is one of `sources`, or that cannot be written.
+
+    `sources` are all that the command reads: files, folders of files, and `-`.
+    """
     with located(f"{flag} {path!s:.200}"):
         if path.is_dir() or not path.parent.is_dir():
             raise InputError("expected a file in a folder that exists")
-        target = Path(os.path.realpath(path))
-        if target in {Path(os.path.realpath(source)) for source in sources}:
-            raise InputError("would overwrite the file that is read")
+        for source in filter(None, sources):
+            if _is_among(path, source):
+                raise InputError(f"would overwrite {source_name(source)}, which this command uses")
         if _own_output(path) is None and (path.is_file() or not path.exists()):
-            refuse_read_only(target.parent)
+            refuse_read_only(Path(os.path.realpath(path)).parent)
+
+
+def _is_among(path: Path, source: Path) -> bool:
+    """Whether `path` is the file `source`, or a file in that folder, under any name or link."""
+    with suppress(OSError, ValueError, AttributeError):  # What is missing cannot be overwritten.
+        if not path.is_file():
+            return not path.exists() and path.resolve() == source.resolve()
+        if source == STANDARD_INPUT:
+            return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+        return any(map(path.samefile, filter(Path.is_file, [source, *source.glob("*")])))
+    return False
+
+
+def check_output_folder(folder: Path, names: Iterable[str], ours: Container[str]) -> None:
+    """Refuse a folder in which one of `names` is taken by a file that is not among `ours`."""
+    if folder.is_file():
+        raise InputError(f"{folder}: is a file, not a folder; choose another --out")
+    for name in sorted(names):
+        if name not in ours and os.path.lexists(folder / name):
+            raise InputError(
+                f"{folder}: is not empty, and its {name} was not written by keras-lss; "
+                "choose another --out"
+            )
 
 
 def refuse_read_only(folder: Path) -> None:

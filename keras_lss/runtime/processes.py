@@ -7,8 +7,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 
-# A signal ends a command at once, and loky's tracker would warn as it tidies up afterwards.
-_QUIET_TRACKER = "ignore:resource_tracker"
+# loky starts its workers and trackers with `python -m` and `python -c`, which would import from
+# the working folder. And a tracker would warn as it tidies up after a signal.
+_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore:resource_tracker"}
 
 
 def local_pool(workers: int, set_up: Callable[[], object] | None = None) -> Executor:
@@ -17,14 +18,16 @@ def local_pool(workers: int, set_up: Callable[[], object] | None = None) -> Exec
     Not the standard library's pool: its fork is unsafe under JAX, and its spawn reruns the
     user's script.
     """
+    from unittest.mock import patch
+
     import loky
 
-    filters = os.environ.get("PYTHONWARNINGS", "")
-    if _QUIET_TRACKER not in filters:
-        os.environ["PYTHONWARNINGS"] = f"{filters},{_QUIET_TRACKER}".lstrip(",")
-    return loky.ProcessPoolExecutor(
-        workers, initializer=_begin, initargs=(os.getpid(), set_up), env={"PYTHONSAFEPATH": "1"}
-    )
+    with patch.dict(os.environ, _ENVIRONMENT):
+        pool = loky.ProcessPoolExecutor(
+            workers, initializer=_begin, initargs=(os.getpid(), set_up), env=_ENVIRONMENT
+        )
+        pool.submit(int)  # The first call starts the processes.
+    return pool
 
 
 def _begin(parent: int, set_up: Callable[[], object] | None) -> None:

@@ -15,12 +15,15 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from keras_lss.errors import InputError, located, refuse_newer, refusing
-from keras_lss.recipe.loading import PATH_KEYS, differences, load_recipe, to_toml
+from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.runtime.files import open_text, write_json, write_text
-from keras_lss.runtime.shipped import MODEL_FILE
+from keras_lss.runtime.files import check_output_folder, open_text, write_json, write_text
+from keras_lss.runtime.shipped import MODEL_FILE, shipped_models
 
 FORMAT = 1
+
+# The files that a run reads: each one's key in run.json, and its table and key in the recipe.
+_INPUTS = {"data": ("run", "data"), "init": ("run", "init"), "validation": ("validation", "data")}
 
 
 class RunFolder:
@@ -29,7 +32,7 @@ class RunFolder:
     ) -> None:
         self.path = path
         self.recipe = recipe
-        self.digests = digests or {}  # Of `run.data` and `run.init`.
+        self.digests = digests or {}  # Of the files that the run reads.
         self.model = path / MODEL_FILE
         self.checkpoint = path / "checkpoint.npz"
         self.logs = path / "logs"
@@ -65,53 +68,53 @@ class RunFolder:
                 self._remove(made)
 
     def refuse_other_content(self) -> None:
-        if self._recipe.exists():
-            record = read_stamped_json(self._record)
-            # A run that was killed before its first checkpoint has nothing to lose.
-            if (self._has_results() or not record) and (changes := self._changes(record)):
-                further = ", and to train its model further, pass it to --init"
-                raise InputError(
-                    f"{self.path}: holds a run of a different recipe ({'; '.join(changes[:5])}); "
-                    f"choose another --out{further * self.model.exists()}. To go on with the run "
-                    f"that is there: keras-lss train {self._recipe} --out {self.path}"
-                )
-        elif self.path.is_file():
-            raise InputError(f"{self.path}: is a file, not a run folder; choose another --out")
-        elif any(not entry.name.startswith(".") for entry in self.path.glob("*")):
-            raise InputError(f"{self.path}: is not empty and holds no run; choose another --out")
+        """Refuse a folder that holds a user's own files, or a run of something else."""
+        record = read_stamped_json(self._record)
+        if not (record or self.metrics()):
+            check_output_folder(self.path, (file.name for file in self.path.glob("[!.]*")), ours=())
+        # A run that was killed before its first checkpoint has nothing to lose.
+        elif self._has_results() and (changes := self._changes(record)):
+            further = ", and to train its model further, pass it to --init"
+            raise InputError(
+                f"{self.path}: holds a run of a different recipe ({'; '.join(changes[:5])}); "
+                f"choose another --out{further * self.model.exists()}. To go on with the run "
+                f"that is there: keras-lss train {self._recipe} --out {self.path}"
+            )
 
     def _changes(self, record: Mapping[str, Any]) -> list[str]:
         """A file that has moved is known by its digest, or else by its name."""
         stored = load_recipe(self._recipe)
-        for key in ("data", "init"):
-            old, new = getattr(stored.run, key), getattr(self.recipe.run, key)
-            same = Path(old or "").name == Path(new or "").name
-            if key in record and key in self.digests:
-                same = record[key] == self.digests[key] or (key == "init" and _one_file(old, new))
-                if key == "data" and not same:
-                    raise InputError(
-                        f"{new or 'the arrays'}: has changed since the run in {self.path} began; "
-                        "choose another --out"
-                    )
-            if same:
-                stored = _with_path(stored, "run", key, new)
-        old, new = stored.validation.data, self.recipe.validation.data
-        if Path(old or "").name == Path(new or "").name:
-            stored = _with_path(stored, "validation", "data", new)
+        for digest, (table, key) in _INPUTS.items():
+            old, new = (getattr(getattr(recipe, table), key) for recipe in (stored, self.recipe))
+            shipped = old == new and old in shipped_models()  # A later release may save it anew.
+            known = digest in record and digest in self.digests and not shipped
+            if known and record[digest] != self.digests[digest]:
+                raise InputError(
+                    f"{new or 'the examples'}: has changed since the run in {self.path} began; "
+                    "choose another --out"
+                )
+            if known or Path(old or "").name == Path(new or "").name:
+                stored = _with_path(stored, table, key, new)
         return differences(stored, self.recipe)
 
     def record_start(self, step: int, environment: dict[str, Any]) -> None:
         """Note where this stretch of the run began, and on what."""
         record = read_stamped_json(self._record) if step else {}
-        if not step:
+        starts = [*record.pop("starts", []), {"step": step, **environment}]
+        about = {"format": FORMAT, "seed": self.recipe.seed, **self.digests}
+        write_json(self._record, about | record | {"starts": starts})  # It marks the folder ours.
+        if not step and not self._holds_the_recipe():
             recipe = self.recipe
-            for table, key in PATH_KEYS:
+            for table, key in _INPUTS.values():
                 path = self._portable(getattr(getattr(recipe, table), key))
                 recipe = _with_path(recipe, table, key, path)
             write_text(self._recipe, to_toml(recipe))
-        starts = [*record.pop("starts", []), {"step": step, **environment}]
-        about = {"format": FORMAT, "seed": self.recipe.seed, **self.digests}
-        write_json(self._record, about | record | {"starts": starts})
+
+    def _holds_the_recipe(self) -> bool:
+        """Then the file is left as it is, with any comments that the user has added."""
+        with suppress(InputError):
+            return not differences(load_recipe(self._recipe), self.recipe)
+        return False
 
     def _portable(self, file: str | None) -> str | None:
         """Within one project folder a path is stored as relative, so that the folder can move."""
@@ -143,10 +146,6 @@ class RunFolder:
 
 def _with_path(recipe: Recipe, table: str, key: str, path: str | None) -> Recipe:
     return recipe.model_copy(update={table: getattr(recipe, table).model_copy(update={key: path})})
-
-
-def _one_file(first: str | None, second: str | None) -> bool:
-    return os.path.realpath(first or "") == os.path.realpath(second or "")
 
 
 def read_stamped_json(path: Path) -> dict[str, Any]:
