@@ -37,7 +37,7 @@ def read(tmp_path, content, **flags):
     ],
 )
 def test_every_form_gives_the_same_graph(tmp_path, content):
-    graph = read(tmp_path, content)
+    graph = read(tmp_path, content, undirected=True)
     assert graph.names == ["1", "2", "10"]
     assert sorted(np.sort(graph.edges).tolist()) == [[0, 1], [1, 2]]
 
@@ -129,9 +129,31 @@ def path_with(*nodes, kind=nx.Graph):
         ([path_with({"y": 0}), path_with({})], "graph 2: has no answers"),
         ([path_with({"y": 0}), path_with({"y": 0}, kind=nx.DiGraph)], "graph 2: .* undirected"),
         ([path_with({"parent": 2}, {}, {})], "its parent 2 is not a neighbour"),
-        ([nx.MultiGraph([(0, 1, {"y": 0}), (1, 0, {"y": 1})])], "repeated with another value"),
+        ([nx.MultiGraph([(0, 1, {"y": 0}), (1, 0, {"y": 1})])], "is repeated, and a model takes"),
     ],
 )
 def test_bad_training_graphs_are_refused_with_their_place(graphs, cause):
     with pytest.raises(InputError, match=cause):
         GraphTask(graphs)
+
+
+def test_a_directed_graph_is_never_taken_for_an_undirected_one_unasked():
+    directed = nx.DiGraph([(0, 1), (2, 1)])
+    for given in (directed, nx.to_scipy_sparse_array(directed), "# Directed graph\n0 1\n2 1"):
+        with pytest.raises(InputError, match=r"is directed: the edge from .* --undirected"):
+            BreadthFirst().as_example(given, source=0)
+        graph = BreadthFirst().as_example(given, source=0, undirected=True)
+        assert BreadthFirst().evaluate(graph).tolist() == [0, 0, 1]
+    assert len(IndependentSet().as_example(nx.path_graph(3).to_directed()).edges) == 2
+
+
+def test_weights_are_refused_where_they_could_matter():
+    plain = path_with({"y": 0}, {"y": 1})
+    weighted = plain.copy()
+    weighted.edges[0, 1]["weight"] = 2.5
+    with pytest.raises(InputError, match="graph 2: its edges have weights"):
+        GraphTask([plain, weighted])
+    for given in (weighted, nx.to_scipy_sparse_array(weighted), "0 1 2.5"):
+        assert len(IndependentSet().as_example(given).edges) == 1
+        with pytest.raises(InputError, match="its edges have weights"):
+            GraphTask([plain]).as_example(given)

@@ -42,7 +42,7 @@ def graphs_in(file: IO[str], directed: bool) -> Iterator[tuple[str, Any]]:
         with _parsing("Matrix Market"):
             rows, _, entries, *_ = scipy.io.mminfo(io.BytesIO(content := text.lstrip().encode()))
             check_size(rows, entries)
-            graph = from_matrix(scipy.io.mmread(io.BytesIO(content + b"\n")), directed)
+            graph = from_matrix(scipy.io.mmread(io.BytesIO(content + b"\n")))
         yield "", replace(graph, names=[str(number + 1) for number in graph.names])
     elif start.startswith(("<?xml", "<graphml", "<!")):
         check_size(text.count("<node "), text.count("<edge "))
@@ -53,15 +53,16 @@ def graphs_in(file: IO[str], directed: bool) -> Iterator[tuple[str, Any]]:
     elif (lines := text.count("\n")) > MAX_EDGES + _COMMENT_LINES:
         raise InputError(f"its {lines:,} lines are over the limit of {MAX_EDGES:,} edges")
     else:
-        yield "", _edge_list(text, directed)
+        yield "", _edge_list(text, directed or start.startswith(("# directed", "% asym")))
 
 
-def from_matrix(matrix: Any, directed: bool) -> Graph:
+def from_matrix(matrix: Any) -> Graph:
     """Every stored entry is an edge, from its row to its column."""
     matrix = scipy.sparse.coo_array(matrix)
     if matrix.shape != matrix.shape[:1] * 2:
         raise InputError(f"the matrix of a graph is square, and this one is {matrix.shape}")
-    return Graph(range(matrix.shape[0]), np.stack(matrix.coords, 1, dtype=np.int64), directed)
+    edges, weighted = np.stack(matrix.coords, 1, dtype=np.int64), bool((matrix.data != 1).any())
+    return Graph(range(matrix.shape[0]), edges, directed=True, weighted=weighted)
 
 
 @contextmanager
@@ -115,7 +116,7 @@ def _edge_list(text: str, directed: bool) -> Graph:
     names = list(dict.fromkeys(ends))
     if 0 < len(odd := [name for name in names if not INTEGER.fullmatch(name)]) < len(names) / 4:
         warn(f"the name {odd[0]!r:.80} is no integer, so nodes are ordered as they first appear")
-    return from_pairs(names, ends, directed)
+    return replace(from_pairs(names, ends, directed), weighted=width > 2)
 
 
 def _fields(line: str, delimiter: str) -> list[str]:

@@ -60,6 +60,8 @@ class GraphTask(Graphs, Dataset):
         self.examples = []
         for number, graph in enumerate(self.graphs, 1):
             with located(place := f"graph {number}"):
+                if graph.is_directed() != self.directed:
+                    raise InputError("the graphs must be all directed or all undirected")
                 self.examples.append(replace(self.prepared(graph), place=place))
         features = [graph.features for graph in self]
         self.node_symbols, self.edge_symbols = map(_symbols, zip(*features, strict=True))

@@ -72,6 +72,7 @@ class Graph:
     edge_x: np.ndarray | None = None
     y: np.ndarray | None = None  # For each node or edge, if known. A pointer is a node's number.
     place: str = ""
+    weighted: bool = False  # Whether it came with weights other than 1, which no network is given.
 
     @cached_property
     def features(self) -> tuple[np.ndarray, np.ndarray]:
@@ -122,7 +123,9 @@ def from_networkx(source: Any, answers: str | None) -> Graph:
         y = _pointers(source, graph.names)
     else:
         y = _integers(answers[:-1], nodes if answers == "nodes" else edges, "y", ABSENT)
-    return replace(graph, x=_integers("node", nodes), edge_x=_integers("edge", edges), y=y)
+    x, edge_x = _integers("node", nodes), _integers("edge", edges)
+    weighted = any(keys.get("weight", 1) != 1 for _, keys in edges)
+    return replace(graph, x=x, edge_x=edge_x, y=y, weighted=weighted)
 
 
 def _integers(noun: str, items: list[Any], key: str = "x", least: int = 0) -> np.ndarray | None:
@@ -147,6 +150,38 @@ def _pointers(source: Any, names: Sequence[Any]) -> Ints | None:
             raise InputError(f"node {name!r:.80}: its parent {to!r:.80} is not a neighbour")
     number_of = {name: number for number, name in enumerate(names)}
     return np.array([number_of.get(parents.get(n), ABSENT) for n in names]) if parents else None
+
+
+def refuse_direction(graph: Graph, repeats_matter: bool) -> None:
+    """For a model of undirected graphs. Direction means nothing if every edge has its reverse."""
+    if not (graph.directed or repeats_matter):
+        return
+    tails, heads = graph.edges.T
+    has_reverse = np.isin(heads * len(graph.names) + tails, tails * len(graph.names) + heads)
+    if has_reverse.all() or not (graph.directed or has_reverse[tails != heads].any()):
+        return
+    tail, head = (graph.names[end] for end in graph.edges[has_reverse.argmin()])
+    raise InputError(
+        f"{'is directed' if graph.directed else 'lists only some of its edges both ways'}: "
+        f"the edge from {tail!r:.80} to {head!r:.80} has no reverse. This model takes undirected "
+        "graphs; to let every edge run both ways, pass --undirected (in Python, undirected=True)"
+    )
+
+
+def refuse_weights_and_repeats(graph: Graph) -> None:
+    """A network is given neither, so an answer that depends on them would be wrong."""
+    if graph.weighted:
+        raise InputError(
+            "its edges have weights, which a model is not given; if they matter, put them in the "
+            "edges' attribute x as small integers from 0, and in either case delete the weights"
+        )
+    pairs, counts = np.unique(graph.edges @ [len(graph.names), 1], return_counts=True)
+    for pair in pairs[counts > 1].tolist():
+        edge = tuple(graph.names[end] for end in divmod(pair, len(graph.names)))
+        raise InputError(
+            f"edge {edge!r:.160} is repeated, and a model takes each edge once; merge parallel "
+            "edges, as networkx.Graph(graph) does, and put their number in x if it matters"
+        )
 
 
 def simplified(graph: Graph, keeps_loops: bool, y_is_of_edges: bool) -> Graph:

@@ -71,10 +71,15 @@ class TaskOnGraphs(BaseTask):
     directed = False
     keeps_loops = True
 
+    flags: tuple[str, ...] = ("columns", "undirected")
     default_block = "graph"
     input_fields = Positions._fields[:3]
     noun, unit = "graph", "nodes"
     endpoints = "keras_lss.tasks.graphs.serving.GraphEndpoints"
+
+    @property
+    def ignores_weights(self) -> bool:
+        return not self.keeps_loops
 
     def draw(self, rng: np.random.Generator, size: int) -> Any:
         """A NetworkX graph of this many nodes, with the attributes that `GraphTask` reads."""
@@ -110,39 +115,53 @@ class TaskOnGraphs(BaseTask):
         return ROLES * max(self.node_symbols, self.edge_symbols)
 
     def as_example(self, given: object, largest: int = 0, **options: Any) -> Graph:
+        undirected = options.pop("undirected", False)
         for option in options:
             raise InputError(f"{option} has no effect on this model")
         if isinstance(given, str):
             given = next(graphs_in(io.StringIO(given, None), self.directed))[1]
         elif isinstance(given, Graph):
             return given
-        return self.prepared(given)
+        return self._admitted(given, undirected)
 
-    def prepared(self, given: Any) -> Graph:
-        if isinstance(given, nx.Graph):
-            given = graphs.from_networkx(given, self.answers)
-        elif scipy.sparse.issparse(given):
-            given = from_matrix(given, self.directed)
-        elif not isinstance(given, Graph):
+    def _admitted(self, given: object, undirected: bool) -> Graph:
+        """Refuse a graph whose direction would be lost, unless the user has asked for that."""
+        given = from_matrix(given) if scipy.sparse.issparse(given) else given
+        if not isinstance(given, Graph | nx.Graph):
             kinds = "a NetworkX graph, a sparse matrix or an edge list's text"
             raise InputError(f"expected {kinds}, not {type(given).__name__}")
-        if not given.names:
+        if self.directed and undirected:
+            raise InputError("--undirected has no effect on a model of directed graphs")
+        if not (self.directed or undirected):
+            if isinstance(given, Graph):
+                graphs.refuse_direction(given, repeats_matter=not self.ignores_weights)
+            elif given.is_directed():
+                graphs.refuse_direction(graphs.from_networkx(given, None), repeats_matter=False)
+        return self.prepared(given)
+
+    def prepared(self, given: "Graph | nx.Graph") -> Graph:
+        """As arrays, with each edge once."""
+        graph = given if isinstance(given, Graph) else graphs.from_networkx(given, self.answers)
+        if not graph.names:
             raise InputError("has no nodes")
-        graphs.check_size(len(given.names), len(given.edges))
-        return graphs.simplified(given, self.keeps_loops, self.answers == "edges")
+        graphs.check_size(len(graph.names), len(graph.edges))
+        if not self.ignores_weights:
+            graphs.refuse_weights_and_repeats(graph)
+        graph = replace(graph, directed=graph.directed and self.directed)
+        return graphs.simplified(graph, self.keeps_loops, self.answers == "edges")
 
     def examples_in(self, path: Path, largest: int = 0, **flags: Any) -> Iterator[Graph]:
+        undirected = flags.pop("undirected", False)
         with located(name := source_name(path)), open_text(source_of(path)) as file:
             found = list(graphs_in(file, self.directed))
         for line, given in found:
             with located(name + line):
-                graph = self.as_example(self.prepared(given), **flags)
+                graph = self.as_example(self._admitted(given, undirected), **flags)
             yield replace(graph, place=name + line)
 
     def check_example(self, graph: Graph) -> None:
         if graph.directed != self.directed:
-            kind = "directed" if self.directed else "undirected"
-            raise InputError(f"this model takes {kind} graphs; convert it with to_{kind}()")
+            raise InputError("this model takes directed graphs; convert it with to_directed()")
         limits = {"node": (graph.x, self.node_symbols), "edge": (graph.edge_x, self.edge_symbols)}
         for noun, (x, limit) in limits.items():
             if x is None and limit > 1:
@@ -217,7 +236,7 @@ class TaskOnGraphs(BaseTask):
 
     def _drawn(self, draw: Any, rng: np.random.Generator, size: int, **how: Any) -> Graph:
         with users_code(f"{type(self).__name__}.draw"):
-            self.check_example(graph := self.prepared(draw(rng, size, **how)))
+            self.check_example(graph := self._admitted(draw(rng, size, **how), False))
             y = self.known_answers(graph)
             if self.answers != "pointers" and y.max(initial=0) >= self.symbols:
                 raise InputError(f"y is {y.max()}, and the task has {self.symbols} symbols")
