@@ -53,6 +53,8 @@ def edited(source, target, edit=lambda config: None, weights=lambda data: data):
         ({"hidden_dim": 16}, "weights do not fit"),
         ({"num_mlps": 5}, "weights do not fit"),
         ({"modulus": "five"}, "modulus"),
+        ({"tables": {"MUL": "table.csv"}}, "tables are not numbers"),
+        ({"task": {"tables": {"MUL": "table.csv"}}}, "tables are not numbers"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(saved, tmp_path, change, message):

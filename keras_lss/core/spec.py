@@ -49,7 +49,11 @@ class ModelSpec(Generic[Task, Model]):
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> "ModelSpec":
         refuse_newer(config.get("format"), FORMAT)
-        parts = validate(Parts, compat.split_config(config))
+        tables = compat.split_config(config)
+        rows = tables["task"].get("tables") if isinstance(tables["task"], dict) else None
+        if isinstance(rows, dict) and any(isinstance(each, str) for each in rows.values()):
+            raise InputError("is corrupt: its tables are not numbers")  # A recipe's are files.
+        parts = validate(Parts, tables)
         return ModelSpec(parts.task, parts.model)
 
     @staticmethod
@@ -165,9 +169,6 @@ def read_config(path: Path) -> dict[str, Any]:
         config = stored["config"]
         for key in KERAS_KEYS:
             config.pop(key, None)
-        tables = config.get("tables")  # A string here would be taken for a file to open.
-        if isinstance(tables, dict) and any(isinstance(rows, str) for rows in tables.values()):
-            raise InputError("is corrupt: its tables are not numbers")
         return config
 
 
