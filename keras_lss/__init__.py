@@ -9,9 +9,12 @@ and `interpret`. Names load on first use, so importing the package imports no ba
 
 import os
 from importlib.util import find_spec
+from pkgutil import resolve_name
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING
 
 import lazy_loader
+import wrapt
 
 if TYPE_CHECKING:
     from keras_lss import circuits, interpret, layers, losses, parts
@@ -30,6 +33,9 @@ if TYPE_CHECKING:
     from keras_lss.tasks.arrays import ArrayTask
     from keras_lss.tasks.circuits.proof import Proof
     from keras_lss.tasks.graphs.given import GraphTask
+    from keras_lss.tasks.text import TextTask
+    from keras_lss.training.api import training_batches
+    from keras_lss.unroll import Unroll
 
 __all__ = [
     "ArrayTask",
@@ -44,6 +50,8 @@ __all__ = [
     "Simulation",
     "Solution",
     "Solver",
+    "TextTask",
+    "Unroll",
     "circuits",
     "compare",
     "interpret",
@@ -57,8 +65,9 @@ __all__ = [
     "simulate",
     "simulate_many",
     "train",
+    "training_batches",
 ]
-__version__ = "0.3.0"
+__version__ = "0.5.0"
 
 __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
@@ -68,19 +77,34 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "api.proving": ["prove"],
         "api.scoring": ["score"],
         "api.simulating": ["Simulation", "simulate", "simulate_many"],
-        "api.training": ["Run", "train"],
+        "training.api": ["Run", "train", "training_batches"],
+"unroll": ["Unroll"],
         "comparison.results": ["Comparison"],
         "tasks.circuits.proof": ["Proof"],
-        "core.latent_solver": ["LatentSolver"],
-        "core.model": ["Solver"],
-        "core.task": ["Solution"],
-        "core.storage": ["load"],
+        "model": ["LatentSolver"],
+        "solver": ["Solver"],
+        "tasks.base": ["Solution"],
+        "storage": ["load"],
         "errors": ["InputError", "RunError"],
         "scoring.scores": ["Score"],
         "tasks.arrays": ["ArrayTask"],
         "tasks.graphs.given": ["GraphTask"],
+        "tasks.text": ["TextTask"],
     },
 )
 
 if "KERAS_BACKEND" not in os.environ and not find_spec("tensorflow"):
     os.environ["KERAS_BACKEND"] = "jax"  # Keras's own default would fail to import.
+
+
+def _register_models(keras: ModuleType) -> None:
+    """Let `keras.saving.load_model` find our models, without importing them before it does."""
+    modules = {"LatentSolver": "model", "ChainOfThoughtSolver": "baselines.chain_of_thought"}
+    modules |= dict.fromkeys(("EndToEndSolver", "FixedDepthSolver"), "baselines.one_pass")
+    for name, module in modules.items():
+        path = f"{__name__}.{module}.{name}"
+        stand_in = SimpleNamespace(from_config=lambda config, path=path: resolve_name(path).from_config(config))
+        keras.saving.get_custom_objects().setdefault(f"{__name__}>{name}", stand_in)
+
+
+wrapt.register_post_import_hook(_register_models, "keras")

@@ -1,7 +1,7 @@
 """What a part of your own is made from: a task, a block, an anchor, a loss, faults or a rule."""
 
 from keras_lss.core.anchors import Anchor
-from keras_lss.core.block import Block
+from keras_lss.migrate.blocks import Block
 from keras_lss.core.faults import Faults, Occasion
 from keras_lss.core.stopping import Iteration, StoppingRule
 from keras_lss.core.supervision import Lesson, Supervision, cross_entropy

@@ -1,6 +1,11 @@
 """The `cot` baseline: a decoder reads the equations, and writes its working.
 
 It decodes greedily, a batch at a time, with a cache of keys and values. Its answer is read
+from keras_lss.layers.basics import serializable
+from keras_lss.spec import ModelSpec
+from keras_lss.pool import Pool, Targets
+from keras_lss.unroll import Outcome, Unroll, tally
+from collections.abc import Sequence
 from that text.
 """
 
@@ -19,7 +24,6 @@ from keras_lss.core.model import Solver
 from keras_lss.core.task import Ending, Shape
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
-from keras_lss.tasks.circuits.circuit import Circuit
 from keras_lss.tasks.circuits.inputs import full_batches
 from keras_lss.tasks.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabulary
 from keras_lss.tasks.circuits.working import chain_of_thought, read_working
@@ -27,17 +31,16 @@ from keras_lss.tasks.circuits.working import chain_of_thought, read_working
 _CPU_ROWS = 8
 
 
-@keras.saving.register_keras_serializable(package="keras_lss")
+@serializable
 class ChainOfThoughtSolver(Solver):
     """Calling it maps tokens [batch, length] to the logits of each next token.
 
     Its layers are keras-nlp's, with no positions, or with `mixing` those of `MixingLayer`.
     """
 
-    kind = "cot"
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, spec: ModelSpec, **kwargs: Any) -> None:
+        super().__init__(spec, **kwargs)
+        self.answer_kinds = "copied", "numbers"
         sizes = self.spec.architecture
         self.vocabulary = Vocabulary.of(self.task.signature)
         self.embedding = TokenEmbedding(self.vocabulary, sizes.name_capacity, sizes.hidden_dim)
@@ -69,6 +72,17 @@ class ChainOfThoughtSolver(Solver):
             hidden += dropout(update, sizes.dropout, seed, index)
         return self._logits(hidden)
 
+    def outcome(self, x: Tensor, y: Targets, unroll: Unroll, pool: Pool | None) -> Outcome:
+        """Cross-entropy of each token of the working, given the true ones before it."""
+        assert self.setup
+        logits, wanted, words = self(x, seed=y["seed"][0]), y["values"], self.vocabulary
+        losses, found = self.setup.loss.call(wanted, logits), ops.argmax(logits, axis=-1)
+        opened = ops.cast(x == START, "int32") - ops.cast(x == END, "int32")
+        number = (wanted >= words.first_number) & (wanted < words.first_name)
+        kinds = ops.stack([~number, number], axis=-1) & (ops.cumsum(opened, axis=1) > 0)[..., None]
+        weights = ops.cast(kinds, "float32") * y["kind_weights"][:, None]
+        return Outcome(tally(losses, found != wanted, weights), found, [])
+
     def _logits(self, hidden: Tensor) -> Tensor:
         hidden = ops.cast(rms_norm(hidden), "float32")
         logits = self.read_out(hidden)
@@ -79,8 +93,8 @@ class ChainOfThoughtSolver(Solver):
         return logits + ops.matmul(hidden, ops.transpose(table)) / hidden.shape[-1] ** 0.5
 
     def _call_with_cache(
-        self, tokens: Tensor, caches: list[Any], index: Tensor
-    ) -> tuple[Tensor, list[Any]]:
+        self, tokens: Tensor, caches: list[Tensor], index: Tensor
+    ) -> tuple[Tensor, list[Tensor]]:
         hidden, updated = self.embedding(tokens), []
         for layer, cache in zip(self.stack, caches, strict=True):
             hidden, cache = layer(
@@ -100,7 +114,7 @@ class ChainOfThoughtSolver(Solver):
         longest_prompt = length // sizes.positions_a_node * EQUATION_TOKENS + 1
         _, caches = self._call_with_cache(prompt[:, :longest_prompt], [empty] * len(self.stack), 0)
 
-        def next_token(tokens: Tensor, caches: list[Any], index: Tensor) -> Any:
+        def next_token(tokens: Tensor, caches: list[Tensor], index: Tensor) -> Tensor:
             last = ops.slice(tokens, [0, index - 1], [rows, 1])
             hidden, caches = self._call_with_cache(last, caches, index - 1)
             return self._logits(hidden)[:, 0], None, caches
@@ -112,13 +126,13 @@ class ChainOfThoughtSolver(Solver):
         sampler = keras_nlp.samplers.GreedySampler()
         return sampler(next_token, prompt, caches, first, given, stop_token_ids=[END], model=self)
 
-    def padded_shape(self, example: Circuit) -> Shape:
+    def padded_shape(self, example: Any) -> Shape:
         """A token's cost grows with the room for all of them, so small circuits get less."""
         small = len(example) <= 16 and self.spec.architecture.mixing
         return (16,) if small else super().padded_shape(example)
 
     def solve_in_shape(
-        self, circuits: list[Circuit], shape: Shape, max_iterations: int | None
+        self, circuits: Sequence[Any], shape: Shape, max_iterations: int | None
     ) -> list[Ending]:
         """An iteration is a token."""
         model, (size,) = self.spec.architecture, shape

@@ -27,12 +27,19 @@ def train(
         typer.Option(metavar="DIR", help="The run folder.  [default: runs/RECIPE-seedN]"),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="In place of the recipe's seed.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="Scale the stages and the warm-up to this many steps in all.")
+    ] = None,
+    tries: Annotated[
+        int | None, typer.Option(min=1, help="Train up to this often, while validation falls short.")
+    ] = None,
     overrides: options.Overrides = None,
     init: Annotated[str | None, options.model_option("Start from this model's weights.")] = None,
     data: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Train on the examples in this file or folder."),
     ] = None,
+    columns: options.Columns = None,
     workers: Annotated[
         int | None,
         typer.Option(
@@ -50,10 +57,11 @@ def train(
 ) -> None:
     """Train a recipe, or resume its run."""
     process.when_stopped_say("stopped; the same command resumes from the last checkpoint")
-    from keras_lss.api import training
+    from keras_lss.training import api as training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    plan = training.plan_run(recipe, overrides, seed, init, data, cluster, workers, out=out)
+    flags = {"seed": seed, "steps": steps, "tries": tries, "init": init, "data": data, "columns": columns}
+    plan = training.plan_run(recipe, overrides, cluster=cluster, workers=workers, out=out, **flags)
     try:
         if rank:
             training.follow(plan)
@@ -70,3 +78,5 @@ def train(
     table = ScoreTable(run.recipe.task)
     for score in run.metrics.get("validation", []):
         table.add(score)
+    if run.verdict:
+        print(run.verdict)

@@ -2,35 +2,39 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from keras_lss import compat
+from keras_lss.migrate import formats
 from keras_lss.errors import InputError, located, refuse_newer, refusing
-from keras_lss.recipe.overrides import Overrides, as_pairs, merged, put
 from keras_lss.recipe.settings import FORMAT, Recipe
 from keras_lss.recipe.table import validate
 from keras_lss.runtime.files import open_text
-from keras_lss.runtime.shipped import find_recipe, shipped_models
+from keras_lss.runtime.shipped import find_recipe, shipped_models, shipped_recipes
 
 MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 PATH_KEYS = (("run", "init"), ("run", "data"), ("validation", "data"))
 
 RecipeSource = str | Path | Mapping[str, Any] | Recipe
+# `section.key=value` strings, or pairs or a mapping of `section.key` and a value.
+Overrides = Sequence[str | tuple[str, Any]] | Mapping[str, Any]
 # What a recipe extends, and then itself, each with the folder in which its paths start.
 Layers = list[tuple[Path, dict[str, Any]]]
 
 _LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 
 
-def load_recipe(source: RecipeSource, overrides: Overrides = ()) -> Recipe:
-    """Read a recipe: a path, a shipped name, or a dict shaped like the TOML."""
+def load_recipe(source: RecipeSource, overrides: Overrides = (), *, earlier: bool = False) -> Recipe:
+    """Read a recipe: a path, a shipped name, or a dict shaped like the TOML.
+
+    With `earlier`, names and defaults mean what they did before this format.
+    """
     if not isinstance(source, str | Path | Mapping | Recipe):
         raise InputError(f"a recipe is a name, a path or a dict, not {type(source).__name__}")
-    path = find_recipe(source) if isinstance(source, str | Path) else None
+    path = _find(source, earlier, as_base=False) if isinstance(source, str | Path) else None
     given: Any = source.model_dump(exclude_none=True) if isinstance(source, Recipe) else source
 
     def load(anchor: str) -> Recipe:
@@ -41,16 +45,38 @@ def load_recipe(source: RecipeSource, overrides: Overrides = ()) -> Recipe:
             with located(f"--set {key}"):
                 put(settings, key, value)
         _anchor_paths(settings, Path())
-        return validate(Recipe, compat.recipe_settings(settings))
+        stamps = [layer.get("format") for _, layer in layers]
+        old = earlier or formats.is_old(stamps[-1])
+        recipe = validate(Recipe, formats.merged_recipe(settings, old))
+        if old or recipe.optimizer.warmup_steps <= recipe.steps // 2:
+            return recipe
+        return changed(recipe, {"optimizer": {"warmup_steps": recipe.steps // 4}})
 
     with located(source if path else "the recipe"):
         pairs = list(as_pairs(overrides))
-        compat.respelled({key[6:]: value for key, value in pairs if key.startswith("model.")})
-        layers = _read(path, ()) if path else _with_bases(merged({}, given), Path(), ())
+        layers = _read(path, (), earlier) if path else _with_bases(merged({}, given), Path(), (), earlier)
         # Which of the tables `with_anchor` apply is known only once the rest are merged.
         recipe = load("")
         anchor = getattr(recipe.model, "anchor", "argmax")
         return recipe if anchor == "argmax" else load(anchor)
+
+
+def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+    return validate(Recipe, merged(recipe.model_dump(exclude_none=True), changes))
+
+
+def with_steps(recipe: Recipe, steps: int) -> Recipe:
+    """With its stages and its warm-up scaled, so that the stages total `steps`."""
+    count = len(recipe.stages)
+    if not (isinstance(steps, int) and steps >= count):
+        raise InputError(f"--steps must be at least {count}, one for each stage, not {steps!r}")
+    stages, start, end = {}, 0, 0
+    for left, (name, stage) in zip(reversed(range(count)), recipe.stages.items(), strict=True):
+        end += stage.steps
+        length = min(max(round(end * steps / recipe.steps), start + 1), steps - left) - start
+        stages[name], start = {"steps": length}, start + length
+    warmup = round(recipe.optimizer.warmup_steps * steps / recipe.steps)
+    return changed(recipe, {"stages": stages, "optimizer": {"warmup_steps": warmup}})
 
 
 def to_toml(recipe: Recipe) -> str:
@@ -70,7 +96,14 @@ def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[st
     return [f"{key}: {before.get(key)!s:.80} -> {after.get(key)!s:.80}" for key in keys]
 
 
-def _read(path: Path, extended_by: tuple[Path, ...]) -> Layers:
+def _find(name: str | Path, earlier: bool, as_base: bool) -> Path:
+    """A recipe of an earlier format gets the edition that it was written against."""
+    old = formats.old_edition(name)
+    gone = as_base and str(name) not in shipped_recipes()
+    return old if old and (earlier or gone) and not Path(name).is_file() else find_recipe(name)
+
+
+def _read(path: Path, extended_by: tuple[Path, ...], earlier: bool) -> Layers:
     if path.resolve() in extended_by:
         raise InputError("the recipes extend each other in a circle")
     with open_text(path) as file:
@@ -79,10 +112,10 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> Layers:
         raise InputError(f"is longer than the limit of {MAX_CHARACTERS:,} characters")
     with refusing("is not valid TOML: {}", ValueError, RecursionError):
         settings = tomllib.loads(text.replace("\xa0", " "))
-    return _with_bases(settings, path.parent, (*extended_by, path.resolve()))
+    return _with_bases(formats.recipe_file(settings), path.parent, (*extended_by, path.resolve()), earlier)
 
 
-def _with_bases(settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...]) -> Layers:
+def _with_bases(settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...], earlier: bool) -> Layers:
     if not settings:
         raise InputError("the recipe is empty")
     refuse_newer(settings.get("format"), FORMAT)
@@ -94,7 +127,9 @@ def _with_bases(settings: dict[str, Any], folder: Path, extended_by: tuple[Path,
     # A recipe may extend the shipped one whose name it shares.
     others = [p for p in beside if p.resolve() not in extended_by[-1:]]
     with located(f"extends {name}"):
-        return [*_read(others[0] if others else find_recipe(name), extended_by), (folder, settings)]
+        earlier = earlier or formats.is_old(settings.get("format"))
+        base = others[0] if others else _find(name, earlier, as_base=True)
+        return [*_read(base, extended_by, earlier), (folder, settings)]
 
 
 def _for_anchor(layer: Mapping[str, Any], folder: Path, anchor: str) -> dict[str, Any]:
@@ -104,8 +139,6 @@ def _for_anchor(layer: Mapping[str, Any], folder: Path, anchor: str) -> dict[str
         raise InputError("with_anchor holds a table of changes for each anchor that it names")
     settings = merged(settings, variants.get(anchor, {}))
     _anchor_paths(settings, folder)
-    if isinstance(settings.get("model"), dict):
-        settings["model"] = compat.respelled(settings["model"])
     return settings
 
 
@@ -128,3 +161,64 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key. `false` in place of a table removes it."""
+    result = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, Mapping):
+            old = result.get(key)
+            result[key] = merged(old if isinstance(old, Mapping) else {}, value)
+        elif value is False and isinstance(result.get(key), Mapping):
+            del result[key]
+        else:
+            result[key] = value
+    return result
+
+
+def as_pairs(overrides: Overrides) -> Iterator[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        yield from overrides.items()
+        return
+    for override in [overrides] if isinstance(overrides, str) else overrides:
+        if isinstance(override, tuple):
+            yield override
+            continue
+        with located(f"--set {override}"):
+            key, equals, text = (part.strip() for part in override.partition("="))
+            if not (key and equals):
+                raise InputError("expected section.key=value")
+            value = _value(text)
+        # The one bare word that TOML reads as something else.
+        yield key, "true" if key.endswith(".states") and value is True else value
+
+
+def put(settings: dict[str, Any], key: str, value: Any) -> None:
+    *tables, last = key.split(".")
+    stages = settings.get("stages")
+    if len(tables) > 1 and tables[0] == "stages" and isinstance(stages, dict):  # noqa: SIM102
+        if tables[1] not in stages:
+            raise InputError(f"no stage {tables[1]!r}; there are: {', '.join(stages)}")
+    for name in tables:
+        settings = settings.setdefault(name, {})
+        if not isinstance(settings, dict):
+            raise InputError(f"{name!r} is a value, not a table")
+    if value is False and isinstance(settings.get(last), dict):
+        del settings[last]
+        return
+    settings[last] = merged({}, value) if isinstance(value, Mapping) else value
+
+
+def _value(text: str) -> object:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        if text.startswith("{") or (text.startswith("[") and not _is_list_of_words(text)):
+            raise InputError(f"the value is not valid TOML: {error}") from None
+    # Bare words: the shell took their quotes.
+    return [word.strip() for word in text[1:-1].split(",")] if text.startswith("[") else text
+
+
+def _is_list_of_words(text: str) -> bool:
+    return text.endswith("]") and all(w.strip().isidentifier() for w in text[1:-1].split(","))

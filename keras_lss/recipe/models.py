@@ -1,95 +1,59 @@
-"""What every [model] table has. Each block adds its own keys in a subclass."""
+"""The [model] table of each kind of network.
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+A block's own keys are the arguments of its layer's constructor. They are declared here as well, so
+that a bad recipe is refused before a backend starts.
+"""
 
-from pydantic import Field, model_validator
+from typing import Annotated, ClassVar, Literal, Self
 
-from keras_lss import compat
+import numpy as np
+from pydantic import Field, JsonValue, model_validator
+
 from keras_lss.errors import InputError
-from keras_lss.recipe.table import Options, Table, is_import_path, named_part
-from keras_lss.runtime.limits import MAX_CELLS
+from keras_lss.recipe.table import Fraction, Options, Positive, Table, Weight, is_import_path, named_part
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_CELLS, MAX_NODES
 from keras_lss.runtime.machine import refuse_over_memory, visible_gpus
+from keras_lss.tasks.circuits.circuit import Circuit
+from keras_lss.tasks.circuits.inputs import INPUT_FIELDS
+from keras_lss.tasks.circuits.printer import as_written
+from keras_lss.tasks.circuits.tokens import EQUATION_TOKENS
 
-_CPU_NUMBERS = 2**18  # In the state of a batch that stays in the processor's cache.
+MAX_LEARNED_NAMES = 4_096
+_CPU_NUMBERS = 2**18  # In the state of a batch that stays in the processor's cache,
+_CPU_NODES = 512  # and the same for circuits.
+_SLOW_NODES = 4_096
 
 Heads = Annotated[int, Field(gt=0, le=64)]
 HeadWidth = Annotated[int, Field(gt=0, le=512)]
 Layers = Annotated[int, Field(gt=0, le=64)]
-MlpWidth = Annotated[int, Field(gt=0, le=16_384)]
-
-
-class Workload(NamedTuple):
-    """Rough sizes of one pass, for estimates of time and memory."""
-
-    weights: int
-    activations: int  # Numbers kept for the backward pass, for each position.
-    heads: int = 0  # Over all layers.
-    attended: int = 0  # Multiply-adds in attention, for each pair of positions.
-    passes: int = 1  # How often each weight is applied.
+Width = Annotated[int, Field(gt=0, le=16_384)]
+Window = Annotated[int, Field(gt=0, le=4_096)]
+Sharpness = Annotated[float, Field(gt=0)]
+Anchor = Annotated[str, named_part("argmax", "softmax", "hidden", "symbols")]
+Rule = Annotated[str, named_part("settled", "fixed_point", "none_empty", "count")]
 
 
 class ModelTable(Table):
-    title: ClassVar[str]
-    solver_class: ClassVar[str]  # Classes are imported on demand, so a table needs no backend.
-    trainer_class: ClassVar[str]
+    """What every [model] table has."""
+
     needs: ClassVar[tuple[str, ...]] = ("x",)  # The input fields that it reads.
-    needs_keras_nlp: ClassVar[bool] = False
     ignores_padding: ClassVar[bool] = True  # So solving may pad, and compile fewer shapes.
-    ignores_other_keys: ClassVar[bool] = False
+    causal_tokens: ClassVar[bool] = False  # It reads a circuit's tokens in order, and learns names.
+    whole_attention: ClassVar[bool] = False  # Solving holds every pair of positions at once.
+    divisor: ClassVar[str] = ""  # The key that must divide the width.
 
     kind: str = "latent"
+    """`"latent"`, or a baseline: `"end_to_end"`, `"fixed_depth"` or `"cot"`."""
     hidden_dim: Annotated[int, Field(gt=0, le=4_096)] = 96
+    """The width of the state."""
 
     @property
-    def positions_a_node(self) -> int:
-        return 1
-
-    @property
-    def workload(self) -> Workload:
-        return Workload(weights=0, activations=self.hidden_dim)
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether an iteration is a function of a few symbols a node, run to a fixed point."""
-        return False
+    def title(self) -> str:
+        return f"the {block} block" if (block := getattr(self, "block", None)) else self.kind
 
     @property
     def summary(self) -> str:
         return self.title
-
-    def solving_bytes(self, nodes: int) -> int:
-        """Roughly, for one example."""
-        return 12 * nodes * (self.hidden_dim + getattr(self, "mlp_dim", 0))
-
-    @property
-    def most_positions(self) -> int:
-        return MAX_CELLS
-
-    def check_positions(self, count: int) -> None:
-        """Refuse an example that the model, or this machine, cannot take."""
-        if count > MAX_CELLS:
-            raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}")
-        if (needed := self.solving_bytes(count)) > 2**28 and not visible_gpus():
-            refuse_over_memory(needed, f"an example of {count:,} positions", "use a smaller one")
-
-    @property
-    def drawn_beside(self) -> str | None:
-        """A shipped model with the other kind of state, for `interpret` to compare drift with."""
-        return None
-
-    def why_slow(self, positions: int) -> str | None:
-        """A warning, if an example of this size may take hours."""
-        return None
-
-    def as_read(self, example: Any) -> Any:
-        """The example, in the order in which this model reads it."""
-        return example
-
-    def rows_on_cpu(self, positions: int, count: int) -> int:
-        """How many of `count` examples to run together: a power of two, for few compilations."""
-        width = self.hidden_dim + self.workload.heads * positions // 4
-        fit = max(1, _CPU_NUMBERS // (positions * width))
-        return 1 << min(fit.bit_length() - 1, (count - 1).bit_length())
 
     @property
     def imports(self) -> list[str]:
@@ -97,29 +61,117 @@ class ModelTable(Table):
         named = (getattr(self, key, None) for key in ("block", "anchor", "stopping"))
         return [name for name in named if name and is_import_path(name)]
 
-    def config(self) -> dict[str, Any]:
-        """As a model stores it. The default anchor is left out, so that a keyword can set it."""
-        keys = self.model_dump(mode="json", exclude_none=True)
-        return {key: value for key, value in keys.items() if (key, value) != ("anchor", "argmax")}
+    def config(self) -> dict[str, JsonValue]:
+        """As a model stores it."""
+        return self.model_dump(mode="json", exclude_none=True)
+
+    @property
+    def supports_incremental_solve(self) -> bool:
+        """Whether an iteration is a function of a few symbols a node, run to a fixed point."""
+        return False
+
+    @property
+    def positions_a_node(self) -> int:
+        return EQUATION_TOKENS if self.causal_tokens else 1
+
+    @property
+    def most_positions(self) -> int:
+        return getattr(self, "name_capacity", MAX_CELLS)
+
+    @property
+    def attention_heads(self) -> int:
+        return getattr(self, "num_heads", 0)
+
+    def solving_bytes(self, nodes: int) -> int:
+        """Roughly, for one example. The incremental solver keeps little besides the values."""
+        if self.supports_incremental_solve:
+            return 50 * nodes
+        positions = nodes * self.positions_a_node
+        queries = positions if self.whole_attention else min(positions, 128)
+        return 12 * positions * (self.hidden_dim + getattr(self, "mlp_dim", 0) + queries * self.attention_heads)
+
+    def training_bytes(self, nodes: int) -> tuple[int, int]:
+        """Low estimates for the weights, and for what one iteration of one example keeps."""
+        layers = getattr(self, "num_layers", 1) * getattr(self, "num_mlps", 1)
+        positions, neurons = nodes * self.positions_a_node, getattr(self, "mlp_dim", 0)
+        kept = layers * 2 * (self.hidden_dim + neurons) + self.attention_heads * positions
+        return 8 * layers * self.hidden_dim * neurons, 4 * positions * kept
+
+    def check_positions(self, count: int) -> None:
+        """Refuse an example that the model, or this machine, cannot take."""
+        if count > self.most_positions:
+            if self.needs == INPUT_FIELDS:
+                raise InputError(f"a circuit of {count:,} nodes is over the model's {self.most_positions:,} names")
+            raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}")
+        if (needed := self.solving_bytes(count)) > 2**28 and not visible_gpus():
+            refuse_over_memory(needed, f"an example of {count:,} positions", "use a smaller one")
+
+    def why_slow(self, positions: int) -> str | None:
+        """A warning, if an example of this size may take hours."""
+        if self.needs != INPUT_FIELDS or positions <= _SLOW_NODES or self.supports_incremental_solve:
+            return None
+        return (
+            f"each iteration of this model takes time in the square of the {positions:,} "
+            "nodes, and a deep circuit may take hours; --model provable is far faster"
+        )
+
+    def as_read(self, example: Circuit) -> Circuit:
+        """The example, in the order in which this model reads it."""
+        if not self.causal_tokens:
+            return example
+        circuit = as_written(example)
+        for node, slot in np.argwhere(circuit.operands > np.arange(len(circuit))[:, None]):
+            raise InputError(
+                f"{circuit.names[circuit.operands[node, slot]]} is used before it is defined, "
+                "and this model is causal; put each equation after those of its operands"
+            )
+        return circuit
+
+    def rows_on_cpu(self, positions: int, count: int) -> int:
+        """How many of `count` examples to run together: a power of two, for few compilations."""
+        if self.needs == INPUT_FIELDS:  # By size alone, so that neighbours change no rounding.
+            return max(1, _CPU_NODES // (positions * self.positions_a_node))
+        width = self.hidden_dim + self.attention_heads * positions // 2
+        fit = max(1, _CPU_NUMBERS // (positions * width))
+        return 1 << min(fit.bit_length() - 1, (count - 1).bit_length())
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        turned = getattr(self, "rotary", False) or getattr(self, "mixing", 0)
+        if self.hidden_dim % (multiple := getattr(self, self.divisor, 1) * (2 if turned else 1)):
+            raise ValueError(f"hidden_dim must be a multiple of {multiple}, for model.{self.divisor}")
+        if self.causal_tokens and self.most_positions > MAX_LEARNED_NAMES:
+            raise ValueError(
+                "a model of tokens learns an embedding for each name; "
+                f"set name_capacity to at most {MAX_LEARNED_NAMES:,}"
+            )
+        return self
 
 
 class LatentModel(ModelTable):
-    solver_class = "keras_lss.core.latent_solver.LatentSolver"
-    trainer_class = "keras_lss.training.unroll.LatentTrainer"
-    block_class: ClassVar[str] = ""
-    state_holds_input: ClassVar[bool] = False
+    """The keys of every `LatentSolver`."""
+
+    solver_class: ClassVar[str] = "keras_lss.model.LatentSolver"  # Imported on demand.
+    needs_recall: ClassVar[bool] = False
 
     kind: Literal["latent"] = "latent"
-    anchor: Annotated[str, named_part("argmax", "softmax", "hidden", "symbols")] = "argmax"
+    block: str
+    """One of the blocks below, or the import path of any Keras layer. The default suits the task."""
+    anchor: Anchor = "argmax"
+    """`"argmax"`, `"softmax"`, `"hidden"`, `"symbols"`, or the import path of your own."""
     anchor_options: Options = None
-    stopping: Annotated[str, named_part("settled", "fixed_point", "none_empty", "count")] | None = (
-        None
-    )
+    """The arguments of the anchor's constructor."""
+    stopping: Rule | None = None
+    """`"fixed_point"`, `"none_empty"`, `"settled"`, `"count"` or your own. The default suits the anchor."""
     stopping_options: Options = None
+    """The rule's arguments, such as `{ iterations = 4 }` for `"count"`."""
     recall: bool = True
+    """If false, the input is embedded once, and only the state carries it."""
 
-    state = property(compat.state_of)
-    carry = property(compat.carry_of)
+    @property
+    def block_keys(self) -> dict[str, JsonValue]:
+        """The arguments of the block's constructor."""
+        return self.model_dump(exclude={*LatentModel.model_fields, "name_capacity", "confidence"})
 
     @property
     def stopping_name(self) -> str:
@@ -131,9 +183,10 @@ class LatentModel(ModelTable):
         return self.anchor == "symbols" and bool((self.anchor_options or {}).get("rounding", True))
 
     @property
-    def seeks_a_fixed_point(self) -> bool:
-        """Of a state that is the answers."""
-        return (self.anchor, self.stopping_name) == ("argmax", "fixed_point")
+    def supports_incremental_solve(self) -> bool:
+        """With more local layers, neighbourhoods are so large that the plain loop costs less."""
+        small = self.block in ("lookup", "graph") or (isinstance(self, LocalModel) and self.num_layers < 3)
+        return small and (self.anchor, self.stopping_name) == ("argmax", "fixed_point")
 
     @property
     def summary(self) -> str:
@@ -141,9 +194,227 @@ class LatentModel(ModelTable):
 
     @model_validator(mode="after")
     def _the_input_is_kept(self) -> Self:
-        if not (self.recall or self.state_holds_input) and self.anchor in ("argmax", "softmax"):
+        if not self.recall and self.needs_recall:
+            raise ValueError(f"{self.title} needs recall: it reads the input at every iteration")
+        if not (self.recall or self.causal_tokens) and self.anchor in ("argmax", "softmax"):
             raise ValueError(
                 f'recall = false needs anchor = "hidden" with {self.title}: '
                 f"the {self.anchor} anchor would lose the input after one iteration"
             )
         return self
+
+
+class LocalModel(LatentModel):
+    """`block = "local"`: each position of a sequence or a grid reads those beside it."""
+
+    num_layers: Layers = 2
+    message_dim: Width = 16
+    mlp_dim: Width = 64
+
+
+class TapeModel(LatentModel):
+    """`block = "tape"`: each cell of a sequence reads its neighbours, and moves symbols."""
+
+    divisor, needs_recall = "tracks", True
+
+    anchor: Anchor = "symbols"
+    tracks: Heads = 8
+    message_dim: Width = 8
+    mlp_dim: Width = 128
+
+
+class TransformerModel(LatentModel):
+    """`block = "transformer"`: `layers.TransformerBlock`, on sequences and small grids."""
+
+    divisor, whole_attention = "num_heads", True
+
+    num_layers: Layers = 2
+    num_heads: Heads = 4
+    mlp_dim: Width = 128
+    causal: bool = False
+    positions: Literal["bias", "deberta", "none"] = "bias"
+    window: Window = 5
+    convolution: Annotated[int, Field(ge=0, le=64)] = 3
+    scaled_attention: bool = True
+    classic: bool = False
+    dropout: Fraction = 0.0
+    attention_dropout: Fraction = 0.0
+
+
+class TokenModel(TransformerModel):
+    """The same block on a circuit's tokens, with a state of four factors: the paper's model."""
+
+    needs, causal_tokens = INPUT_FIELDS, True
+
+    causal: bool = True
+    name_capacity: Positive = 256
+    """How many names it learns, which is also the most nodes in a circuit."""
+
+
+class CandidateModel(LatentModel):
+    """`block = "candidates"`, for Sudoku."""
+
+    ignores_padding, needs_recall, divisor = False, True, "digits"
+    digits: ClassVar[int] = 9
+
+    message_dim: Width = 4
+    mlp_dim: Width = 48
+    nudge: Weight = 0.4
+    """The height of the waves that are added to the scores when solving."""
+    nudge_period: Positive = 128
+    confidence: Annotated[float, Field(gt=0, lt=1)] = 0.9
+    """A cell that is less sure than this stays empty."""
+
+
+class GraphModel(LatentModel):
+    """`block = "graph"`: messages along edges."""
+
+    needs = ("symbol", "owner", "twin")
+
+    num_layers: Layers = 1
+    message_dim: Width = 16
+    count_dim: Annotated[int, Field(ge=0, le=256)] = 0
+    mlp_dim: Width = 32
+
+
+class CircuitModel(ModelTable):
+    needs = INPUT_FIELDS
+
+    name_capacity: Annotated[int, Field(gt=0, le=MAX_NODES)] = DEFAULT_MAX_NODES
+    """The most nodes in a circuit."""
+
+
+class _NameAttentionSizes(CircuitModel):
+    num_heads: Heads = 4
+    key_dim: HeadWidth = 32
+    value_dim: HeadWidth = 24
+    num_mlps: Layers = 4
+    mlp_dim: Width = 192
+
+
+class NodeModel(_NameAttentionSizes, LatentModel):
+    """`block = "nodes"`: `layers.RecurrentBlock`, with a position for each node of a circuit."""
+
+    sharpness: Sharpness = 4.0
+    """A factor on attention logits when solving."""
+
+
+class LookupModel(CircuitModel, LatentModel):
+    """`block = "lookup"`: the provable block for circuits."""
+
+    needs_recall = True
+
+    value_dim: HeadWidth = 24
+    num_mlps: Layers = 4
+    mlp_dim: Width = 192
+
+
+class OwnBlockModel(LatentModel):
+    """A block that is named by its import path. The keys of built-in blocks are ignored."""
+
+    needs, ignores_padding = (), False
+
+    block_options: Options = None
+    """The arguments of its constructor."""
+
+
+class OwnCircuitBlockModel(CircuitModel, LatentModel):
+    block_options: Options = None
+    sharpness: Sharpness = 4.0
+
+
+class HandBuiltModel(LatentModel):
+    """Of a model whose parts were passed as objects."""
+
+    needs, ignores_padding = (), False
+
+    block: str = "hand-built"
+
+
+class EndToEndModel(_NameAttentionSizes):
+    """`kind = "end_to_end"`: the nodes block, stacked or repeated, with a loss on the last output."""
+
+    solver_class: ClassVar[str] = "keras_lss.baselines.one_pass.EndToEndSolver"
+
+    kind: Literal["end_to_end"] = "end_to_end"
+    num_layers: Layers = 4
+    num_repeats: Layers = 1
+
+
+class TransformerSizes(CircuitModel):
+    divisor, whole_attention = "num_heads", True
+
+    num_layers: Layers = 4
+    num_heads: Heads = 4
+    mlp_dim: Width = 192
+    dropout: Fraction = 0.0
+    embedding_dropout: Fraction = 0.0
+
+
+class FixedDepthModel(TransformerSizes):
+    """`kind = "fixed_depth"`: keras-nlp's `TransformerEncoder`, or layers with rotary positions."""
+
+    solver_class: ClassVar[str] = "keras_lss.baselines.one_pass.FixedDepthSolver"
+
+    kind: Literal["fixed_depth"] = "fixed_depth"
+    num_repeats: Layers = 1
+    rotary: bool = False
+    attention_dropout: Fraction = 0.0
+
+    @model_validator(mode="after")
+    def _one_kind_of_position(self) -> Self:
+        relative = getattr(self, "relative", False)
+        if self.attention_dropout and not (self.rotary or relative):
+            raise ValueError("attention_dropout needs rotary or relative positions")
+        if self.rotary and relative:
+            raise ValueError("rotary and relative exclude each other")
+        if getattr(self, "window", 64) != 64 and not relative:
+            raise ValueError("window has no effect without relative positions")
+        return self
+
+
+class FixedDepthTokenModel(FixedDepthModel):
+    """The same with `layout = "tokens"`, where positions may be `relative`, as in DeBERTa."""
+
+    causal_tokens = True
+
+    layout: Literal["tokens"] = "tokens"
+    relative: bool = False
+    window: Window = 64
+
+
+class ChainOfThoughtModel(TransformerSizes):
+    """`kind = "cot"`: chain of thought, on keras-nlp's `TransformerDecoder`."""
+
+    solver_class: ClassVar[str] = "keras_lss.baselines.chain_of_thought.ChainOfThoughtSolver"
+    causal_tokens = True
+
+    kind: Literal["cot"] = "cot"
+    layout: Literal["tokens"] = "tokens"
+    working: Literal["restated", "authors", "values"] = "restated"
+    """What it writes. `"authors"` gives `x1 = 3` and `x5 = x1 ADD x2 = 7`, and `"restated"` writes
+    a leaf as `x1 = 3 = 3`. `"values"` adds each operand's value and each running total."""
+    mixing: Annotated[int, Field(ge=0, le=32)] = 0
+    """How many positions each head's query, key and value mix, which teaches copying sooner."""
+
+    @property
+    def positions_a_node(self) -> int:
+        return EQUATION_TOKENS + (14 if self.working == "values" else 10)
+
+
+# Of the tables for a name, a task gets the one whose input fields it has.
+TABLES: dict[str, tuple[type[ModelTable], ...]] = {
+    "local": (LocalModel,),
+    "tape": (TapeModel,),
+    "transformer": (TransformerModel, TokenModel),
+    "candidates": (CandidateModel,),
+    "graph": (GraphModel,),
+    "nodes": (NodeModel,),
+    "lookup": (LookupModel,),
+}
+BASELINES: dict[tuple[str, str], type[ModelTable]] = {  # By kind and layout.
+    ("end_to_end", "nodes"): EndToEndModel,
+    ("fixed_depth", "nodes"): FixedDepthModel,
+    ("fixed_depth", "tokens"): FixedDepthTokenModel,
+    ("cot", "tokens"): ChainOfThoughtModel,
+}

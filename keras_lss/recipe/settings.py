@@ -1,52 +1,37 @@
-"""The settings of every recipe. Each class is one TOML table, which a task may extend."""
+"""The settings of a recipe, and the checks across its tables. Each class is one TOML table."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from functools import cache
+from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-from pydantic import (
-    BeforeValidator,
-    Field,
-    SerializeAsAny,
-    TypeAdapter,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, JsonValue, SerializeAsAny, TypeAdapter, ValidationInfo, field_validator, model_validator
 
-from keras_lss.recipe.models import LatentModel, ModelTable
-from keras_lss.recipe.registry import model_table, task_table
-from keras_lss.recipe.table import (
-    Count,
-    Fraction,
-    Options,
-    Positive,
-    Share,
-    Size,
-    Table,
-    Weight,
-    is_import_path,
-    named_part,
-    validate,
-)
+from keras_lss.errors import InputError
+from keras_lss.migrate.tables import OLD_TABLES
+from keras_lss.recipe.models import BASELINES, TABLES, ChainOfThoughtModel, HandBuiltModel, LatentModel, ModelTable, OwnBlockModel, OwnCircuitBlockModel
+from keras_lss.recipe.table import Count, Fraction, Options, Positive, Share, Size, Table, Weight, is_import_path, named_part
+from keras_lss.recipe.tasks import CircuitTable, TaskTable, task_class, task_table
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
-if TYPE_CHECKING:
-    from keras_lss.core.task import BaseTask
-
-FORMAT = 4
-
+FORMAT = 5
 Ramp = Annotated[list[Share], Field(min_length=2, max_length=2)]  # At a stage's start and end.
-
+Rate = Annotated[float, Field(gt=0)]
 _CHECKED_IF_ABSENT = Field(default_factory=dict, validate_default=True)
+_FEWEST_TOKENS_A_NODE = 8
 
 
 class Loss(Table):
+    """The [loss] table."""
+
     kind: Annotated[str, named_part("supervised", "self_scheduled", "final")] = "supervised"
+    """`"supervised"` by depth, `"self_scheduled"`, `"final"` for the last iteration alone, or your own."""
     label_smoothing: Fraction = 0.0
     options: Options = None
+    """The other arguments of the loss's constructor."""
     factor_weight: Weight = 1.0
-    number_weight: Annotated[float, Field(gt=0)] = 1.0
+    """For a model of tokens: the weight of the loss on all but the nodes' values."""
+    number_weight: Rate = 1.0
+    """For `cot`: the weight of a number in the working, against other tokens."""
 
     @property
     def sees_depths(self) -> bool:
@@ -54,47 +39,61 @@ class Loss(Table):
 
 
 class Optimizer(Table):
-    """With `muon`, Muon takes the block's matrices, and Adam the embeddings and the head."""
+    """The [optimizer] table."""
 
     kind: Literal["muon", "adamw"] = "muon"
-    learning_rate: Annotated[float, Field(gt=0)] = 0.007
-    adam_ratio: Annotated[float, Field(gt=0)] = 1.5
+    """Muon on the block's matrices and Adam on the rest, or AdamW on all."""
+    learning_rate: Rate = 0.007
+    adam_ratio: Rate = 1.5
+    """Adam's rate over Muon's."""
     weight_decay: Weight = 0.4
+    """On what Muon trains, or with AdamW on all."""
     warmup_steps: Count = 50
+    """The length of a linear rise. If that is over half of the run, it is cut to a quarter."""
     decay_share: Share = 0.5
-    clip_norm: Annotated[float, Field(gt=0)] | None = None
+    """The last share of all steps, over which the rate falls to zero."""
+    clip_norm: Rate | None = None
+    """The most that the gradient's norm may be."""
 
 
 class Examples(Table):
-    """One kind of example in a stage's batches."""
+    """The keys of every `one_step` and `unroll` table."""
 
     faulty: Share = 0.0
+    """The share of examples that get faults."""
     fault_rate: Share = 0.1
+    """In those, each node's chance to take a random value or `empty`."""
     faults: Annotated[str, named_part("anywhere", "latest")] = "anywhere"
+    """With `"latest"`, `faulty` is a share of batches, only the values just computed are hit, and
+    the target stays true. It may also be the import path of your own."""
     faults_options: Options = None
     alpha: Annotated[list[Fraction], Field(min_length=2, max_length=2)] = [0.0, 0.0]
+    """The self-scheduled loss's α, at the stage's start and end."""
     state_noise: Weight = 0.0
+    """The deviation of noise on the state. For one step, it is a share of the state's own."""
+
+
+class UnrollTable(Examples):
+    """The keys of every `unroll` table. `keras_lss.Unroll` explains those of the same name."""
+
+    states: Literal["own", "true"] = "own"
+    iterations: Positive | None = None
+    """For circuits, the default is the batch's greatest depth plus 2."""
+    min_iterations: Positive | None = None
+    """If set, each step runs a random number of iterations from this to `iterations`."""
+    gradient_iterations: Positive | None = None
+    state_gradient: Share = 1.0
+    rounding: Ramp | None = None
+    """How far made-up symbols are rounded, at the stage's start and end."""
+    pool: Positive | None = None
+    pool_iterations: Positive | None = None
+    pool_until: Literal["converged", "solved"] | None = None
+    remat: bool | None = None
 
     @property
     def count(self) -> int:
         """How many stand in a batch."""
         raise NotImplementedError
-
-
-class Unroll(Examples):
-    states: Literal["own", "true"] = "own"
-    iterations: Positive | None = None
-    min_iterations: Positive | None = None
-    gradient_iterations: Positive | None = None
-    state_gradient: Share = 1.0
-    rounding: Ramp | None = None
-    pool: Positive | None = None
-    pool_iterations: Positive | None = None
-    pool_until: Literal["converged", "solved"] | None = None
-
-    def length(self, shape: tuple[int, ...]) -> int | None:
-        """The most iterations in a step, for examples of this shape, if the recipe sets them."""
-        return self.iterations
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
@@ -109,14 +108,18 @@ class Unroll(Examples):
         return self
 
 
-class BatchUnroll(Unroll):
-    """Its examples come from `core/curriculum.py`."""
+class BatchUnroll(UnrollTable):
+    """The `unroll` table of any task but circuits."""
 
     batch: Positive
+    """How many examples a batch has."""
     cells: Positive | None = None
+    """If set, a batch of short examples is multiplied until it has about this many positions."""
     size: Size | None = None
     min_size: Size | None = None
+    """A task draws every size from this to `size`. Both default to `task.size`."""
     grow: Ramp | None = None
+    """The share of the buckets of sizes that is in use, at the stage's start and end."""
     iterations: Positive
     iterations_per_cell: Weight = 0.0
 
@@ -138,6 +141,44 @@ class BatchUnroll(Unroll):
         return self
 
 
+class CircuitExamples(Examples):
+    """The `one_step` table of circuits. Their `unroll` table has these keys too."""
+
+    circuits: Positive
+    """How many stand in a batch."""
+    nodes: Annotated[int, Field(ge=2, le=MAX_NODES)] | None = None
+    leaves: Positive | None = None
+    min_nodes: Positive | None = None
+    """Sizes are drawn from this to `nodes`. These keys and `max_depth` default to the task's."""
+    max_depth: Positive | None = None
+    operand_weights: Annotated[list[Weight], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
+    """The odds of one, two and three operands."""
+    repeats: Share = 0.05
+    """The chance that an operand repeats an earlier one."""
+    row_length: Annotated[int, Field(ge=32)] | None = None
+    """For `cot` with `mixing`: circuits share rows of this many tokens, and `circuits` counts rows."""
+
+    @property
+    def count(self) -> int:
+        return self.circuits
+
+    def circuits_to_draw(self, usual_nodes: int) -> int:
+        """With `row_length`, `circuits` counts rows, and each row needs several circuits."""
+        if not self.row_length:
+            return self.circuits
+        return self.circuits * (2 + self.row_length // (_FEWEST_TOKENS_A_NODE * usual_nodes))
+
+    @model_validator(mode="after")
+    def _some_operands(self) -> Self:
+        if not any(self.operand_weights):
+            raise ValueError("operand_weights cannot all be zero")
+        return self
+
+
+class CircuitUnroll(CircuitExamples, UnrollTable):
+    pass
+
+
 class Stage(Table):
     """A run of steps whose batches hold the same kinds of examples."""
 
@@ -153,117 +194,80 @@ class UnrollStage(Stage):
     unroll: BatchUnroll
 
 
-class TaskTable(Table):
-    """What a run asks of its [task] table: `core/settings.py` has the usual one."""
+class CircuitStage(Stage):
+    """A table under [stages], for circuits."""
 
-    stage_table: ClassVar[type[Stage]] = UnrollStage
-    own_block_table: ClassVar[type[ModelTable] | None] = None
-    usual: ClassVar[dict[str, Any]] = {}  # What commands default to, if not the training size.
+    skew: Annotated[list[Weight], Field(min_length=2, max_length=2)] = [0.0, 0.0]
+    """S at the stage's start and end. Each circuit draws s from [0, S], and values with p(v) ∝ (v + 1)^−s."""
+    max_sharpness: Annotated[float, Field(ge=1)] = 1.0
+    """Each circuit's factor on attention logits is drawn from 1 to this."""
+    similar_names: Share = 0.0
+    """The share of circuits whose names are near each other in the code."""
+    one_step: CircuitExamples | None = None
+    unroll: CircuitUnroll | None = None
 
-    kind: str
+    @model_validator(mode="after")
+    def _some_examples(self) -> Self:
+        if not self.examples:
+            raise ValueError("a stage needs a one_step table, an unroll table, or both")
+        return self
 
-    if TYPE_CHECKING:  # Of the training examples. One table has it as a key, and one works it out.
 
-        @property
-        def size(self) -> Any: ...
+class Validation(Table):
+    """The [validation] table. Its scores choose among tries, and never among a run's steps."""
 
-    @property
-    def task(self) -> "BaseTask":
-        raise NotImplementedError
+    sizes: list[Size] = [32, 128, 256]
+    """The sizes of new examples to score. For a task other than circuits, the default is `task.size`."""
+    beyond: Count = 4
+    """If no size is past `task.size`, examples of this multiple of it are scored too."""
+    count: Positive = 128
+    seed: Count = 1_000_000
+    every: Positive | None = None
+    """Also score at each multiple of this many steps, for TensorBoard."""
+    data: str | None = None
+    """A file of held-out examples."""
+    hold_out: Annotated[float, Field(ge=0, le=0.5)] = 0.2
+    """Without that file, about this share of your own examples is held out: the largest."""
+    target: Share = 0.99
+    """The share that must be right for the verdict to be good, and for tries to end."""
 
-    @property
-    def imports(self) -> list[str]:
-        return [self.kind] if is_import_path(self.kind) else []
 
-    @property
-    def given_only(self) -> bool:
-        """As the task's, which cannot be made before its data are read."""
-        return False
+class Run(Table):
+    """The [run] table. Paths start from the recipe's folder."""
 
-    @property
-    def validation_sizes(self) -> list[int]:
-        """Unless the recipe gives some."""
-        return Validation().sizes
-
-    @property
-    def is_the_papers(self) -> bool:
-        """Whether the published curves may stand beside a model of it."""
-        return False
-
-    @property
-    def description(self) -> tuple[str, object]:
-        """Words for a report, and whatever else tells two tasks apart."""
-        raise NotImplementedError
-
-    def config(self) -> dict[str, Any]:
-        """What a model stores of it."""
-        raise NotImplementedError
-
-    def check(self, recipe: "Recipe") -> None:
-        """Raise `ValueError` if the other tables do not suit it."""
-
-    def read_data(self, path: Path, spec: Any) -> Any:
-        """The examples to train on. They have a `digest`, and `task_keys` for `take_data`."""
-        raise NotImplementedError
-
-    def take_data(self, settings: dict[str, Any], task_keys: Any) -> None:
-        """Change a recipe's settings to the sizes of given examples."""
-        raise NotImplementedError
-
-    def training_batch(
-        self, rng: np.random.Generator, recipe: "Recipe", stage: Any, done: float, given: Any
-    ) -> dict[str, dict[str, Any]]:
-        """A batch for each of the stage's tables, when the share `done` of it has passed.
-
-        Each holds the network's inputs and the arrays of `core.faults.schedule`. For each position
-        it has `answers`, `start`, and `kinds` (ABSENT where no answer stands). For each example it
-        has `past` (the iterations that led to `start`), `sharpness` and `seed`.
-        """
-        raise NotImplementedError
-
-    def unroll_samples(self, recipe: "Recipe", stage: Any, given: Any) -> list[dict[str, Any]]:
-        """A batch of each shape that the stage's unroll takes."""
-        return [self.training_batch(np.random.default_rng(0), recipe, stage, 0.0, given)["unroll"]]
-
-    def batch_bytes(self, recipe: "Recipe", examples: Any, given: Any, on_host: bool) -> float:
-        """Roughly what a batch of `examples` takes, with its activations if `on_host`."""
-        raise NotImplementedError
+    checkpoint_every: Positive = 100
+    """The steps between checkpoints, and between TensorBoard's points."""
+    precision: Literal["float32", "mixed_bfloat16"] = "float32"
+    keep_checkpoints: bool = False
+    """Whether to keep the model at each checkpoint."""
+    init: str | None = None
+    """A model whose weights to start from."""
+    data: str | None = None
+    """A file of examples to train on."""
+    tries: Annotated[int, Field(gt=0, le=100)] = 1
+    """How often to train at the most, while validation falls short."""
+    retry: list[dict[str, JsonValue]] | None = None
+    """Changes to the recipe for the second try, the third, and so on. Each also has another seed."""
 
 
 class Parts(Table):
     """The two tables that make a model. Each is checked by the class that it names."""
 
-    task: Annotated[SerializeAsAny[TaskTable], BeforeValidator(task_table), _CHECKED_IF_ABSENT]
+    task: Annotated[SerializeAsAny[Table], BeforeValidator(task_table), _CHECKED_IF_ABSENT]
     model: Annotated[SerializeAsAny[ModelTable], _CHECKED_IF_ABSENT]
 
     @field_validator("model", mode="before")
     @classmethod
-    def _by_its_block(cls, keys: Any, info: ValidationInfo) -> Any:
-        return model_table(keys, info.data["task"]) if "task" in info.data else LatentModel()
-
-
-class Validation(Table):
-    """The examples behind the scores. They choose nothing: the last step is the model."""
-
-    sizes: list[Size] = [32, 128, 256]
-    count: Positive = 128
-    seed: Count = 1_000_000
-    every: Positive | None = None
-    data: str | None = None
-
-
-class Run(Table):
-    checkpoint_every: Positive = 100
-    precision: Literal["float32", "mixed_bfloat16"] = "float32"
-    keep_checkpoints: bool = False
-    init: str | None = None
-    data: str | None = None
+    def _by_its_block(cls, keys: object, info: ValidationInfo) -> object:
+        if "task" not in info.data:  # That is the error.
+            return HandBuiltModel()
+        return _model_table(dict(keys), info.data["task"]) if isinstance(keys, Mapping) else keys
 
 
 class Recipe(Parts):
     """Everything that decides a training run. Stages run in the order they are written."""
 
-    format: Literal[4] = 4
+    format: Literal[5] = 5
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     loss: Loss = Loss()
     optimizer: Optimizer = Optimizer()
@@ -273,17 +277,19 @@ class Recipe(Parts):
 
     @field_validator("stages", mode="before")
     @classmethod
-    def _by_the_task(cls, stages: Any, info: ValidationInfo) -> Any:
+    def _by_the_task(cls, stages: object, info: ValidationInfo) -> object:
         if "task" not in info.data:  # That is the error.
             return {"": Stage(steps=1)}
-        table = info.data["task"].stage_table
+        table = CircuitStage if isinstance(info.data["task"], CircuitTable) else UnrollStage
         return TypeAdapter(dict[str, table]).validate_python(stages)  # type: ignore[valid-type]
 
     @field_validator("validation", mode="before")
     @classmethod
-    def _with_sizes(cls, keys: Any, info: ValidationInfo) -> Any:
-        known = isinstance(keys, dict) and "task" in info.data
-        return {"sizes": info.data["task"].validation_sizes} | keys if known else keys
+    def _with_sizes(cls, keys: object, info: ValidationInfo) -> object:
+        task = info.data.get("task")
+        if not (isinstance(keys, dict) and task) or isinstance(task, CircuitTable):
+            return keys
+        return {"sizes": [task.size] if task.size and not task.given_only else []} | keys
 
     @property
     def steps(self) -> int:
@@ -309,12 +315,6 @@ class Recipe(Parts):
             for kind, examples in stage.examples.items():
                 yield f"stages.{name}.{kind}", examples
 
-    def with_data(self, task_keys: Mapping[str, Any]) -> Self:
-        """This recipe, with a task that has the sizes of given examples."""
-        settings = self.model_dump(exclude_none=True)
-        self.task.take_data(settings, task_keys)
-        return validate(type(self), settings)
-
     @model_validator(mode="after")
     def _examples_suit_the_loss(self) -> Self:
         if self.loss.kind != "supervised" and not isinstance(self.model, LatentModel):
@@ -324,12 +324,119 @@ class Recipe(Parts):
                 raise ValueError(f'{key}.alpha needs loss.kind = "self_scheduled", or your own')
             if (
                 not self.loss.sees_depths
-                and isinstance(examples, Unroll)
+                and isinstance(examples, UnrollTable)
                 and (examples.states == "true" or not examples.iterations)
             ):
                 raise ValueError(
                     f'{key} needs states = "own" and a fixed number of iterations, '
                     f"since the {self.loss.kind} loss may not see depths"
                 )
-        self.task.check(self)
+        if isinstance(self.model, HandBuiltModel):
+            raise ValueError("model.block must name a block")
+        for check in _CIRCUIT_CHECKS if isinstance(self.task, CircuitTable) else [_sizes_are_known]:
+            check(self)
         return self
+
+
+def _model_table(keys: dict[str, object], task: TaskTable) -> ModelTable:
+    table = _table_of(keys, task)
+    for key in [key for key in keys if key in _defaults() and key not in table.model_fields]:
+        # Otherwise a comparison over such a key would train one model several times.
+        if keys.pop(key) not in _defaults()[key] and table is not OwnBlockModel:
+            raise ValueError(f"{key} has no effect with {table.model_construct(**keys).title}")
+    return table.model_validate(keys)
+
+
+def _table_of(keys: dict[str, object], task: TaskTable) -> type[ModelTable]:
+    """It also fills in the block that suits the task."""
+    family, kind = task_class(task.kind), keys.get("kind", "latent")
+    if kind != "latent":
+        layouts = {layout: table for (each, layout), table in BASELINES.items() if each == kind}
+        if not layouts:
+            raise ValueError(f"kind is latent, end_to_end, fixed_depth or cot, not {kind!r}")
+        if (layout := str(keys.get("layout", next(iter(layouts))))) not in layouts:
+            raise ValueError(f"{kind} needs layout = {' or '.join(map(repr, layouts))}")
+        tables: tuple[type[ModelTable], ...] = (layouts[layout],)
+    elif is_import_path(block := str(keys.setdefault("block", getattr(family, "default_block", "local")))):
+        tables = (OwnCircuitBlockModel if isinstance(task, CircuitTable) else OwnBlockModel,)
+    elif not (tables := (TABLES | OLD_TABLES | {"hand-built": (HandBuiltModel,)}).get(block, ())):
+        raise ValueError(f"block is {', '.join(TABLES)} or an import path, not {block!r}")
+    if family and not (fitting := [t for t in tables if {*t.needs} <= {*family.input_fields}]):
+        refuse_missing_fields(tables[0].model_construct(**keys), family.input_fields)
+    return fitting[0] if family else tables[0]
+
+
+def refuse_missing_fields(table: ModelTable, fields: tuple[str, ...]) -> None:
+    if missing := [field for field in table.needs if field not in fields]:
+        fitting = (name for name, each in TABLES.items() if any({*t.needs} <= {*fields} for t in each))
+        raise InputError(
+            f"{table.title} needs the input field {missing[0]!r}, and this task has "
+            f"{', '.join(fields)}; model.block can be {', '.join(fitting)}"
+        )
+
+
+@cache
+def _defaults() -> dict[str, list[object]]:
+    """Every key of any table. With one of these values, it may stand where it has no effect."""
+    defaults: dict[str, list[object]] = {"layout": ["nodes"]}
+    tables = (table for each in (TABLES | OLD_TABLES).values() for table in each)
+    for table in (*tables, *BASELINES.values(), OwnCircuitBlockModel):
+        for key in table.model_fields.keys() - {"layout"}:
+            defaults.setdefault(key, []).append(table.model_fields[key].default)
+    return defaults
+
+
+def _sizes_are_known(recipe: Any) -> None:
+    task = recipe.task
+    if not (task.size or task.given_only or recipe.run.data):
+        raise ValueError("task.size is missing: the length, or the side, of training examples")
+    for key, examples in recipe.all_examples():
+        if examples.size and examples.size > (task.size or examples.size):
+            raise ValueError(f"{key}.size exceeds task.size")
+
+
+def _within_the_task(recipe: Any) -> None:
+    if recipe.task.leaves >= recipe.task.nodes:
+        raise ValueError("task.leaves must be less than task.nodes")
+    for key, examples in recipe.all_examples():
+        nodes = examples.nodes or recipe.task.nodes
+        if nodes > recipe.task.nodes:
+            raise ValueError(f"{key}.nodes exceeds task.nodes")
+        if (examples.min_nodes or 0) > nodes:
+            raise ValueError(f"{key}.min_nodes exceeds {key if examples.nodes else 'task'}.nodes")
+        if (examples.leaves or recipe.task.leaves) >= nodes:
+            raise ValueError(f"{key} needs more nodes than leaves")
+        if not any(examples.operand_weights[: recipe.task.max_operands]):
+            raise ValueError(f"{key}.operand_weights are all zero up to task.max_operands")
+        if (examples.max_depth or 0) > recipe.task.max_depth:
+            raise ValueError(f"{key}.max_depth exceeds task.max_depth")
+
+
+def _enough_names(recipe: Any) -> None:
+    capacity = recipe.model.name_capacity
+    if (largest := max([recipe.task.nodes, *recipe.validation.sizes])) > capacity:
+        raise ValueError(f"model.name_capacity is too small for circuits of {largest} nodes")
+    whole_code = capacity >= DEFAULT_MAX_NODES and capacity.bit_count() == 1
+    if not whole_code and any(stage.similar_names for stage in recipe.stages.values()):
+        raise ValueError(
+            f"similar_names needs model.name_capacity = {DEFAULT_MAX_NODES}, "
+            "or a higher power of two"
+        )
+
+
+def _examples_suit_the_model(recipe: Any) -> None:
+    latent = isinstance(recipe.model, LatentModel)
+    if recipe.loss.number_weight != 1 and not isinstance(recipe.model, ChainOfThoughtModel):
+        raise ValueError('loss.number_weight needs model.kind = "cot"')
+    for key, examples in recipe.all_examples():
+        if examples.row_length and not getattr(recipe.model, "mixing", 0):
+            raise ValueError(f'{key}.row_length needs model.kind = "cot" with model.mixing')
+        if examples.faulty and not (latent and recipe.loss.sees_depths):
+            raise ValueError(f"{key}.faulty needs a latent model and the supervised loss")
+        if getattr(examples, "pool", None) and not latent:
+            raise ValueError(f"{key}.pool needs a latent model")
+        if getattr(examples, "pool", None) and examples.faults == "latest":
+            raise ValueError(f'{key}.pool and faults = "latest" exclude each other')
+
+
+_CIRCUIT_CHECKS = (_within_the_task, _enough_names, _examples_suit_the_model)

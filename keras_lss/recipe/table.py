@@ -20,7 +20,7 @@ Options = dict[str, JsonValue] | None
 
 
 class Table(BaseModel):
-    """Stored recipes and models rely on a table's defaults, so a default never changes."""
+    """One table of a recipe. If a default changes, `migrate` must supply the old one."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
@@ -29,7 +29,7 @@ def is_import_path(name: str | None) -> bool:
     return bool(name and re.fullmatch(r"\w+(\.\w+)+", name))
 
 
-def named_part(*built_in: str) -> Any:
+def named_part(*built_in: str) -> AfterValidator:
     """For `Annotated[str, …]`: a built-in word, or the import path of a user's class."""
 
     def check(name: str) -> str:
@@ -87,7 +87,7 @@ def _known_keys(table: type[Table], stage: str, prefix: str = "") -> Iterator[tu
             yield from _known_keys(kind, stage, inner)
 
 
-def _tables_in(annotation: Any) -> Iterator[type[Table]]:
+def _tables_in(annotation: object) -> Iterator[type[Table]]:
     if isinstance(annotation, type) and issubclass(annotation, Table):
         yield annotation
     for inner in get_args(annotation):

@@ -2,12 +2,15 @@
 
 import pkgutil
 from collections.abc import Mapping
-from typing import Any
+from typing import TypeVar
 
 from keras_lss.errors import InputError, summary
 
 
-def imported(path: str) -> Any:
+Part = TypeVar("Part")
+
+
+def imported(path: str) -> object:
     try:
         return pkgutil.resolve_name(path)
     except Exception as error:  # It is the user's code, and may raise anything.
@@ -16,7 +19,7 @@ def imported(path: str) -> Any:
         ) from None
 
 
-def construct(path: Any, options: Mapping[str, Any] | None, base: Any, **given: Any) -> Any:
+def construct(path: object, options: Mapping[str, object] | None, base: type[Part], **given: object) -> Part:
     """An instance of a class, or of the one at an import path. It must be a subclass of `base`."""
     found = imported(path) if isinstance(path, str) else path
     if not (isinstance(found, type) and issubclass(found, base)):

@@ -7,13 +7,12 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import Any
 
 import keras
 import numpy as np
 
 from keras_lss.errors import InputError, RunError
-from keras_lss.runtime.backend import JAX
+from keras_lss.runtime.backend import JAX, Tensor
 from keras_lss.runtime.machine import Cluster, visible_gpus
 
 if JAX:
@@ -73,7 +72,7 @@ def data_parallel(cluster: Cluster) -> Iterator[None]:
         raise RunError(f"the processes lost step, so see the others' output ({cause})") from None
 
 
-def _scope(cluster: Cluster) -> AbstractContextManager[Any]:
+def _scope(cluster: Cluster) -> AbstractContextManager[Tensor]:
     if cluster.replicas == 1:
         return nullcontext()
     if JAX:
@@ -100,7 +99,7 @@ def on_one_device() -> Iterator[None]:
 
 
 def whole_step_compiles() -> bool:
-    """Under `MirroredStrategy`, the trainer compiles each replica's gradients itself."""
+    """Under `MirroredStrategy`, the model compiles each replica's gradients itself."""
     return JAX or not tf.distribute.has_strategy()
 
 
@@ -118,34 +117,34 @@ def on_every_rank(array: np.ndarray) -> np.ndarray:
     return multihost_utils.process_allgather(array)
 
 
-def as_dataset(batches: Callable[[], Iterator[Any]]) -> Any:
+def as_dataset(batches: Callable[[], Iterator[Tensor]]) -> Tensor:
     """Global batches, for `fit`. Keras would hide their size from TensorFlow.
 
     Each call of `batches` starts at the first again.
     """
     if JAX:
         rank, processes = jax.process_index(), jax.process_count()
-        return ((_shard(batch, rank, processes),) for batch in batches())
+        return (_shard(batch, rank, processes) for batch in batches())
 
     strategy = tf.distribute.get_strategy()
     replicas = strategy.num_replicas_in_sync
 
-    def shards() -> Iterator[Any]:  # Under a strategy, Keras takes a look and then starts again.
+    def shards() -> Iterator[Tensor]:  # Under a strategy, Keras takes a look and then starts again.
         for batch in batches():
-            yield from ((_shard(batch, index, replicas),) for index in range(replicas))
+            yield from (_shard(batch, index, replicas) for index in range(replicas))
 
-    def dataset(_: object = None) -> Any:
+    def dataset(_: object = None) -> Tensor:
         signature = keras.tree.map_structure(_of_any_size, next(shards()))
         return tf.data.Dataset.from_generator(shards, output_signature=signature)
 
     return strategy.distribute_datasets_from_function(dataset) if replicas > 1 else dataset()
 
 
-def _of_any_size(array: np.ndarray) -> Any:
+def _of_any_size(array: np.ndarray) -> Tensor:
     return tf.TensorSpec([None] * array.ndim, array.dtype)
 
 
-def _shard(batch: Any, index: int, count: int) -> Any:
+def _shard(batch: Tensor, index: int, count: int) -> Tensor:
     if count == 1:
         return batch
     return keras.tree.map_structure(lambda array: np.split(array, count)[index], batch)

@@ -1,23 +1,16 @@
-"""A user's Keras callbacks, which see the whole run as one `fit`.
+"""The callbacks of a run: progress, logs, and the relay to a user's own."""
 
-Their `model` is the solver, a batch's number is its step, and an epoch is the stretch between
-two checkpoints.
-"""
-
-import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import keras
-import numpy as np
 
-from keras_lss.errors import InputError, RunError
+from keras_lss.errors import InputError
 from keras_lss.runtime.progress import new_bar
 
 
-def checked_callbacks(callbacks: Any) -> list[keras.callbacks.Callback]:
+def checked_callbacks(callbacks: keras.callbacks.Callback | Sequence[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
     listed = [callbacks] if isinstance(callbacks, keras.callbacks.Callback) else [*callbacks]
     for callback in listed:
         if not isinstance(callback, keras.callbacks.Callback):
@@ -30,52 +23,44 @@ def checked_callbacks(callbacks: Any) -> list[keras.callbacks.Callback]:
 
 
 class Relay(keras.callbacks.Callback):
-    """Passes on the steps of each of the run's `fit` calls. The run calls `users` for the rest."""
+    """Shows a user's callbacks the whole run as one `fit`. The run calls `users` for the rest.
+
+    A batch's number is its step, and an epoch is the stretch between two checkpoints.
+    """
 
     def __init__(
-        self, callbacks: Sequence[keras.callbacks.Callback], solver: Any, step: int, **params: int
+        self, callbacks: Sequence[keras.callbacks.Callback], solver: keras.Model, step: int, **params: int
     ) -> None:
         super().__init__()
-        self.step, self.solver, self._callbacks = step, solver, callbacks
-        solver.stop_training = False
-        self.users = keras.callbacks.CallbackList(
-            list(callbacks), model=solver, verbose=0, **params
-        )
+        self.step, self._callbacks = step, callbacks
+        self.users = keras.callbacks.CallbackList(list(callbacks), model=solver, verbose=0, **params)
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_begin(self, batch: int, logs: Mapping[str, float] | None = None) -> None:
         self.users.on_train_batch_begin(self.step, logs)
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        trainer = self.model  # Under JAX, asking for it puts the weights back in their variables.
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, float] | None = None) -> None:
         for callback in self._callbacks:  # `users` might run them on another thread.
             callback.on_train_batch_end(self.step, logs)
         self.step += 1
-        trainer.stop_training = self.solver.stop_training
 
 
 class Progress(keras.callbacks.Callback):
-    """Counts steps across every `fit` of a run, and stops it when the loss is not finite."""
+    """One bar across every `fit` of a run. Keras calls it on a thread, so no step waits for it."""
+
+    async_safe = True
 
     def __init__(self, step: int, steps: int, shown: bool = True) -> None:
         super().__init__()
-        self.step = step
         self.bar = new_bar(total=steps, initial=step, unit="step", disable=not shown)
-        self._unread: list[dict[str, float]] = []
+
+    def compiling(self) -> None:
+        self.bar.set_postfix_str("compiling")
 
     def on_train_batch_end(self, batch: int, logs: Mapping[str, float]) -> None:
-        self.step += 1
-        scalars = {name: float(value) for name, value in logs.items()}
-        if not math.isfinite(scalars["loss"]):
-            raise RunError(f"the loss is NaN or infinite at step {self.step}")
-        self._unread.append(scalars)
-        shown = f"loss {scalars['loss']:.3f}, wrong {scalars['error_rate']:.2%}"
-        self.bar.set_postfix_str(shown, refresh=False)
-        self.bar.update()
-
-    def means(self) -> dict[str, float]:
-        """Each scalar's mean over the steps since the last call."""
-        steps, self._unread = self._unread, []
-        return {name: float(np.mean([step[name] for step in steps])) for name in steps[0]}
+        shown = f"loss {logs['loss']:.3f}, wrong {logs['error_rate']:.2%}"
+        with self.bar.get_lock():
+            self.bar.set_postfix_str(shown, refresh=False)
+            self.bar.update()
 
 
 class ScalarLog:

@@ -1,5 +1,7 @@
 """Where a run starts from: a checkpoint with its whole state, or another model's weights."""
 
+from keras_lss.migrate.weights import checkpoint_order
+from keras_lss.runtime.backend import attributes
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +16,7 @@ from keras_lss.recipe.loading import changed_keys
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.parallel import from_rank_zero
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Position(NamedTuple):
@@ -22,42 +24,50 @@ class Position(NamedTuple):
     seconds: float = 0.0  # Spent on the steps so far, over every stretch of the run.
 
 
-def _variables(trainer: keras.Model) -> list[keras.Variable]:
-    return [*trainer.weights, *trainer.optimizer.variables]
+def _variables(model: Solver) -> dict[str, keras.Variable]:
+    """All that a step changes, by attribute path. `variable.path` would not be unique."""
+    paths = {id(item): path for path, item in reversed(list(attributes(model)))}
+    own = {paths.get(id(v), f"unnamed/{index}"): v for index, v in enumerate(model.variables)}
+    pools = {f"pools/{n}/{key}": v for n, pool in model.pools.items() for key, v in pool.variables.items()}
+    return own | pools | {f"optimizer/{index}": v for index, v in enumerate(model.optimizer.variables)}
 
 
-def save_checkpoint(path: Path, trainer: keras.Model, position: Position) -> None:
-    arrays = [variable.numpy() for variable in _variables(trainer)]
-    if not all(np.isfinite(array).all() for array in arrays):
+def save_checkpoint(path: Path, model: Solver, position: Position) -> None:
+    arrays = {key: variable.numpy() for key, variable in _variables(model).items()}
+    if not all(np.isfinite(array).all() for array in arrays.values()):
         raise RunError(f"the weights are not finite at step {position.step}")
     with replacing(path) as scratch:
-        np.savez(scratch, *arrays, format=FORMAT, **position._asdict())
+        np.savez(scratch, **arrays, format=FORMAT, **position._asdict())
 
 
-def restore_checkpoint(path: Path | None, trainer: keras.Model) -> Position:
-    """Load the checkpoint into `trainer`, if there is one.
+def restore_checkpoint(path: Path | None, model: Solver) -> Position:
+    """Load the checkpoint into the compiled `model`, if there is one.
 
     Every process calls this, and takes what rank 0 read. The others pass no path.
     """
-    variables = _variables(trainer)
-    position, arrays = Position(), [variable.numpy() for variable in variables]
+    position, variables = Position(), _variables(model).values()
+    found = {id(variable): variable.numpy() for variable in variables}
     if path and path.exists():
-        position, arrays = _read(path, [array.shape for array in arrays])
-    step, *arrays = from_rank_zero([np.array(position.step), *arrays])
+        position = _read(path, model, found)
+    step, *arrays = from_rank_zero([np.array(position.step), *found.values()])
     for variable, array in zip(variables, arrays, strict=True):
         variable.assign(array)
     return position._replace(step=int(step))
 
 
-def _read(path: Path, shapes: list[tuple[int, ...]]) -> tuple[Position, list[np.ndarray]]:
+def _read(path: Path, model: Solver, found: dict[int, np.ndarray]) -> Position:
     advice = "delete it to train again from the first step"
     damage = zipfile.BadZipFile, EOFError, KeyError, ValueError
     with located(path), refusing(f"is corrupt; {advice}", *damage), np.load(path) as stored:
-        refuse_newer(int(stored["format"]), FORMAT)
-        arrays = [stored[f"arr_{index}"] for index in range(len(shapes))]
-        if [array.shape for array in arrays] != shapes:
-            raise InputError(f"does not fit the model; {advice}")
-        return Position(int(stored["step"]), float(stored["seconds"])), arrays
+        refuse_newer(stamp := int(stored["format"]), FORMAT)
+        variables = _variables(model)
+        if stamp == 1:
+            variables = {f"arr_{index}": v for index, v in enumerate(checkpoint_order(model))}
+        for key, variable in variables.items():
+            found[id(variable)] = stored[key]
+            if found[id(variable)].shape != tuple(variable.shape):
+                raise InputError(f"does not fit the model; {advice}")
+        return Position(int(stored["step"]), float(stored["seconds"]))
 
 
 def take_weights(solver: Solver, source: str) -> None:
@@ -66,7 +76,7 @@ def take_weights(solver: Solver, source: str) -> None:
         other = load(source, allow_import=solver.spec.imports)
         ours, theirs = ([(w.name, tuple(w.shape)) for w in m.weights] for m in (solver, other))
         if ours != theirs or type(other) is not type(solver) or _split_otherwise(solver, other):
-            changes = changed_keys(other.spec.config(), solver.spec.config())
+            changes = changed_keys(*(m.spec.task_table.config() | m.spec.architecture.config() for m in (other, solver)))
             raise InputError(f"its weights do not fit the recipe's model ({'; '.join(changes)})")
         solver.set_weights(other.get_weights())
 

@@ -1,34 +1,119 @@
-"""Train a recipe to its end, from wherever its folder stands."""
+"""Train a recipe to its end, from wherever its folder stands, by calls to the model's `fit`."""
 
+import gc
+import math
 import sys
 import time
 import zlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
 
 import keras
 import numpy as np
 
-from keras_lss.core.storage import save
 from keras_lss.errors import InputError, RunError
+from keras_lss.recipe.building import make_loss, make_optimizer, make_unrolls
 from keras_lss.recipe.loading import to_toml
 from keras_lss.recipe.settings import Recipe
-from keras_lss.runtime.machine import is_out_of_memory
-from keras_lss.runtime.parallel import data_parallel, on_every_rank
+from keras_lss.runtime.backend import accelerator_bytes
+from keras_lss.runtime.machine import cores, is_out_of_memory
+from keras_lss.runtime.parallel import as_dataset, data_parallel, on_every_rank, whole_step_compiles
 from keras_lss.runtime.startup import describe_environment
+from keras_lss.solver import Solver
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import build_model, save
+from keras_lss.training.batches import Batches, BatchPrefetcher
 from keras_lss.training.callbacks import Progress, Relay, ScalarLog, checked_callbacks
-from keras_lss.training.checkpoint import (
-    Position,
-    restore_checkpoint,
-    save_checkpoint,
-    take_weights,
-)
-from keras_lss.training.drawing import Drawer
-from keras_lss.training.fitting import fit_steps, make_drawer, make_trainer, stretches
+from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint, take_weights
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder
-from keras_lss.training.trainer import Trainer
 from keras_lss.training.validation import Validator, as_scalars
+
+Callbacks = Sequence[keras.callbacks.Callback]
+_MOST_WORKERS = 12
+# A try is hopeless if, this far into its steps, it solves under this share of what it trains on.
+_HOPELESS_AT, _HOPELESS = 0.6, 0.05
+
+
+def first_model(spec: ModelSpec, seed: int) -> Solver:
+    """With the weights that a run of this seed starts from."""
+    keras.utils.set_random_seed(seed)
+    return build_model(spec)
+
+
+def compiled_model(batches: Batches) -> Solver:
+    """The recipe's first model, ready for `fit`, with the pools of all its stages."""
+    recipe = batches.recipe
+    with _precision(recipe.run.precision):
+        model = first_model(ModelSpec.of(recipe), recipe.seed)
+    _compile(model, recipe, 0, make_optimizer(recipe.optimizer, recipe.steps))
+    model.optimizer.build(model.trainable_variables)
+    for stage in recipe.stages.values():
+        if (unroll := make_unrolls(recipe, stage).get("unroll")) and unroll.pool:
+            for x, y in batches.samples(stage):
+                model.reserve_pool(x["unroll"], y["unroll"], unroll)
+    return model
+
+
+def _compile(model: Solver, recipe: Recipe, step: int, optimizer: keras.optimizers.Optimizer) -> None:
+    """For the stage of this step. Stages whose unrolls are alike share their compiled step."""
+    unrolls = make_unrolls(recipe, recipe.stage_at(step)[1])
+    if not (model.setup and model.setup.unroll == unrolls):
+        model.compile(optimizer, make_loss(recipe.loss), unrolls, jit_compile=whole_step_compiles())
+        gc.collect()  # The last stage's graph is large, and holds cycles.
+
+
+@contextmanager
+def _precision(policy: str) -> Iterator[None]:
+    """A layer keeps the policy under which it was made."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def prefetcher(plan: Plan) -> BatchPrefetcher:
+    """By default, an accelerator gets a worker on each spare core, and a CPU none."""
+    spare = 0 if accelerator_bytes() is None else min(max(len(cores()) - 2, 0), _MOST_WORKERS)
+    return BatchPrefetcher(plan.batches, plan.recipe.steps, spare if plan.workers is None else plan.workers)
+
+
+def fit_steps(
+    model: Solver, recipe: Recipe, steps: range, ahead: BatchPrefetcher, callbacks: Callbacks = ()
+) -> dict[str, float]:
+    """Take `steps`, which lie within one stage. Returns the means of their logs."""
+    _compile(model, recipe, steps[0], model.optimizer)
+    for progress in (each for each in callbacks if isinstance(each, Progress) and model.setup):
+        model.setup.when_traced = progress.compiling
+    batches = as_dataset(partial(ahead.batches, steps))
+    history = model.fit(batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks])
+    logs = {name: float(values[-1]) for name, values in history.history.items()}
+    if not math.isfinite(logs["loss"]):
+        raise RunError(f"the loss is NaN or infinite by step {steps.stop}")
+    return logs
+
+
+def stretches(recipe: Recipe) -> list[range]:
+    """The steps between checkpoints. A stage's end and a validation each bring one too."""
+    ends, start = set(), 0
+    for stage in recipe.stages.values():
+        ends |= {*range(start, start + stage.steps, recipe.run.checkpoint_every)}
+        start += stage.steps
+    ordered = sorted({*ends, *range(0, start, recipe.validation.every or start), start})
+    return [range(*pair) for pair in pairwise(ordered)]
+
+
+def _remaining(recipe: Recipe, step: int) -> dict[int, range]:
+    """The stretches from `step` on, by their number."""
+    return {
+        number: range(max(steps.start, step), steps.stop)
+        for number, steps in enumerate(stretches(recipe))
+        if steps.stop > step
+    }
 
 
 def announce(recipe: Recipe, finished: bool) -> bool:
@@ -43,11 +128,11 @@ def announce(recipe: Recipe, finished: bool) -> bool:
 
 
 def train(
-    folder: RunFolder, plan: Plan, callbacks: Sequence[Any] = (), verbose: bool = True
+    folder: RunFolder, plan: Plan, callbacks: Callbacks = (), verbose: bool = True, may_give_up: bool = False
 ) -> None:
     """Train in a folder that the caller has claimed."""
     try:
-        _Lead(folder, plan, checked_callbacks(callbacks), verbose).run()
+        _Lead(folder, plan, checked_callbacks(callbacks), verbose, may_give_up).run()
     except (OSError, RunError) as error:
         cause = f"cannot write: {error.strerror}" if isinstance(error, OSError) else error
         raise RunError(f"{folder.path}: {cause}; {folder.what_is_kept()}") from None
@@ -60,28 +145,27 @@ def train(
 
 def follow(plan: Plan) -> None:
     """Take the same steps as rank 0, and touch no file."""
-    recipe = plan.recipe
-    with data_parallel(plan.cluster), make_drawer(plan.recipe, plan.given, plan.workers) as drawer:
-        trainer = make_trainer(recipe, plan.given)
-        for steps in _remaining(recipe, restore_checkpoint(None, trainer).step).values():
-            fit_steps(trainer, recipe, steps, drawer=drawer)
+    with data_parallel(plan.cluster), prefetcher(plan) as ahead:
+        model = compiled_model(plan.batches)
+        for steps in _remaining(plan.recipe, restore_checkpoint(None, model).step).values():
+            fit_steps(model, plan.recipe, steps, ahead)
 
 
 class _Lead:
     """The process that writes."""
 
-    def __init__(self, folder: RunFolder, plan: Plan, callbacks: list[Any], verbose: bool) -> None:
+    def __init__(self, folder: RunFolder, plan: Plan, callbacks: Callbacks, verbose: bool, may_give_up: bool) -> None:
         self.folder, self.plan, self.recipe = folder, plan, plan.recipe
-        self.callbacks, self.verbose = callbacks, verbose
-        self.validator = Validator(plan.recipe, plan.given)
+        self.callbacks, self.verbose, self.may_give_up = callbacks, verbose, may_give_up
+        self.validator, self.scored_at, self.gave_up = Validator(plan), -1, False
 
     def run(self) -> None:
         folder, plan, recipe = self.folder, self.plan, self.recipe
-        with data_parallel(plan.cluster), make_drawer(recipe, plan.given, plan.workers) as drawer:
-            trainer = make_trainer(recipe, plan.given)
-            if recipe.run.init and not folder.checkpoint.exists():
-                take_weights(trainer.solver, recipe.run.init)
-            position = restore_checkpoint(folder.checkpoint, trainer)
+        with data_parallel(plan.cluster), prefetcher(plan) as ahead:
+            model = compiled_model(plan.batches)
+            if warm := recipe.run.init and not folder.checkpoint.exists():
+                take_weights(model, str(recipe.run.init))
+            position = restore_checkpoint(folder.checkpoint, model)
             environment = describe_environment()
             folder.record_start(position.step, environment | {"replicas": plan.cluster.replicas})
             if self.verbose:
@@ -89,52 +173,63 @@ class _Lead:
                 device = f"{environment['hardware']['devices'][0]} under {environment['backend']}"
                 print(f"{verb} in {folder.path}, on {device}", file=sys.stderr)
             self.log = ScalarLog(folder.logs)
-            position = self._fit(trainer, position, drawer)
-        self._finish(trainer, position)
+            if warm:
+                self.log.write(0, self._validated(model, 0))
+            position = self._fit(model, position, ahead)
+        self._finish(model, position)
 
-    def _fit(self, trainer: Trainer, position: Position, drawer: Drawer) -> Position:
+    def _fit(self, model: Solver, position: Position, ahead: BatchPrefetcher) -> Position:
         recipe, remaining = self.recipe, _remaining(self.recipe, position.step)
         progress = Progress(position.step, recipe.steps, self.verbose)
         sizes = {"epochs": len(stretches(recipe)), "steps": recipe.run.checkpoint_every}
-        relay = Relay(self.callbacks, trainer.solver, position.step, **sizes)
+        relay = Relay(self.callbacks, model, position.step, **sizes)
         listeners = [progress, relay] if self.callbacks else [progress]
-        scalars: dict[str, float] = {}
+        logs: dict[str, float] = {}
         with progress.bar:
             relay.users.on_train_begin()
             for epoch, steps in remaining.items():
+                if self._is_hopeless(model, steps):
+                    break
                 progress.bar.set_description_str(recipe.stage_at(steps[0])[0], refresh=False)
                 relay.users.on_epoch_begin(epoch)
                 began = time.monotonic()
-                fit_steps(trainer, recipe, steps, *listeners, drawer=drawer)
-                position = Position(progress.step, position.seconds + time.monotonic() - began)
-                rate = float(trainer.optimizer.learning_rate)
-                scalars = self._checkpoint(
-                    trainer, position, progress.means() | {"learning_rate": rate}
-                )
-                relay.users.on_epoch_end(epoch, scalars)
-                if trainer.solver.stop_training:
+                logs = fit_steps(model, recipe, steps, ahead, listeners)
+                step = int(model.optimizer.iterations.numpy())
+                position = Position(step, position.seconds + time.monotonic() - began)
+                logs["learning_rate"] = float(model.optimizer.learning_rate)
+                self._checkpoint(model, position, logs)
+                relay.users.on_epoch_end(epoch, logs)
+                if model.stop_training:
                     break
-            relay.users.on_train_end(scalars)
+            relay.users.on_train_end(logs)
         return position
 
-    def _checkpoint(
-        self, trainer: Trainer, position: Position, scalars: dict[str, float]
-    ) -> dict[str, float]:
+    def _is_hopeless(self, model: Solver, steps: range) -> bool:
+        """It looks once, before the stretch that holds a set step, and so also after a resume."""
+        if self.may_give_up and steps.start and int(_HOPELESS_AT * self.recipe.steps) in steps:
+            self.gave_up = self.validator.fit_so_far(model) < _HOPELESS
+        return self.gave_up
+
+    def _validated(self, model: Solver, step: int) -> dict[str, float]:
+        self.scored_at = step
+        return as_scalars(self.validator.scores(model, step))
+
+    def _checkpoint(self, model: Solver, position: Position, logs: dict[str, float]) -> None:
         recipe, step = self.recipe, position.step
         if recipe.validation.every and step % recipe.validation.every == 0:
-            scalars |= as_scalars(self.validator.scores(trainer.solver, step))
+            logs |= self._validated(model, step)
         if recipe.run.keep_checkpoints:
             self.folder.kept(step).parent.mkdir(exist_ok=True)
-            save(self.validator.plain_copy(trainer.solver), self.folder.kept(step))
-        self.log.write(step, scalars)
-        save_checkpoint(self.folder.checkpoint, trainer, position)
-        return scalars
+            save(self.validator.plain_copy(model), self.folder.kept(step))
+        self.log.write(step, logs)
+        save_checkpoint(self.folder.checkpoint, model, position)
 
-    def _finish(self, trainer: Trainer, position: Position) -> None:
-        solver = self.validator.plain_copy(trainer.solver)
-        save(solver, self.folder.model)
+    def _finish(self, model: Solver, position: Position) -> None:
+        save(solver := self.validator.plain_copy(model), self.folder.model)
+        if self.scored_at != position.step:
+            self.log.write(position.step, self._validated(solver, position.step))
         scores = self.validator.scores(solver, position.step)
-        self.log.write(position.step, as_scalars(scores))
+        verdict = self.validator.verdict(scores)
         self.folder.finish(
             {
                 "seed": self.recipe.seed,
@@ -143,16 +238,9 @@ class _Lead:
                 "parameters": solver.count_params(),
                 "training_seconds": round(position.seconds, 1),
                 "validation": [score.as_dict() for score in scores],
+                "verdict": verdict.text,
+                "passed": verdict.passed,
+                "accuracy": verdict.accuracy,
+                "gave_up": self.gave_up,
             }
         )
-        if self.verbose:
-            self.validator.warn_if_undertrained(scores)
-
-
-def _remaining(recipe: Recipe, step: int) -> dict[int, range]:
-    """The stretches from `step` on, by their number."""
-    return {
-        number: range(max(steps.start, step), steps.stop)
-        for number, steps in enumerate(stretches(recipe))
-        if steps.stop > step
-    }

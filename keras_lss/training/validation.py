@@ -1,28 +1,56 @@
-"""Score a model in training as it will be loaded: on one device, in float32."""
+"""Score a model in training as it will be loaded, and say in words whether it generalises."""
 
-from itertools import islice
-from operator import attrgetter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from keras_lss.core.layers import blank_weights
-from keras_lss.core.model import Solver
-from keras_lss.core.spec import ModelSpec
-from keras_lss.core.storage import build_model
-from keras_lss.recipe.settings import Recipe
+import numpy as np
+
+from keras_lss.errors import InputError
+from keras_lss.layers.basics import blank_weights
 from keras_lss.runtime import progress
 from keras_lss.runtime.parallel import on_one_device
 from keras_lss.scoring.scores import Score, attempts, summarise
-from keras_lss.training.plan import held_out
+from keras_lss.solver import Solver
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import build_model
+from keras_lss.tasks.base import Dataset
+from keras_lss.training.plan import Plan
 
-_LEARNED, _FITS = 0.5, 0.9
+_FITS = 0.9  # A model that solves less of what it trained on is undertrained.
+_MOST_HELD_OUT = 2_000  # Of the examples that a run holds out by itself, it scores so many.
+TRAINING_DATA, HELD_OUT = "the training data", "the held-out examples"
+
+
+class Verdict(NamedTuple):
+    text: str
+    passed: bool | None  # `None` if nothing was validated.
+    accuracy: float | None  # The lowest over the sets that were not trained on.
 
 
 class Validator:
-    def __init__(self, recipe: Recipe, given: Any = None) -> None:
-        self._recipe, self._given, self._held_out = recipe, given, held_out(recipe)
+    """It scores a copy of the model: on one device, and in float32."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._settings, self._task = plan.recipe.validation, plan.recipe.task.task
+        self._trained_size = plan.recipe.task.size
+        self._sizes, spec = list(self._settings.sizes), ModelSpec.of(plan.recipe)
+        if self._sizes and max(self._sizes) <= self._trained_size and not self._task.has_depths:
+            with suppress(InputError):  # Some tasks have one size alone.
+                spec.check_size(larger := self._settings.beyond * self._trained_size)
+                self._task.generate(larger)
+                self._sizes.append(larger)
+        trained, held = plan.split
+        self._trained = self._sample(trained, self._settings.count) if isinstance(plan.given, Dataset) else []
+        self._held_out = held if self._settings.data else self._sample(held, _MOST_HELD_OUT)
         self._latest: tuple[int, list[Score]] = (-1, [])
         with blank_weights():  # Before `data_parallel`, which would spread it.
-            self._twin = build_model(ModelSpec.of(recipe))
+            self._twin = build_model(spec)
+
+    def _sample(self, examples: Sequence[object], count: int) -> list[object]:
+        """At random, since a file may be sorted."""
+        rows = np.random.default_rng(self._settings.seed).permutation(len(examples))[:count]
+        return [examples[row] for row in sorted(rows)]
 
     def plain_copy(self, solver: Solver) -> Solver:
         weights = solver.get_weights()
@@ -32,51 +60,64 @@ class Validator:
 
     def scores(self, solver: Solver, step: int) -> list[Score]:
         if self._latest[0] != step:
-            twin = self.plain_copy(solver)
-            with on_one_device():
-                self._latest = step, self._score(twin)
+            self.plain_copy(solver)
+            scores = [self._at_size(size) for size in self._sizes]
+            given = (TRAINING_DATA, self._trained), (self._settings.data or HELD_OUT, self._held_out)
+            scores += [self._score(title, each, len(each), title) for title, each in given if each]
+            self._latest = step, scores
         return self._latest[1]
 
-    def _score(self, twin: Solver) -> list[Score]:
-        settings, scores = self._recipe.validation, []
-        for nodes in settings.sizes:
-            circuits = twin.task.generate(nodes, settings.count, seed=settings.seed)
-            with progress.shown(f"validating at size {nodes:,}", settings.count):
-                scores.append(summarise(attempts(twin.solve_many, circuits, twin.task)))
-        given = islice(self._given, settings.count) if self._recipe.task.given_only else ()
-        for title, examples in (("the training data", given), (settings.data, self._held_out)):
-            if examples := list(examples):
-                with progress.shown(f"scoring {title}", len(examples)):
-                    marked = attempts(twin.solve_many, examples, twin.task)
-                    scores.append(summarise(marked, file=title))
-        return scores
+    def fit_so_far(self, solver: Solver) -> float:
+        """The share that it solves of what it is trained on."""
+        self.plain_copy(solver)
+        if self._trained:
+            return self._score(TRAINING_DATA, self._trained, len(self._trained)).accuracy
+        return self._at_size(self._trained_size).accuracy
 
-    def warn_if_undertrained(self, scores: list[Score]) -> None:
-        size, task = self._recipe.task.size, self._twin.task
-        if not (inside := [score for score in scores if score.nodes <= size]):
-            return
-        smallest = min(inside, key=attrgetter("nodes"))
-        longest = max(scores, key=attrgetter("nodes"))
-        if smallest.accuracy < _LEARNED:
-            progress.warn(
-                f"the model solves {smallest.accuracy:.0%} of {task.noun}s of size "
-                f"{smallest.nodes}, which it trained on, so it is undertrained for this task; "
-                "raise the stages' steps, and for many symbols model.hidden_dim and mlp_dim"
-            )
-        elif (
-            longest.nodes > size
-            and longest.accuracy < _FITS <= smallest.accuracy
-            and not task.has_depths
-        ):
-            progress.warn(
-                f"the model fits its training sizes, and solves only {longest.accuracy:.0%} of the "
-                f"validation examples of up to {longest.nodes:,}, so it has learned a trick that "
-                "suits short ones. Try another --seed, more steps, training examples of every "
-                "length with long runs of one symbol among them, or another recipe: sequences "
-                "reaches furthest"
-            )
+    def _at_size(self, size: int) -> Score:
+        examples = self._task.generate(size, self._settings.count, seed=self._settings.seed)
+        return self._score(f"examples of size {size:,}", examples, self._settings.count)
+
+    def _score(self, title: str, examples: Iterable[object], count: int, file: str | None = None) -> Score:
+        with on_one_device(), progress.shown(f"scoring {title}", count):
+            return summarise(attempts(self._twin.solve_many, examples, self._twin.task), file=file)
+
+    def verdict(self, scores: list[Score]) -> Verdict:
+        task, trained = self._task, self._trained_size
+        sizes = "lengths" if task.position_axes == ("length",) else "sizes"
+        said = [f"Trained on {sizes} up to {trained:,}."]
+        if not (unseen := [score for score in scores if score.file != TRAINING_DATA]):
+            return Verdict(f"{said[0]} Nothing was held out, so nothing was tested.", None, None)
+        worst = min(reversed(unseen), key=lambda score: score.accuracy)
+        least = worst.nodes
+        if worst.file and not task.has_depths:
+            least = min(map(task.size_of, self._held_out))
+        span = f"{sizes[:-1]} {least:,}" if least == worst.nodes else f"{sizes} {least:,} to {worst.nodes:,}"
+        count = f"All {worst.solved:,}" if worst.solved == worst.circuits else f"{worst.solved:,} of {worst.circuits:,}"
+        said.append(f"{count} {'held-out' if worst.file else 'new'} {task.noun}s of {span} are right.")
+        if max(score.nodes for score in unseen) <= trained:
+            said.append(f"Larger {sizes} were not tested.".replace("Larger lengths", "Greater lengths"))
+        fit = min((score.accuracy for score in scores if score.nodes <= trained), default=1.0)
+        if not (passed := worst.accuracy >= self._settings.target):
+            said.append(_advice(fit, worst.nodes > trained, sizes))
+        return Verdict(" ".join(said), passed, worst.accuracy)
+
+
+def _advice(fit: float, larger: bool, sizes: str) -> str:
+    if fit < _FITS:
+        return (
+            f"It solves only {fit:.0%} at the {sizes} that it trained on, so it is undertrained. "
+            "Raise --steps, and for many symbols model.hidden_dim and model.mlp_dim."
+        )
+    if not larger:
+        return "It nearly fits. Raise --steps, or give it more examples."
+    return (
+        "It fits what it trained on, so it has learned a trick that suits small examples. Train again "
+        "with --tries 3, with more --steps, or on examples of every size from the smallest up."
+    )
 
 
 def as_scalars(scores: list[Score]) -> dict[str, float]:
-    solved = {f"solved/n{score.nodes}": score.accuracy for score in scores}
-    return solved | {f"nodes_right/n{score.nodes}": score.node_accuracy for score in scores}
+    names = ["train" if s.file == TRAINING_DATA else "held_out" if s.file else f"n{s.nodes}" for s in scores]
+    solved = {f"solved/{name}": s.accuracy for name, s in zip(names, scores, strict=True)}
+    return solved | {f"nodes_right/{name}": s.node_accuracy for name, s in zip(names, scores, strict=True)}

@@ -1,5 +1,8 @@
 """The model's input: each node's equation, written with names."""
 
+import zlib
+from dataclasses import dataclass, fields
+from keras_lss.tasks.circuits.names import random_names
 from collections.abc import Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -38,19 +41,33 @@ def full_batches(circuits: Sequence[Circuit], rows: int, nodes: int) -> Iterator
 def renamed_inputs(batch: Batch, names: Ints) -> Batch:
     """As `model_inputs`, but equation i of circuit b takes the name `names[b, i]`."""
     inputs = model_inputs(batch)
-    for field in ("names", "operand_names"):
-        indices = inputs[field].reshape(len(names), -1)
+    for key in ("names", "operand_names"):
+        indices = inputs[key].reshape(len(names), -1)
         renamed = np.where(indices == ABSENT, ABSENT, np.take_along_axis(names, indices, axis=1))
-        inputs[field] = renamed.reshape(inputs[field].shape)
+        inputs[key] = renamed.reshape(inputs[key].shape)
     return inputs
+
+
+@dataclass(frozen=True, eq=False)
+class NamedCircuit(Circuit):
+    """A circuit whose equation i takes the name `codes[i]`."""
+
+    codes: Ints | None = None
+
+
+def with_random_names(circuit: Circuit, seed: int, capacity: int) -> NamedCircuit:
+    """Each circuit gets other names, which follow from the seed and from itself alone."""
+    rng = np.random.default_rng([seed, zlib.crc32(circuit.operands.tobytes() + circuit.literals.tobytes())])
+    parts = {each.name: getattr(circuit, each.name) for each in fields(Circuit)}
+    return NamedCircuit(**parts, codes=random_names(rng, 1, len(circuit), capacity)[0])
 
 
 def unstack(batch: Mapping[str, Any], signature: Signature) -> list[Circuit]:
     """The circuits whose arrays `circuits.stack` made. Node i is named `x_i`."""
-    fields = ("literals", "operands", "operators")
-    if missing := [field for field in fields if field not in batch]:
+    keys = ("literals", "operands", "operators")
+    if missing := [key for key in keys if key not in batch]:
         raise InputError(f"the batch has no {missing[0]!r}; make it with circuits.stack")
-    arrays = [np.asarray(batch[field]) for field in fields]
+    arrays = [np.asarray(batch[key]) for key in keys]
     if [array.ndim for array in arrays] != [2, 3, 3] or len({a.shape[:2] for a in arrays}) > 1:
         raise InputError("the batch's arrays differ in shape from those of circuits.stack")
     circuits = []

@@ -3,7 +3,7 @@
 import json
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,10 +27,20 @@ from keras_lss.tasks.circuits.circuit import (
     stack,
 )
 from keras_lss.tasks.circuits.generator import LEAVES, Sampler, Shape, draw
-from keras_lss.tasks.circuits.inputs import INPUT_FIELDS, model_inputs, unstack
+from keras_lss.tasks.circuits.inputs import INPUT_FIELDS, NamedCircuit, model_inputs, renamed_inputs, unstack
 from keras_lss.tasks.circuits.parser import parse_for
 from keras_lss.tasks.circuits.printer import node_names
 from keras_lss.tasks.circuits.reader import Record, as_record, read_circuits
+
+
+@dataclass(frozen=True)
+class TokenSolution(Solution):
+    """`factors_right` says whether every token kept its four factors, the nodes' values apart.
+
+    The authors count a circuit as solved only if it did. It is a label, and changes no answer.
+    """
+
+    factors_right: bool
 
 
 def default_cap(nodes: Any) -> Any:
@@ -93,7 +103,11 @@ class CircuitTask(BaseTask):
         return (len(example),)
 
     def batch_of(self, examples: Sequence[Circuit], shape: tuple[int, ...]) -> Batch:
-        return model_inputs(stack(examples, *shape))
+        names = np.tile(np.arange(shape[0], dtype=np.int32), (len(examples), 1))
+        for row, circuit in zip(names, examples, strict=True):
+            if isinstance(circuit, NamedCircuit):
+                row[: len(circuit)] = circuit.codes
+        return renamed_inputs(stack(examples, *shape), names)
 
     def blank_batch(self, rows: int, shape: tuple[int, ...] | None = None) -> Batch:
         return model_inputs(blank_batch(rows, *shape or (2,)))
@@ -106,7 +120,10 @@ class CircuitTask(BaseTask):
         found = [None if v == empty else v for v in ending.values[: len(example)].tolist()]
         by_name = dict(zip(as_read.names, found, strict=False))
         named = by_name if as_read is example else {name: by_name[name] for name in example.names}
-        return Solution(named, ending.iterations, ending.stopped and None not in found)
+        solution = named, ending.iterations, ending.stopped and None not in found
+        if ending.factors_right is None:
+            return Solution(*solution)
+        return TokenSolution(*solution, ending.factors_right)
 
     def shown(self, example: Any, solution: Solution) -> str:
         values = solution.values.items()
@@ -257,7 +274,7 @@ class Tables(CircuitTask):
     def __init__(self, signature: Signature, tables: Sequence[Rows]) -> None:
         """`tables` stand in the order of the signature's words."""
         super().__init__(signature, signature.words or ())
-        self._tables = tables
+        self.tables = dict(zip(self.operators, tables, strict=True))
         self._entries = np.array(tables, np.int32).ravel()
 
     def apply(self, left: Any, codes: Any, right: Any, xp: ModuleType = np) -> Any:
@@ -266,7 +283,7 @@ class Tables(CircuitTask):
     def evaluate(self, circuit: Circuit) -> Ints:
         if (circuit.words, circuit.modulus) != (self.signature.words, self.modulus):
             raise InputError("the circuit is of another task")
-        return exact.evaluate_with([_function(table) for table in self._tables], circuit)
+        return exact.evaluate_with([_function(table) for table in self.tables.values()], circuit)
 
 
 def _function(table: Rows) -> exact.Function:

@@ -120,7 +120,7 @@ def token_rows(batch: Batch, task: Any, form: str, examples: Any) -> Ints:
 
 
 def _numbers(batch: Batch, task: Any) -> Numbers:
-    answers, operands = np.minimum(batch["answers"], task.modulus - 1), batch["operands"]
+    answers, operands = np.minimum(batch["values"], task.modulus - 1), batch["operands"]
     first, second, third = (
         np.take_along_axis(answers, np.maximum(operands[..., slot], 0), axis=1) for slot in range(3)
     )

@@ -1,0 +1,60 @@
+"""Heads, which read a block's hidden vectors after every iteration."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from keras_lss.layers.basics import Shape, linear, rms_norm, serializable
+from keras_lss.runtime.backend import Tensor
+
+
+@serializable
+class ValueHead(keras.layers.Layer):
+    """Maps hidden vectors [..., width] to logits [..., modulus + 1].
+
+    The last class is `empty`, which stands for a value that is not known yet.
+
+    Args:
+        modulus: How many values an answer may take.
+
+    Example:
+        >>> tuple(ValueHead(2)(keras.ops.ones((1, 8, 32))).shape)
+        (1, 8, 3)
+    """
+
+    def __init__(self, modulus: int, dtype: str = "float32", **kwargs: Any) -> None:
+        super().__init__(dtype=dtype, **kwargs)  # Under mixed precision too.
+        self.modulus = modulus
+
+    def build(self, hidden_shape: Shape) -> None:
+        classes = self.modulus + 1
+        self.read_out = linear(hidden_shape[-1], classes, "read_out", 0.1, self.dtype_policy)
+
+    def call(self, hidden: Tensor) -> Tensor:
+        return self.read_out(rms_norm(hidden))
+
+
+@serializable
+class FactorHead(keras.layers.Layer):
+    """Maps hidden vectors to a dict of logits, by one linear readout for each factor.
+
+    Args:
+        classes: How many symbols each factor has, by its name. The first factor holds the
+            answers. Its last two classes are `empty` and "no value stands here".
+    """
+
+    def __init__(self, classes: Mapping[str, int], dtype: str = "float32", **kwargs: Any) -> None:
+        super().__init__(dtype=dtype, **kwargs)
+        self.factors, self.classes = tuple(classes), tuple(classes.values())
+        self.modulus = self.classes[0] - 2
+
+    def build(self, hidden_shape: Shape) -> None:
+        self.read_outs = [
+            linear(hidden_shape[-1], count, f"{name}_read_out", 0.5, self.dtype_policy)
+            for name, count in zip(self.factors, self.classes, strict=True)
+        ]
+
+    def call(self, hidden: Tensor) -> dict[str, Tensor]:
+        normed = rms_norm(hidden)
+        return {f: read(normed) for f, read in zip(self.factors, self.read_outs, strict=True)}

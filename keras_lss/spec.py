@@ -1,0 +1,224 @@
+"""What a model is, which examples it takes, and how its file says so. No backend."""
+
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_lss.errors import InputError, located, refuse_newer, refusing
+from keras_lss.migrate import formats
+from keras_lss.recipe.models import HandBuiltModel, LatentModel
+from keras_lss.recipe.settings import Parts, Recipe
+from keras_lss.recipe.table import validate
+from keras_lss.recipe.tasks import keys_of
+from keras_lss.runtime.limits import DEFAULT_MAX_NODES
+from keras_lss.tasks.base import BaseTask, Ending, Shape, padded_size
+from keras_lss.tasks.circuits.inputs import with_random_names
+
+FORMAT = 5
+Consent = str | Iterable[str] | None  # An import path, or several.
+_MAX_UNPACKED_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A model's [task] and [model] tables. Each of their keys is an attribute too."""
+
+    task_table: Any
+    architecture: Any
+
+    def __post_init__(self) -> None:
+        vars(self).update(dict(self.task_table) | dict(self.architecture))
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> "ModelSpec":
+        refuse_newer(config.get("format"), FORMAT)
+        tables = formats.model_tables(config)
+        rows = tables["task"].get("tables") if isinstance(tables["task"], dict) else None
+        if isinstance(rows, dict) and any(isinstance(each, str) for each in rows.values()):
+            raise InputError("is corrupt: its tables are not numbers")  # A recipe's are files.
+        parts = validate(Parts, tables)
+        return ModelSpec(parts.task, parts.model)
+
+    @staticmethod
+    def without_imports(config: Mapping[str, Any]) -> "ModelSpec":
+        """For Keras's own loader, which has no way to ask for consent."""
+        if imports := (spec := ModelSpec.from_config(config)).imports:
+            raise InputError(
+                f"this model imports {' and '.join(imports)}; if you trust that code, "
+                f"use keras_lss.load(path, allow_import={imports!r})"
+            )
+        return spec
+
+    @staticmethod
+    def of(recipe: Recipe) -> "ModelSpec":
+        return ModelSpec.from_config(ModelSpec(recipe.task, recipe.model).config())
+
+    @staticmethod
+    def around(task: BaseTask, hidden_dim: int) -> "ModelSpec":
+        """Of a model that was built by hand."""
+        model = HandBuiltModel(hidden_dim=hidden_dim).config()
+        return ModelSpec.from_config({"format": FORMAT, "task": keys_of(task), "model": model})
+
+    def config(self) -> dict[str, Any]:
+        return {"format": FORMAT, "task": self.task_table.config(), "model": self.architecture.config()}
+
+    @property
+    def is_recipes(self) -> bool:
+        """Whether these settings say all that is needed to build the model."""
+        return not isinstance(self.architecture, HandBuiltModel)
+
+    @property
+    def trial_shape(self) -> Shape | None:
+        """Of a blank example on which to try a user's parts."""
+        size = self.task_table.size if "x" in self.task.input_fields else None
+        return (size,) * len(self.axes) if size else None
+
+    @property
+    def task(self) -> BaseTask:
+        """This imports a user's task."""
+        return self.task_table.task
+
+    @property
+    def symbols(self) -> int:
+        """How many an answer may be. This number stands for empty."""
+        return self.task.symbols
+
+    @property
+    def input_symbols(self) -> int:
+        """How many the field `x` can hold."""
+        return self.task.cell_symbols
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.task.position_axes
+
+    @property
+    def is_latent(self) -> bool:
+        return isinstance(self.architecture, LatentModel)
+
+    @property
+    def imports(self) -> list[str]:
+        return [*self.task_table.imports, *self.architecture.imports]
+
+    def with_sharpness(self, sharpness: float | None) -> "ModelSpec":
+        if sharpness is None:
+            return self
+        if not hasattr(self.architecture, "sharpness"):
+            raise InputError(f"sharpness has no effect with {self.architecture.title}")
+        return self.from_config(self.config() | {"model": self.architecture.config() | {"sharpness": sharpness}})
+
+    def refuse_baseline(self, action: str) -> None:
+        if not self.is_latent:
+            raise InputError(f"{action} needs a latent model, and this is a {self.architecture.kind} baseline")
+
+    def require_circuits(self, action: str) -> None:
+        """For the circuits' own commands."""
+        if (kind := self.task_table.kind) != "circuits":
+            raise InputError(f"{action} needs a model of circuits, and this one's task is {kind}")
+
+    @property
+    def reading_limit(self) -> int:
+        """The largest size that a parser takes. Under it, `as_read` gives the better message."""
+        return max(self.architecture.most_positions, DEFAULT_MAX_NODES)
+
+    def check_size(self, size: int) -> None:
+        """Refuse a size that the model, or this machine, cannot take."""
+        self.architecture.check_positions(self.task.positions_at(size))
+
+    def example(self, given: object, **options: Any) -> Any:
+        """From text, or whatever else `solve` takes."""
+        return self.task.as_example(given, self.reading_limit, **options)
+
+    def as_read(self, example: Any) -> Any:
+        """The example as this model reads it. Refuses one that it would answer wrongly."""
+        self.architecture.check_positions(prod(self.task.shape_of(example)))
+        self.task.check_example(example)
+        return self.architecture.as_read(example)
+
+    def renamed(self, circuit: Any, seed: int) -> object:
+        """The circuit, with names that are drawn at random from all that the model has."""
+        self.require_circuits("names_seed")
+        self.refuse_baseline("names_seed")
+        if self.architecture.supports_incremental_solve:
+            raise InputError("names_seed has no effect with the lookup block; `prove` covers all names")
+        if not (isinstance(seed, int) and seed >= 0):
+            raise InputError(f"names_seed must be a whole number from 0, not {seed!r}")
+        return with_random_names(circuit, seed, self.architecture.name_capacity)
+
+    def read(self, path: Path, **flags: Any) -> Iterator[Any]:
+        """The examples in a file, checked, each with its `place` and any answers that it gives."""
+        for flag in sorted(flags.keys() - {*self.task.flags}):
+            option = flag.replace("_", "-")
+            raise InputError(f"--{option} has no effect on the task {self.task_table.kind}")
+        record = None
+        for record in self.task.examples_in(path, self.reading_limit, **flags):
+            with located(record.place or path):
+                self.as_read(self.example(record))
+            yield record
+        if record is None:
+            raise InputError(f"{path}: holds no example")
+
+    def scorable(self, path: Path) -> list[Any]:
+        """The examples in a file, which must say enough to mark a solution by."""
+        records = list(self.read(path))
+        example = self.as_read(self.example(records[0]))
+        blank = Ending(np.zeros(self.task.shape_of(example), np.int32), 0, stopped=False)
+        self.task.mark(records[0], self.task.solution_of(example, example, blank))
+        return records
+
+    def padded_shape(self, example: Any) -> Shape:
+        """Examples of one padded shape are solved together."""
+        shape = self.task.shape_of(example)
+        pads = len(shape) == 1 and self.architecture.ignores_padding
+        return (padded_size(*shape),) if pads else shape
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a .keras file. Nothing is imported."""
+    damage = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError
+    with located(path), refusing("cannot be read: {}", OSError):
+        with refusing("is corrupt, or not a .keras file", *damage), zipfile.ZipFile(path) as file:
+            if sum(member.file_size for member in file.infolist()) > _MAX_UNPACKED_BYTES:
+                raise InputError("unpacks to more than the limit of 2 GiB")
+            if damaged := file.testzip():
+                raise InputError(f"is corrupt: {damaged} fails its checksum")
+            stored = json.loads(file.read("config.json"))
+        name = stored.get("registered_name") if isinstance(stored, dict) else None
+        if not (str(name).startswith("keras_lss>") and isinstance(stored.get("config"), dict)):
+            raise InputError("is a Keras file, but not a keras-lss model")
+        return stored["config"]
+
+
+def reading_weights() -> AbstractContextManager[None]:
+    damage = AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError
+    return refusing("is corrupt: its weights do not fit its settings", *damage)
+
+
+def read_spec(path: Path) -> ModelSpec:
+    config = read_config(path)
+    with located(path):
+        if "parts" in config and "task" not in config:
+            raise InputError("was built by hand without a task, so only Python can use it: keras_lss.load(path).predict(x)")
+        return ModelSpec.from_config(config)
+
+
+def read_allowed_spec(path: Path, allow_import: Consent) -> ModelSpec:
+    """As `read_spec`, for a model about to be built: each of a user's parts needs consent."""
+    spec = read_spec(path)
+    allowed = [allow_import] if isinstance(allow_import, str) else list(allow_import or ())
+    if refused := [name for name in spec.imports if name not in allowed]:
+        needed = spec.imports
+        raise InputError(
+            f"{path}: this model would import and run {' and '.join(refused)}; if you trust that "
+            f"code, pass {' '.join(f'--allow-import {name}' for name in needed)} "
+            f"(in Python, allow_import={needed if needed[1:] else needed[0]!r})"
+        )
+    return spec

@@ -1,0 +1,261 @@
+"""The one interface between a task and everything else. No backend.
+
+A network sees an example as named integer arrays, the task's input fields, laid out over positions:
+a circuit's nodes, a sequence's places, a grid's cells. Some positions are slots, which each hold
+an answer. An answer is one of the task's symbols, and the number `symbols` itself stands for empty.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keras_lss.core.layout import Layout
+from keras_lss.errors import InputError
+
+ABSENT = -1  # Padding, or nothing.
+
+Ints = NDArray[np.int32]
+Batch = dict[str, Any]  # Arrays whose first axis is the examples.
+Shape = tuple[int, ...]  # Of one example's positions.
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`converged` is true only if the model stopped by its rule, and left nothing empty.
+
+    For a circuit, `values` maps each name to its value, or to `None` for empty. For a task on
+    arrays, it has an entry for each slot of the answer, with −1 for empty.
+    """
+
+    values: Any
+    iterations: int
+    converged: bool
+
+    def as_dict(self) -> dict[str, Any]:
+        """What `solve --json` prints."""
+        return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
+
+
+class Ending(NamedTuple):
+    """Where a model left an example, which may be padded."""
+
+    values: Ints
+    iterations: int
+    stopped: bool
+    factors_right: bool | None = None  # Whether a state of several factors still spells its input.
+
+
+class Attempt(NamedTuple):
+    """A solution, marked against the right answers."""
+
+    example: Any
+    solution: Solution
+    size: int
+    right: np.ndarray  # For each answer.
+    solved: bool  # The model stopped by itself, with a right answer.
+
+
+def padded_size(positions: int) -> int:
+    """The next of 32, 48, 64, 96, 128, …: few compilations, and at most a third padding."""
+    step = 2 ** max((positions - 1).bit_length() - 2, 0)
+    return max(32, -(-positions // step) * step)
+
+
+def enclosing(shapes: Iterable[Shape]) -> Shape:
+    return tuple(map(max, zip(*shapes, strict=True)))
+
+
+def padded(arrays: Sequence[np.ndarray], shape: Shape | None = None) -> Ints:
+    """[arrays, *shape], with ABSENT past the end of each. By default the shape just holds them."""
+    shape = shape or enclosing(array.shape for array in arrays)
+    batch = np.full((len(arrays), *shape), ABSENT, np.int32)
+    for row, array in zip(batch, arrays, strict=True):
+        row[*map(slice, array.shape)] = array
+    return batch
+
+
+class BaseTask(ABC):
+    default_block: ClassVar[str] = "local"
+    input_fields: ClassVar[tuple[str, ...]]  # All that a network is ever given of an example.
+    noun: ClassVar[str] = "example"
+    unit: ClassVar[str] = "cells"  # What its positions are called.
+    answer_kinds: ClassVar[tuple[str, ...]] = ("answers",)  # The loss of each is logged.
+    has_depths: ClassVar[bool] = False  # Whether `places` says how deep each answer lies.
+    given_only: ClassVar[bool] = False  # It draws nothing; its class method `load` reads data.
+    # These two need a backend, so they are import paths.
+    endpoints: ClassVar[str]  # Its subclass of `serving.export.Endpoints`.
+    analyses: ClassVar[str | None] = None  # From a model and a seed to sections of a report.
+
+    flags: tuple[str, ...] = ()  # The options of `solve` that its reader takes.
+    symbols: int
+
+    def check_settings(self) -> None:  # noqa: B027
+        """Raise `InputError` if a subclass has left an attribute unset."""
+
+    @property
+    def position_axes(self) -> tuple[str, ...]:
+        return (self.unit,)
+
+    @property
+    def cell_symbols(self) -> int:
+        """How many symbols the field `x` can hold."""
+        raise AttributeError("this task has no field x")
+
+    # From what a user gives to a network's input, and back. None of these looks at an answer.
+
+    @abstractmethod
+    def as_example(self, given: object, largest: int, **options: Any) -> Any:
+        """From text, or whatever else `solve` takes. A parser gives up past the size `largest`."""
+
+    @abstractmethod
+    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Any]:
+        """Those of a file, each with its `place` and any answers that the file gives."""
+
+    @abstractmethod
+    def check_example(self, example: Any) -> None:
+        """Refuse one that makes no sense, or is of another task."""
+
+    def is_batch(self, given: Any) -> bool:
+        """Whether this is several examples."""
+        return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+
+    def positions_at(self, size: int) -> int:
+        """The fewest that an example of this size has."""
+        return size
+
+    @abstractmethod
+    def shape_of(self, example: Any) -> Shape: ...
+
+    def size_of(self, example: Any) -> int:
+        """As `generate` counts it."""
+        return max(self.shape_of(example))
+
+    @abstractmethod
+    def batch_of(self, examples: Sequence[Any], shape: Shape) -> Batch:
+        """The input fields, padded to `shape`."""
+
+    def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
+        """Padding alone; by default of some small shape."""
+        size = (rows, *(shape or (4,) * len(self.position_axes)))
+        return {field: np.full(size, ABSENT, np.int32) for field in self.input_fields}
+
+    def present_in(self, inputs: Mapping[str, Any]) -> Any:
+        """[batch, *shape]: false for padding."""
+        return inputs[self.input_fields[0]] != ABSENT
+
+    def slots_in(self, inputs: Mapping[str, Any]) -> Any:
+        """[batch, *shape]: true where an answer stands."""
+        return self.present_in(inputs)
+
+    @abstractmethod
+    def cap_of(self, example: Any) -> int:
+        """The iterations after which solving gives up."""
+
+    @abstractmethod
+    def solution_of(self, example: Any, as_read: Any, ending: Ending) -> Solution:
+        """`as_read` is the example in the order in which the model read it."""
+
+    @abstractmethod
+    def shown(self, example: Any, solution: Solution) -> str:
+        """For the terminal."""
+
+    def paired(self, x: Any, y: Any = None) -> Iterator[Any]:
+        """The examples in whole arrays of inputs and, if they are known, answers."""
+        raise InputError(f"(x, y) is for a task on arrays; pass a file of {self.noun}s")
+
+    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+        """What `predict` gives; `None` if `batch` is the input of one call of the model."""
+        return None
+
+    # Examples with their answers, for training and scoring. Solving calls none of these.
+
+    @abstractmethod
+    def generate(self, size: int, count: int = 1, *, seed: int = 0) -> Iterator[Any]:
+        """Seeded examples. It checks its arguments at once, and draws on demand."""
+
+    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
+        """The keywords of `generate` for these flags."""
+        if (shape, depth, leaves) != ("random", None, None):
+            raise InputError("--shape, --depth or --leaves needs a model of circuits")
+        return {}
+
+    @abstractmethod
+    def to_text(self, example: Any) -> str:
+        """What `generate` prints, and `examples_in` reads."""
+
+    def training_examples(self, rng: np.random.Generator, size: int, count: int) -> list[Any]:
+        """With their answers, for `core/curriculum.py`."""
+        raise NotImplementedError
+
+    def training_shape(self, size: int) -> Shape:
+        """What training examples of this size are padded to."""
+        raise NotImplementedError
+
+    def dataset_of(self, examples: list[Any]) -> Any:
+        """A `core.curriculum.Dataset` of examples that were read from a file."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def answers_in(self, examples: Sequence[Any], shape: Shape) -> Ints:
+        """[batch, *shape]: the right answer in each slot; ABSENT where it is not known."""
+
+    def target(self, batch: Mapping[str, Any], values: Any, xp: Any) -> Any:
+        """What one correct iteration makes of `values`. `xp` is `numpy` or `keras.ops`."""
+        raise InputError('this task gives no correct step; use loss.kind = "self_scheduled"')
+
+    @abstractmethod
+    def mark(self, example: Any, solution: Solution) -> Attempt: ...
+
+    @abstractmethod
+    def places(self, example: Any) -> tuple[Any, Ints]:
+        """For a row of scores: the name and the depth of each answer that `mark` marks."""
+
+    def disputes(self, example: Any) -> bool:
+        """Whether a file gives this example answers that the task knows to be wrong."""
+        return False
+
+    # For looking inside.
+
+    def depths_of(self, example: Any) -> Ints:
+        """For each slot, if the task `has_depths`."""
+        raise NotImplementedError
+
+    def edited(self, example: Any, rng: np.random.Generator) -> Any:
+        """The example with one input changed, if the task can work out the new answers."""
+        return None
+
+    def layout_of(self, example: Any) -> Layout:
+        """For `trace`. By default, positions and values go by their numbers."""
+        positions = [{"name": str(node)} for node in range(np.prod(self.shape_of(example)))]
+        return Layout(positions, [str(value) for value in range(self.symbols)])
+
+    def labels_of(self, example: Any) -> dict[str, list[str]]:
+        """The names of its positions, as `labels` and `tokens` of a cache."""
+        return {}
+
+
+class Dataset:
+    """A user's own examples, to train on in place of drawn ones."""
+
+    kind: str  # Of the task that a model of them keeps.
+    digest: str  # By which a run knows them.
+    task_keys: dict[str, Any]  # Their `size`, and that task's `options`.
+    examples: list[Any]
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __getitem__(self, row: int) -> Any:
+        return self.examples[row]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.examples)
+
+    def as_pair(self) -> tuple[Any, Any]:
+        """Its inputs and answers, as a task's `paired` takes them."""
+        raise NotImplementedError

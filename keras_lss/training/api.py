@@ -1,0 +1,284 @@
+"""`train`: plan a run, and take it through its tries. Until the first step it needs no backend."""
+
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from keras_lss.errors import InputError, located
+from keras_lss.migrate.formats import as_begun
+from keras_lss.opening import Opened
+from keras_lss.recipe.loading import Overrides, RecipeSource, as_pairs, changed, load_recipe, with_steps
+from keras_lss.recipe.settings import Recipe
+from keras_lss.recipe.table import validate
+from keras_lss.recipe.tasks import CircuitTable, keys_of, task_class
+from keras_lss.runtime import progress
+from keras_lss.runtime.files import checked_path, replacing
+from keras_lss.runtime.machine import Cluster
+from keras_lss.runtime.shipped import find_model, recipe_name
+from keras_lss.runtime.startup import start_backend, unused_gpu
+from keras_lss.spec import ModelSpec, read_spec
+from keras_lss.tasks.arrays import Function
+from keras_lss.tasks.base import BaseTask, Dataset
+from keras_lss.training.batches import Pair
+from keras_lss.training.circuit_batches import GivenCircuits
+from keras_lss.training.plan import Plan
+from keras_lss.training.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from keras.callbacks import Callback
+
+    from keras_lss.solver import Solver
+
+_SEEDS_APART = 1_000  # So that a later try is no other run's first.
+_OF_A_TRY = ("seed", "steps", "training_seconds", "accuracy", "gave_up", "verdict")
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run.
+
+    Attributes:
+        path: Its folder.
+        recipe: Its settings, with all defaults.
+        metrics: The content of its `metrics.json`.
+    """
+
+    path: Path
+    recipe: Recipe = field(repr=False)
+    metrics: dict[str, Any] = field(repr=False)
+
+    @cached_property
+    def model(self) -> "Solver":
+        """The trained model. Whoever trains a recipe has agreed to import its parts."""
+        return Opened(self.path, self.recipe.imports).solver
+
+    @property
+    def verdict(self) -> str:
+        """What validation showed, in words."""
+        return self.metrics.get("verdict", "")
+
+
+def train(
+    recipe: RecipeSource,
+    out: str | Path | None = None,
+    *,
+    seed: int | None = None,
+    steps: int | None = None,
+    tries: int | None = None,
+    overrides: Overrides | None = None,
+    callbacks: "Sequence[Callback] | None" = None,
+    init: str | Path | Run | None = None,
+    data: str | Path | None = None,
+    columns: str | Sequence[str] | None = None,
+    task: BaseTask | Dataset | Function | None = None,
+    workers: int | None = None,
+    verbose: bool = True,
+) -> Run:
+    """Trains a recipe, or resumes its run. A finished run is left as it is.
+
+    Args:
+        recipe: A shipped name, a path, or a dict shaped like the TOML.
+        out: The run folder. The default is `runs/RECIPE-seedN`.
+        seed: In place of the recipe's.
+        steps: Scales the stages and the warm-up, so that the run has this many steps.
+        tries: How often to train at the most, while validation falls short.
+        overrides: Maps dotted keys, such as `"model.hidden_dim"`, to values.
+        callbacks: Keras callbacks, which see the whole run as one `fit`.
+        init: A model or a run whose weights to start from.
+        data: A file of examples to train on.
+        columns: The columns of that file that hold the inputs and the answers.
+        task: A `TextTask`, `ArrayTask` or `GraphTask`, a function `draw(rng, size)`, or a
+            `parts.Task`, in place of the recipe's task.
+        workers: How many processes draw batches.
+        verbose: Whether to show progress and the verdict, on standard error.
+
+    Example:
+
+        run = keras_lss.train("sequences", data="pairs.csv", out="run")
+        print(run.verdict)
+    """
+    flags = {"seed": seed, "steps": steps, "tries": tries, "init": init, "data": data, "columns": columns}
+    plan = plan_run(recipe, overrides, **flags, workers=workers, task=task, out=out)
+    run = lead(plan, folder_for(recipe, plan, out), callbacks or (), verbose)
+    if verbose and run.verdict:
+        progress.say(run.verdict)
+    return run
+
+
+def training_batches(recipe: RecipeSource, overrides: Overrides | None = None) -> Iterator[Pair]:
+    """Yields a recipe's batches, one for each step, for the `fit` of a model that is built by hand.
+
+    Each is `(x, y)`. Both are dicts with an entry for each of the stage's `one_step` and `unroll`.
+
+    Args:
+        recipe: A shipped name, a path, or a dict shaped like the TOML.
+        overrides: Maps dotted keys to values.
+    """
+    plan = plan_run(recipe, overrides)
+    return (plan.batches(step) for step in range(plan.recipe.steps))
+
+
+def plan_run(
+    recipe: RecipeSource,
+    overrides: Overrides | None = None,
+    *,
+    cluster: Cluster | None = None,
+    workers: int | None = None,
+    task: BaseTask | Dataset | Function | None = None,
+    out: str | Path | None = None,
+    **flags: Any,
+) -> Plan:
+    """`flags` are those of `train` from `seed` to `columns`."""
+    changes = [*as_pairs(overrides or ()), *_as_overrides(task, **flags)]
+    loaded, given = load_recipe(recipe, changes), task if isinstance(task, Dataset) else None
+    folder = _path(recipe, loaded, out)
+    loaded = as_begun(load_recipe, recipe, changes, folder) or loaded
+    if flags.get("steps") is not None:
+        loaded = with_steps(loaded, flags["steps"])
+    if loaded.run.data and given:
+        raise InputError("give the examples once: as task, or as data")
+    if path := loaded.run.data:
+        if not Path(path).exists() and (folder / "metrics.json").is_file():
+            # A finished run needs its data no more.
+            loaded = _with_data(loaded, load_recipe(folder / "recipe.toml").task.model_dump())
+        else:
+            given = _read_data(loaded, Path(path))
+    plan = Plan(_with_data(loaded, given.task_keys) if given else loaded, given, cluster or Cluster(), workers)
+    if isinstance(given, Dataset) and not loaded.validation.data and plan.split[1]:
+        size = max(1, *map(plan.recipe.task.task.size_of, plan.split[0]))
+        return replace(plan, recipe=_with_data(loaded, given.task_keys | {"size": size}))
+    return plan
+
+
+def _as_overrides(task: BaseTask | Dataset | Function | None, **flags: Any) -> list[tuple[str, object]]:
+    init, columns = flags.get("init"), flags.get("columns")
+    if not isinstance(init := init.path if isinstance(init, Run) else init, str | Path | None):
+        raise InputError("init takes a run, or a model's name or path; save the model first")
+    keys = {"seed": flags.get("seed"), "run.tries": flags.get("tries"), "run.init": init, "run.data": flags.get("data")}
+    if task is not None:
+        named = {"kind": task.kind} if isinstance(task, Dataset) else keys_of(task)
+        keys |= {f"task.{key}": value for key, value in named.items()}
+    keys["task.options.columns"] = columns if isinstance(columns, str | None) else list(columns)
+    return [(key, value) for key, value in keys.items() if value is not None]
+
+
+def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
+    table = recipe.task
+    if isinstance(table, CircuitTable):
+        return GivenCircuits.read(path, ModelSpec.of(recipe))
+    if not table.given_only:
+        examples = list(ModelSpec.of(recipe).read(path))
+        with located(path):
+            return table.task.dataset_of(examples)
+    options = table.options or {}
+    if recipe.run.init and Path(recipe.run.init).exists():  # Its symbols must keep their numbers.
+        with located("--init"):
+            first = read_spec(find_model(recipe.run.init)).task_table
+        kept = ("input_alphabet", "output_alphabet", "room", "symbols", "input_symbols")
+        options = {k: v for k, v in (getattr(first, "options", None) or {}).items() if k in kept} | options
+    return task_class(table.kind).load(path, **options)
+
+
+def _with_data(recipe: Recipe, task_keys: dict[str, Any]) -> Recipe:
+    """The recipe, with a task that has the sizes of given examples."""
+    settings = recipe.model_dump(exclude_none=True)
+    keys = ("kind", "size", "options") if recipe.task.given_only else ("size",)
+    if isinstance(recipe.task, CircuitTable):
+        keys = ("nodes", "max_depth", "leaves")
+        for stage in settings["stages"].values():
+            for examples in (stage[kind] for kind in ("one_step", "unroll") if kind in stage):
+                for key in ("min_nodes", *keys):  # These are for drawn circuits.
+                    examples.pop(key, None)
+    settings["task"] |= {key: task_keys[key] for key in keys if key in task_keys}
+    return validate(Recipe, settings)
+
+
+def _path(source: RecipeSource, recipe: Recipe, out: str | Path | None) -> Path:
+    name = recipe_name(source) if isinstance(source, str | Path) else "recipe"
+    return checked_path(out or f"runs/{name}-seed{recipe.seed}")
+
+
+def folder_for(source: RecipeSource, plan: Plan, out: str | Path | None) -> RunFolder:
+    return RunFolder(_path(source, plan.recipe, out), plan.recipe, plan.digests)
+
+
+def lead(
+    plan: Plan, folder: RunFolder, callbacks: "Sequence[Callback]" = (), verbose: bool = True, may_give_up: bool = False
+) -> Run:
+    """Be the only process of a run, or its rank 0."""
+    folder.refuse_other_content()
+    if folder.metrics():  # Nothing is written, so the folder may be read-only.
+        if verbose:
+            print(f"{folder.path}: this run has finished, and is left as it is", file=sys.stderr)
+        if plan.cluster.processes > 1:
+            _joined(plan).announce(plan.recipe, finished=True)
+    elif plan.recipe.run.tries > 1:
+        tries = _tries(plan)
+        with folder.claim():
+            _keep_the_best(folder, tries, callbacks, verbose)
+    else:
+        plan.check(fresh=not folder.checkpoint.exists())
+        with folder.claim():
+            run = _joined(plan)
+            if not run.announce(plan.recipe, finished=bool(folder.metrics())):
+                run.train(folder, plan, callbacks, verbose, may_give_up)
+    return Run(folder.path, plan.recipe, folder.metrics())
+
+
+def _tries(plan: Plan) -> list[Plan]:
+    """A plan for each try, all checked before the first begins."""
+    recipe, plans = plan.recipe, []
+    if plan.cluster.processes > 1:
+        raise InputError("--tries needs a run in one process")
+    if not (recipe.validation.sizes or plan.split[1]):
+        raise InputError("--tries needs something to validate on: validation.sizes, data or hold_out")
+    retries = [{}, *(recipe.run.retry or ())]
+    for index in range(recipe.run.tries):
+        keys = {"seed": (recipe.seed + _SEEDS_APART * index) % 2**31, "run": {"tries": 1, "retry": None}}
+        with located(f"run.retry, for try {index + 1}"):
+            plans.append(replace(plan, recipe=changed(changed(recipe, keys), retries[min(index, len(retries) - 1)])))
+    for each in plans[: len(retries)]:
+        each.check(fresh=False)
+    return plans
+
+
+def _keep_the_best(folder: RunFolder, tries: list[Plan], callbacks: "Sequence[Callback]", verbose: bool) -> None:
+    """Each try is a run of its own inside `folder`, so the whole resumes as any run does."""
+    folder.record_start(0, {})
+    runs = []
+    for number, plan in enumerate(tries, 1):
+        inner = RunFolder(folder.tries / str(number), plan.recipe, plan.digests)
+        runs.append(lead(plan, inner, callbacks, verbose, may_give_up=number < len(tries)))
+        if runs[-1].metrics["passed"]:
+            break
+        if verbose:
+            progress.say(f"try {number} of {len(tries)} fell short. {runs[-1].verdict}")
+    best = max(runs, key=lambda run: (run.metrics["accuracy"], not run.metrics["gave_up"]))
+    with replacing(folder.model) as scratch:
+        shutil.copyfile(find_model(best.path), scratch)
+    number = runs.index(best) + 1
+    verdict = f"Kept try {number} of {len(runs)}. " * (len(runs) > 1) + best.verdict.replace("--tries 3", "more --tries")
+    record = [{key: run.metrics[key] for key in _OF_A_TRY} for run in runs]
+    folder.finish(best.metrics | {"verdict": verdict, "kept": number, "tries": record})
+
+
+def follow(plan: Plan) -> None:
+    """Be a rank past 0."""
+    plan.check(fresh=False)
+    run = _joined(plan)
+    if not run.announce(plan.recipe, finished=False):
+        run.follow(plan)
+
+
+def _joined(plan: Plan) -> ModuleType:
+    start_backend(plan.cluster, ModelSpec.of(plan.recipe))
+    if advice := unused_gpu():
+        progress.warn(advice)
+    from keras_lss.training import run
+
+    return run

@@ -1,0 +1,208 @@
+"""Training batches of circuits. No backend.
+
+The order of the draws from `rng` is part of what a seed means, and must not change.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from keras_lss.core.faults import Occasion, schedule
+from keras_lss.core.spec import ModelSpec
+from keras_lss.errors import InputError
+from keras_lss.recipe.settings import UnrollTable
+from keras_lss.runtime import progress
+from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Ints, stack
+from keras_lss.tasks.circuits.exact import depths
+from keras_lss.tasks.circuits.generator import Sampler
+from keras_lss.tasks.circuits.inputs import renamed_inputs
+from keras_lss.recipe.models import ChainOfThoughtModel
+from keras_lss.tasks.circuits.names import SHORT_CAPACITY, random_names, similar_names
+from keras_lss.tasks.circuits.working import token_rows
+
+from keras_lss.recipe.settings import CircuitExamples, CircuitStage
+
+
+# Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
+ITERATIONS_PAST_DEPTH = 2
+
+
+@dataclass(frozen=True)
+class GivenCircuits:
+    """A user's own circuits, to train on in place of drawn ones."""
+
+    circuits: Batch
+    depths: Ints  # [circuits, nodes]; ABSENT for padding.
+
+    @classmethod
+    def read(cls, path: Path, spec: ModelSpec) -> Self:
+        circuits = []
+        with progress.shown("reading circuits", None):
+            for record in spec.read(path):
+                if spec.task.disputes(record):
+                    raise InputError(
+                        f"{record.place}: its values are not what the recipe's task gives"
+                    )
+                circuits.append(spec.as_read(record.circuit))
+                progress.advance(1)
+        nodes = max(2, *map(len, circuits))
+        refuse_over_memory(28 * nodes * len(circuits), f"{path}", "leave out its largest circuits")
+        all_depths = np.full((len(circuits), nodes), ABSENT, np.int32)
+        for row, circuit in zip(all_depths, circuits, strict=True):
+            row[: len(circuit)] = depths(circuit)
+        return cls(stack(circuits, nodes), all_depths)
+
+    @cached_property
+    def fewest_nodes(self) -> int:
+        return int((self.depths != ABSENT).sum(axis=1).min())
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(a.tobytes() for a in self.circuits.values())).hexdigest()
+
+    @property
+    def task_keys(self) -> dict[str, int]:
+        deepest = max(int(self.depths.max()), 1)
+        return {"nodes": self.depths.shape[1], "max_depth": deepest, "leaves": 1}
+
+    def sample(self, rng: np.random.Generator, count: int) -> tuple[Batch, Ints]:
+        rows = rng.integers(len(self.depths), size=count)
+        return {field: array[rows] for field, array in self.circuits.items()}, self.depths[rows]
+
+
+class _Drawn(NamedTuple):
+    circuits: Batch
+    depths: Ints  # [count, nodes]
+    padding: np.ndarray  # [count, nodes]
+    exponents: np.ndarray  # [count]: the skew of each circuit's values.
+    max_depth: int
+
+
+def circuit_batch(
+    rng: np.random.Generator,
+    recipe: Any,
+    stage: CircuitStage,
+    done: float,
+    given: GivenCircuits | None,
+) -> dict[str, Batch]:
+    batch = {}
+    for kind, examples in stage.examples.items():
+        drawn = _circuits(rng, recipe, examples, np.interp(done, [0, 1], stage.skew), given)
+        batch[kind] = _examples(rng, recipe, stage, examples, drawn, done)
+        if getattr(recipe.model, "dropout", 0):
+            batch[kind]["seed"] = rng.integers(2**30, size=len(drawn.depths), dtype=np.int32)
+    for kind, examples in stage.examples.items():
+        part = batch[kind]
+        part.setdefault("seed", rng.integers(2**30, size=len(part["names"]), dtype=np.int32))
+        if isinstance(recipe.model, ChainOfThoughtModel):
+            tokens = token_rows(part, recipe.task.task, recipe.model.working, examples)
+            weights = np.tile(np.float32([1, recipe.loss.number_weight]), (len(tokens), 1))
+            batch[kind] = {"tokens": tokens[:, :-1], "values": tokens[:, 1:], "kind_weights": weights}
+            batch[kind]["seed"] = part["seed"][: len(tokens)]
+    return batch
+
+
+def _circuits(
+    rng: np.random.Generator,
+    recipe: Any,
+    examples: CircuitExamples,
+    skew: float,
+    given: GivenCircuits | None,
+) -> _Drawn:
+    task = recipe.task
+    nodes, leaves = examples.nodes or task.nodes, examples.leaves or task.leaves
+    if given:
+        count = examples.circuits_to_draw(given.fewest_nodes)
+        circuits, depths = given.sample(rng, count)
+        exponents = rng.uniform(0, skew, count)
+        return _Drawn(circuits, depths, depths == ABSENT, exponents, task.max_depth)
+
+    count = examples.circuits_to_draw(((examples.min_nodes or nodes) + nodes) // 2)
+    max_depth = examples.max_depth or task.max_depth
+    circuits, depths = Sampler(
+        nodes,
+        leaves,
+        task.signature,
+        task.operators,
+        max_depth,
+        operand_weights=examples.operand_weights,
+        repeats=examples.repeats,
+    ).sample(rng, count)
+    exponents = rng.uniform(0, skew, count)
+    circuits["literals"][:, :leaves] = skewed_values(rng, exponents, task.modulus, leaves)
+
+    # The first n nodes of a circuit are a circuit.
+    sizes = rng.integers(examples.min_nodes or nodes, nodes + 1, count)
+    padding = np.arange(nodes) >= sizes[:, None]
+    for array in circuits.values():
+        array[padding] = ABSENT
+    return _Drawn(circuits, depths, padding, exponents, max_depth)
+
+
+def _examples(
+    rng: np.random.Generator,
+    recipe: Any,
+    stage: CircuitStage,
+    examples: CircuitExamples,
+    drawn: _Drawn,
+    done: float,
+) -> Batch:
+    circuits, depths, padding, exponents, max_depth = drawn
+    task, (count, nodes) = recipe.task.task, padding.shape
+    answers = empty = np.full(padding.shape, task.modulus, np.int32)
+    for _ in range(max_depth + 1):
+        answers = task.correct_step(circuits, answers)
+
+    deepest = np.where(padding, 0, depths).max(axis=1)
+    start, past = empty, np.zeros((count, 1), int)  # `past` iterations led to `start`.
+    iterations = bound = 1
+    if isinstance(examples, UnrollTable):
+        bound = examples.iterations or max_depth + ITERATIONS_PAST_DEPTH
+        iterations = examples.iterations or deepest.max() + ITERATIONS_PAST_DEPTH
+    elif recipe.loss.sees_depths:  # A true state that has something left to compute.
+        past = rng.integers(1, np.maximum(deepest, 1) + 1)[:, None]
+        start = np.where(depths < past, answers, empty)
+    else:  # The leaves show their literals.
+        start, past = task.correct_step(circuits, empty), past + 1
+
+    def random_symbols() -> Ints:
+        return skewed_values(rng, exponents, task.modulus, bound * nodes).reshape(latest.shape)
+
+    latest = depths[:, None] == (past + np.arange(bound) - 1)[..., None]
+    rates = examples.faulty, examples.fault_rate
+    occasion = Occasion(latest.shape, answers, task.modulus, *rates, random_symbols, latest)
+    scheduled = schedule(rng, examples, done, occasion, iterations)
+
+    capacity = recipe.model.name_capacity
+    names = np.where(
+        rng.random((count, 1)) < stage.similar_names,
+        similar_names(rng, count, nodes, capacity if stage.similar_names else SHORT_CAPACITY),
+        random_names(rng, count, nodes, capacity),
+    )
+    return {
+        **circuits,
+        **renamed_inputs(circuits, names),
+        **scheduled,
+        "faults": np.where(padding[:, None], ABSENT, scheduled["faults"]),
+        "values": answers,
+        "start": start,
+        "past": past[:, 0].astype(np.int32),
+        "kinds": np.where(padding, ABSENT, (circuits["operands"] != ABSENT).sum(-1, np.int32)),
+        "sharpness": np.asarray(rng.uniform(1, stage.max_sharpness, count), np.float32),
+    }
+
+
+def skewed_values(rng: np.random.Generator, exponents: np.ndarray, modulus: int, size: int) -> Ints:
+    """`size` values for each circuit, with p(v) ∝ (v + 1)^−exponent.
+
+    Under uniform values, no two of a node's three operands say anything about its result, and
+    learning stalls. A skewed circuit is a small table that can be learned first.
+    """
+    cumulative = np.cumsum(np.arange(1.0, modulus + 1) ** -exponents[:, None], axis=1)
+    draws = rng.random((len(exponents), size)) * cumulative[:, -1:]
+    return (draws[..., None] > cumulative[:, None]).sum(axis=-1, dtype=np.int32)
