@@ -8,6 +8,7 @@ import pytest
 from helpers import json_lines
 from PIL import Image
 
+import keras_lss
 from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.core.layers import blank_weights
@@ -458,3 +459,22 @@ def test_token_attention_is_summed_by_equation():
     # `b` is the ninth token, and four of the nine spell `1 = a <EQ_SEP>`.
     assert traced.attended[0, :, 1].tolist() == [[1, 0]] * 4
     np.testing.assert_allclose(traced.attention[0, :, 1], [[5 / 9, 4 / 9]] * 4, rtol=1e-5)
+
+
+def test_a_token_models_cache_and_hooks_hold_no_padding():
+    model = keras_lss.load("tokens/ds_own")
+    short, long, seen = "a = 3; b = a", "a = 3; b = a + a", []
+    hooks = {"input": lambda x, _: seen.append(len(x))}
+    _, cache = interpret.run_with_cache(model, short, hooks=hooks, max_iterations=1)
+    assert (len(cache.tokens), seen, cache.mask.tolist()) == (8, [8], [True] * 8)
+    assert all(x.shape[-2] == (2 if name == "logits" else 8) for name, x in cache.items())
+    assert cache["attention_0"].shape[-1] == 8
+    _, both = interpret.run_with_cache(model, [short, long], "state", max_iterations=1)
+    assert (both["state"].shape[1:3], both.mask.sum(axis=1).tolist()) == ((2, 10), [8, 10])
+
+
+def test_a_trace_never_replaces_the_model_that_it_reads(cli, copier, tmp_path):
+    copier.save(path := tmp_path / "model.keras")
+    before = path.read_bytes()
+    result = cli("trace", "-", "--model", tmp_path, "--html", path, stdin=b"a = 3")
+    assert (result.status, path.read_bytes()) == (2, before)

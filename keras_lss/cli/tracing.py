@@ -11,7 +11,7 @@ import typer
 from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime.files import check_output_file, write_text
-from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 MAX_PAGE_POSITIONS = 4_096
 MAX_ATTENDING = 1_024  # Attention takes memory in the square of the positions.
@@ -58,7 +58,7 @@ def trace(
     from keras_lss.tasks.circuits.netlists import is_netlist
 
     wired = bool(inputs) or is_netlist(file)
-    opened = Opened(model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
+    opened = Opened(model := model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
     wired &= "operators" in opened.spec.task.input_fields  # A list of edges looks like a netlist.
     flags = {"start": start, "goal": goal, "source": source}
     if inputs and not wired:
@@ -76,9 +76,10 @@ def trace(
         raise InputError(f"--html draws up to {MAX_PAGE_POSITIONS:,} positions, not {size:,}")
     if image and not (is_array and image.suffix.lower() in (".gif", ".png")):
         raise InputError(f"--image {image}: takes a .gif or a .png file, for a sequence or a grid")
-    for flag, path in {"--html": html, "--image": image}.items():
-        if path:
-            check_output_file(flag, path, file)
+    if html:
+        check_output_file("--html", html, file, find_model(model))
+    if image:
+        check_output_file("--image", image, file, find_model(model), *filter(None, [html]))
 
     solver = opened.latent("trace")
     from keras_lss.interpret import tracing, views

@@ -15,13 +15,14 @@ from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Patches, Rollout
 from keras_lss.core.task import Ending
 from keras_lss.errors import InputError, check_cap
+from keras_lss.interpret import insides
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.machine import refuse_over_memory
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.
-Hook = Callable[[np.ndarray, int], Any]
+Hook = Callable[[np.ndarray, int], np.ndarray | None]
 Hooks = Mapping[str, Hook] | Iterable[tuple[str, Hook]]
 Iterations = int | Iterable[int] | None  # Counted from 1.
 
@@ -31,12 +32,16 @@ _UNCHECKED_BYTES = 2**28
 class Cache(dict[str, np.ndarray]):
     """Activations by name. Each has a first axis for the iterations, so row 0 is iteration 1.
 
-    For a circuit, `labels` names every node in the arrays' order, hidden nodes included, and
-    `tokens` spells the positions of the token layout. For a batch, each holds a list an example.
+    Attributes:
+        labels: For a circuit, every node's name in the arrays' order, hidden nodes included.
+        tokens: For a token model, the text of each token. In a batch, both hold a list an example.
+        mask: `[*positions]` of the state, or `[examples, *positions]`; false where a smaller
+            example of a batch is padded. What an activation holds there means nothing.
     """
 
     labels: list[Any] | None = None
     tokens: list[Any] | None = None
+    mask: np.ndarray
 
 
 def run_with_cache(
@@ -47,11 +52,21 @@ def run_with_cache(
     hooks: Hooks = (),
     max_iterations: int | None = None,
 ) -> tuple[Any, Cache]:
-    """Solve an example, and keep the activations of `names` (by default all), after any hooks.
+    """Solve an example, and keep its activations at every iteration.
 
-    `circuit` is whatever `model.solve` takes, or a batch of those. A batch gives a list of
-    solutions, and its activations have an axis for the examples, in the cache and in hooks.
-    It runs until the last example stops. Smaller examples are padded.
+    Args:
+        model: A latent model.
+        circuit: Whatever `model.solve` takes, or a list of those, which adds an axis for the
+            examples, in the cache and in hooks. A batch runs until its last example stops.
+        names: Which of `model.activation_names` to keep; by default all.
+        hooks: A function of `(activation, iteration)` for any of those names. They run first.
+        max_iterations: When to give up; by default as `solve` does.
+
+    Returns:
+        The solution, or a list of them, and a `Cache`.
+
+    Example:
+        solution, cache = run_with_cache(model, "a = 3; b = a * a", "attention_0")
     """
     model.spec.refuse_baseline("reading activations")
     pairs = list(hooks.items() if isinstance(hooks, Mapping) else hooks)
@@ -72,13 +87,17 @@ def run_with_cache(
     if len(shapes) > 1 and not model.spec.architecture.ignores_padding:
         raise InputError(f"a batch for this block has one shape, not {sorted(shapes)}")
     caps = [max_iterations or model.task.cap_of(example) for example in as_read]
-    patches_at = partial(as_patches, pairs, rows=rows)
-    endings, seen = _run(Rollout.of(model, as_read), caps, wanted, patches_at)
+    mask = insides.state_mask(rollout := Rollout.of(model, as_read))
+    # A token model has room for the longest equation at every node. What is left over is cut off.
+    tokens = int(mask.sum(axis=-1).max()) if insides.has_factors(model) else None
+    patches_at = partial(as_patches, pairs, rows=rows, tokens=tokens)
+    endings, seen = _run(rollout, caps, wanted, patches_at)
 
-    cache = Cache({name: np.stack([each[name][rows] for each in seen]) for name in wanted})
+    cache = Cache({n: np.stack([_shown(n, at[n], rows, tokens) for at in seen]) for n in wanted})
+    cache.mask = mask[rows, ..., :tokens]
     names_of = [model.task.labels_of(example) for example in as_read]
     for key in names_of[0]:
-        if key != "tokens" or model.spec.architecture.positions_a_node > 1:
+        if key != "tokens" or insides.reads_tokens(model):
             setattr(cache, key, [each[key] for each in names_of][rows])
     return list(map(model.task.solution_of, given, as_read, endings))[rows], cache
 
@@ -86,7 +105,7 @@ def run_with_cache(
 def run_with_hooks(
     model: LatentSolver, circuit: Any, hooks: Hooks, *, max_iterations: int | None = None
 ) -> Any:
-    """Solve an example or a batch with `hooks` in place. The model itself is left as it was."""
+    """As `run_with_cache`, but return only the solution. The model itself is left as it was."""
     return run_with_cache(model, circuit, (), hooks=hooks, max_iterations=max_iterations)[0]
 
 
@@ -110,35 +129,40 @@ def _run(
 
 
 def ablate(index: Any = ..., iterations: Iterations = None) -> Hook:
-    """A hook that zeroes `activation[index]`, such as one head, at these iterations or at all."""
+    """Make a hook that zeroes a part of an activation.
+
+    Args:
+        index: A NumPy index of that part, such as a head's number; by default the whole.
+        iterations: When to do it, counted from 1; by default always.
+    """
     return _setting(index, iterations, lambda activation, _: np.zeros_like(activation))
 
 
 def patch(source: np.ndarray, index: Any = ..., iterations: Iterations = None) -> Hook:
-    """A hook that takes `activation[index]` from another run's cache, whose last row lasts."""
+    """Make a hook that takes a part of an activation from another run.
 
-    def row(activation: np.ndarray, iteration: int) -> np.ndarray:
-        if source.shape[1:] != activation.shape:
-            raise InputError(f"the source has shape {source.shape[1:]}, not {activation.shape}")
-        return source[min(iteration, len(source)) - 1]
+    Args:
+        source: That activation in the other run's cache. Its last iteration serves from then on.
+        index: As for `ablate`.
+        iterations: As for `ablate`.
+    """
+    return _setting(index, iterations, lambda _, number: source[min(number, len(source)) - 1])
 
-    return _setting(index, iterations, row)
 
-
-def _setting(index: Any, iterations: Iterations, new: Hook) -> Hook:
+def _setting(index: Any, iterations: Iterations, new: Callable[..., np.ndarray]) -> Hook:
     """A hook that does `activation[index] = new(activation, iteration)[index]`."""
     numbers = None if iterations is None else _iteration_numbers(iterations)
 
     def hook(activation: np.ndarray, iteration: int) -> None:
+        source = new(activation, iteration)
         try:
-            part = new(activation, iteration)[index]
+            fits = source.ndim == activation.ndim and source[index].shape == activation[index].shape
         except IndexError as error:
-            raise InputError(
-                f"the index {index!r} does not fit an activation of shape "
-                f"{activation.shape}: {error}"
-            ) from None
+            raise InputError(f"the index {index!r} does not fit the activation: {error}") from None
+        if not fits:
+            raise InputError(f"the source has shape {source.shape}, not {activation.shape}")
         if numbers is None or iteration in numbers:
-            activation[index] = part
+            activation[index] = source[index]
 
     return hook
 
@@ -155,11 +179,13 @@ def _iteration_numbers(iterations: int | Iterable[int]) -> Collection[int]:
     return numbers
 
 
-def as_patches(hooks: Collection[tuple[str, Hook]], iteration: int, rows: Any = 0) -> Patches:
+def as_patches(
+    hooks: Collection[tuple[str, Hook]], iteration: int, rows: Any = 0, tokens: int | None = None
+) -> Patches:
     """For a `Rollout`, whose `rows` the hooks are shown. Hooks of one name run in order."""
 
     def apply(name: str, tensor: Tensor) -> Tensor:
-        activation = np.array(tensor)[rows]
+        activation = _shown(name, whole := np.array(tensor), rows, tokens)
         for hook in (hook for at, hook in hooks if at == name):
             if (result := hook(activation, iteration)) is None:
                 continue
@@ -167,7 +193,14 @@ def as_patches(hooks: Collection[tuple[str, Hook]], iteration: int, rows: Any = 
                 raise InputError(
                     f"the hook on {name} returns shape {np.shape(result)}, not {activation.shape}"
                 )
-            activation = np.array(result, activation.dtype)
-        return ops.convert_to_tensor(activation.reshape(tensor.shape))
+            activation[...] = result
+        return ops.convert_to_tensor(whole)
 
     return {name: partial(apply, name) for name, _ in hooks}
+
+
+def _shown(name: str, activation: np.ndarray, rows: Any, tokens: int | None) -> np.ndarray:
+    """A view of these examples, and of so many tokens. `logits` are of nodes, not of tokens."""
+    if name.startswith(("scores_", "attention_")):
+        return activation[rows, ..., :tokens, :tokens]
+    return activation[rows] if name == "logits" else activation[rows, ..., :tokens, :]
