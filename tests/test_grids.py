@@ -123,7 +123,7 @@ def test_a_sudoku_is_solved_drawn_and_traced_and_an_unfinished_one_is_not_solved
     assert Image.open(tmp_path / "grid.png").width > 300
     early = cli(*solve, "--json", "--max-iterations", 1, stdin=line)
     assert (early.status, "." in json.loads(early.out)["grid"]) == (1, True)
-    trace = interpret.trace_array(model, example, ["0,0=empty@3"])
+    trace = interpret.trace(model, example, ["0,0=empty@3"])
     assert (trace.values[3, 0, 0], trace.solution.converged) == (-1, True)
 
 

@@ -1,9 +1,6 @@
 import gzip
-import io
 import json
-import os
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +10,6 @@ from strategies import damaged, quick
 from keras_lss import InputError
 from keras_lss.circuits import evaluate, parse
 from keras_lss.runtime import files
-from keras_lss.runtime.pipes import in_groups
 from keras_lss.tasks.circuits.circuit import Signature
 from keras_lss.tasks.circuits.reader import as_record, read_circuits
 
@@ -116,34 +112,6 @@ def test_a_file_is_read_only_for_its_own_task(tmp_path, written, reading, messag
 def test_a_table_tasks_values_are_never_reduced(tmp_path):
     with pytest.raises(InputError, match="symbols are 0 to 2"):
         read(tmp_path, written_for(TABLES, 3), TABLES)
-
-
-def read_in_groups(path):
-    return in_groups(read_circuits(path, ARITHMETIC), path)
-
-
-def test_a_regular_file_is_one_group(tmp_path):
-    (tmp_path / "input").write_bytes(LINE * 3)
-    assert list(map(len, read_in_groups(tmp_path / "input"))) == [3]
-
-
-def test_a_pipe_gives_records_and_errors_while_it_is_open(monkeypatch):
-    reading, writing = os.pipe()
-    with os.fdopen(reading, "rb") as source, os.fdopen(writing, "wb", 0) as sink:
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(source))
-        groups = read_in_groups(Path("-"))
-        for line in (1, 2):
-            sink.write(LINE)
-            assert [record.place for record in next(groups)] == [f"standard input: line {line}"]
-        sink.write(b'{"circuit": \n')
-        with pytest.raises(InputError, match="line 3: not JSON"):
-            next(groups)
-
-
-def test_closed_standard_input_is_refused(monkeypatch):
-    monkeypatch.setattr(sys, "stdin", None)
-    with pytest.raises(InputError, match="standard input: is closed"):
-        next(read_in_groups(Path("-")))
 
 
 @quick

@@ -10,8 +10,8 @@ import networkx as nx
 
 from keras_lss.core.curriculum import Dataset
 from keras_lss.errors import InputError, located
-from keras_lss.runtime.files import open_text, source_of
-from keras_lss.tasks.graphs.files import graphs_in
+from keras_lss.runtime.files import source_name
+from keras_lss.tasks.graphs.files import read_graphs
 from keras_lss.tasks.graphs.graph import Graph
 from keras_lss.tasks.graphs.task import Answers, TaskOnGraphs
 
@@ -38,9 +38,12 @@ class Graphs(TaskOnGraphs):
         raise InputError("a model of given graphs can draw no more; pass --data, or a GraphTask")
 
     @classmethod
-    def load(cls, path: Path, **options: Any) -> "GraphTask":
-        with located(path), open_text(source_of(path)) as file:
-            return GraphTask(graph for _, graph in graphs_in(file, directed=False))
+    def load(cls, path: Path, columns: str | None = None, **options: object) -> "GraphTask":
+        with located(name := source_name(path)):
+            contents = read_graphs(path, directed=False, columns=columns)
+            task = GraphTask(graph for _, graph in contents.graphs)
+        task.say_what_was_read(name, contents.form, task.examples)
+        return task
 
 
 class GraphTask(Graphs, Dataset):
@@ -55,7 +58,9 @@ class GraphTask(Graphs, Dataset):
     def __init__(self, graphs: Iterable[Any]) -> None:
         self.graphs: Sequence[Any] = list(graphs) if self.is_batch(graphs) else []
         if not (self.graphs and all(isinstance(graph, nx.Graph) for graph in self.graphs)):
-            raise InputError("expected NetworkX graphs: in a list, or in node-link JSON Lines")
+            raise InputError(
+                "expected NetworkX graphs: in a list, in JSON Lines, GraphML, GML or GEXF"
+            )
         self.answers, self.directed = _answers_of(self.graphs), self.graphs[0].is_directed()
         self.examples = []
         for number, graph in enumerate(self.graphs, 1):

@@ -9,21 +9,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from numbers import Integral
+from numbers import Real
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
+import networkx as nx
 import numpy as np
+import scipy
 
 from keras_lss.core.task import ABSENT, Ints
 from keras_lss.errors import InputError
 from keras_lss.runtime.limits import MAX_MODULUS
 
-MAX_EDGES = 4_000_000  # And as many nodes.
+MAX_EDGES = 4_000_000
+MAX_NODES = 2 * MAX_EDGES
 
 # A position's symbol is ROLES · feature + role. The role grows by 1 if the neighbour comes earlier.
 NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
 
 INTEGER = re.compile(r"[-+]?[0-9]{1,100}(\.0)?")  # As pandas may write one.
+
+Attributes = dict[str, Any]  # Of a node or an edge, as NetworkX holds them.
 
 
 class Positions(NamedTuple):
@@ -92,9 +98,14 @@ class Graph:
 
 
 def check_size(nodes: int, edges: int) -> None:
-    if max(nodes, edges) > MAX_EDGES:
-        count = f"{edges:,} edges" if edges > MAX_EDGES else f"{nodes:,} nodes"
-        raise InputError(f"{count} are over the limit of {MAX_EDGES:,}")
+    for count, noun, limit in ((edges, "edges", MAX_EDGES), (nodes, "nodes", MAX_NODES)):
+        if count > limit:
+            raise InputError(f"{count:,} {noun} are over the limit of {limit:,}")
+
+
+def spelling(name: object) -> str:
+    """The same for 1 and "1", and for an accent however it was saved."""
+    return normalize("NFC", str(name))
 
 
 def in_order(names: Sequence[Any]) -> list[Any]:
@@ -110,7 +121,16 @@ def from_pairs(names: Sequence[Any], ends: Sequence[Any], directed: bool) -> Gra
     return Graph(list(number_of), edges, directed)
 
 
-def from_networkx(source: Any, answers: str | None) -> Graph:
+def from_matrix(matrix: "scipy.sparse.sparray | np.ndarray") -> Graph:
+    """Every stored entry is an edge, from its row to its column."""
+    matrix = scipy.sparse.coo_array(matrix)
+    if matrix.shape != matrix.shape[:1] * 2:
+        raise InputError(f"the matrix of a graph is square, and this one is {matrix.shape}")
+    edges, weighted = np.stack(matrix.coords, 1, dtype=np.int64), bool((matrix.data != 1).any())
+    return Graph(range(matrix.shape[0]), edges, directed=True, weighted=weighted)
+
+
+def from_networkx(source: nx.Graph, answers: str | None) -> Graph:
     """`answers` says where `y` stands. With `None`, no attribute is read."""
     check_size(len(source), source.number_of_edges())
     ends = [name for pair in source.edges() for name in pair]
@@ -128,12 +148,15 @@ def from_networkx(source: Any, answers: str | None) -> Graph:
     return replace(graph, x=x, edge_x=edge_x, y=y, weighted=weighted)
 
 
-def _integers(noun: str, items: list[Any], key: str = "x", least: int = 0) -> np.ndarray | None:
+def _integers(
+    noun: str, items: Sequence[tuple[object, Attributes]], key: str = "x", least: int = 0
+) -> np.ndarray | None:
     if items and not any(key in keys for _, keys in items):
         return None
+    allowed = set(range(least, MAX_MODULUS))  # 2.0 is among them.
     for name, keys in items:
         value = keys.get(key)
-        if not (isinstance(value, Integral | np.bool_) and least <= int(value) < MAX_MODULUS):
+        if not (isinstance(value, Real | np.bool_) and value in allowed):
             found = f"not {value!r:.40}" if key in keys else "and it has none"
             raise InputError(
                 f"{noun} {name!r:.80}: {key} must be an integer "
@@ -142,7 +165,7 @@ def _integers(noun: str, items: list[Any], key: str = "x", least: int = 0) -> np
     return np.array([keys[key] for _, keys in items], np.int64)
 
 
-def _pointers(source: Any, names: Sequence[Any]) -> Ints | None:
+def _pointers(source: nx.Graph, names: Sequence[Any]) -> Ints | None:
     parents = {name: keys["parent"] for name, keys in source.nodes.items() if "parent" in keys}
     for name, to in parents.items():
         near = to in source and (source.has_edge(name, to) or source.has_edge(to, name))

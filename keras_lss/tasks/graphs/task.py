@@ -1,6 +1,5 @@
 """What every task on graphs shares."""
 
-import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,9 +24,10 @@ from keras_lss.core.task import (
     padded,
 )
 from keras_lss.errors import InputError, located, terminal_text, users_code
-from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.runtime.files import source_name
+from keras_lss.runtime.progress import say
 from keras_lss.tasks.graphs import graph as graphs
-from keras_lss.tasks.graphs.files import from_matrix, graphs_in
+from keras_lss.tasks.graphs.files import parse_graphs, read_graphs
 from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Graph, Positions, node_sums
 
 Answers = Literal["nodes", "edges", "pointers"]
@@ -116,17 +116,21 @@ class TaskOnGraphs(BaseTask):
 
     def as_example(self, given: object, largest: int = 0, **options: Any) -> Graph:
         undirected = options.pop("undirected", False)
+        columns = options.pop("columns", None) if isinstance(given, str) else None
         for option in options:
             raise InputError(f"{option} has no effect on this model")
         if isinstance(given, str):
-            given = next(graphs_in(io.StringIO(given, None), self.directed))[1]
+            content = given.encode(errors="surrogatepass")
+            (_, given), *more = parse_graphs(content, self.directed, columns).graphs
+            if more:
+                raise InputError(f"the text holds {len(more) + 1} graphs; pass one at a time")
         elif isinstance(given, Graph):
             return given
         return self._admitted(given, undirected)
 
     def _admitted(self, given: object, undirected: bool) -> Graph:
         """Refuse a graph whose direction would be lost, unless the user has asked for that."""
-        given = from_matrix(given) if scipy.sparse.issparse(given) else given
+        given = graphs.from_matrix(given) if scipy.sparse.issparse(given) else given
         if not isinstance(given, Graph | nx.Graph):
             kinds = "a NetworkX graph, a sparse matrix or an edge list's text"
             raise InputError(f"expected {kinds}, not {type(given).__name__}")
@@ -144,20 +148,34 @@ class TaskOnGraphs(BaseTask):
         graph = given if isinstance(given, Graph) else graphs.from_networkx(given, self.answers)
         if not graph.names:
             raise InputError("has no nodes")
-        graphs.check_size(len(graph.names), len(graph.edges))
         if not self.ignores_weights:
             graphs.refuse_weights_and_repeats(graph)
         graph = replace(graph, directed=graph.directed and self.directed)
-        return graphs.simplified(graph, self.keeps_loops, self.answers == "edges")
+        graph = graphs.simplified(graph, self.keeps_loops, self.answers == "edges")
+        graphs.check_size(len(graph.names), len(graph.edges))
+        return graph
 
     def examples_in(self, path: Path, largest: int = 0, **flags: Any) -> Iterator[Graph]:
-        undirected = flags.pop("undirected", False)
-        with located(name := source_name(path)), open_text(source_of(path)) as file:
-            found = list(graphs_in(file, self.directed))
-        for line, given in found:
-            with located(name + line):
-                graph = self.as_example(self._admitted(given, undirected), **flags)
-            yield replace(graph, place=name + line)
+        undirected, columns = flags.pop("undirected", False), flags.pop("columns", None)
+        with located(name := source_name(path)):
+            contents = read_graphs(path, self.directed, columns)
+        found = []
+        for place, given in contents.graphs:
+            with located(name + place):
+                found.append(replace(self._admitted(given, undirected), place=name + place))
+        self.say_what_was_read(name, contents.form, found)
+        for graph in found:
+            with located(graph.place):
+                example = self.as_example(graph, **flags)
+            yield example
+
+    def say_what_was_read(self, name: str, form: str, found: Sequence[Graph]) -> None:
+        nodes, edges = (sum(len(getattr(g, key)) for g in found) for key in ("names", "edges"))
+        several = f"{len(found):,} graphs with " if len(found) > 1 else ""
+        kind = "directed" if self.directed else "undirected"
+        counts = f"{several}{nodes:,} nodes and {edges:,} {kind} edges"
+        weighted = any(graph.weighted for graph in found)
+        say(f"{name}: read {form}: {counts}{'; this task takes no weights' * weighted}")
 
     def check_example(self, graph: Graph) -> None:
         if graph.directed != self.directed:
@@ -302,16 +320,16 @@ class TaskOnGraphs(BaseTask):
         """The half of an edge that a has towards b is named a>b, or a<b if it points at a."""
         if (count := len(graph.layout.node)) > _MOST_TRACED:
             raise InputError(f"a trace takes {_MOST_TRACED:,} nodes and half-edges, not {count:,}")
-        symbols, owners, twins, nodes, neighbours, _ = (each.tolist() for each in graph.layout)
-        names = []
+        symbols, _, _, nodes, neighbours, _ = (each.tolist() for each in graph.layout)
+        # A node that is itself called a>b stands in quotes, so that no two positions share a name.
+        names = [
+            json.dumps(name, ensure_ascii=False) if set(name) & set('<>"') else name
+            for name in map(str, graph.names)
+        ]
+        positions = []
         for symbol, node, other in zip(symbols, nodes, neighbours, strict=True):
             arrow = "<" if symbol % ROLES >= HEAD and (graph.directed or node == other) else ">"
-            end = "" if symbol % ROLES == NODE else f"{arrow}{graph.names[other]}"
-            names.append(f"{graph.names[node]}{end}")
-        positions = [
-            {"name": names[at], "given": str(symbols[at] // ROLES), "slot": slot}
-            | {"links": [names[to] for to in (owners[at], twins[at]) if to != at]}
-            for at, slot in enumerate(self.slots_in(graph.layout._asdict()).tolist())
-        ]
+            end = "" if symbol % ROLES == NODE else arrow + names[other]
+            positions.append({"name": names[node] + end, "given": str(symbol // ROLES)})
         values = ["no", "yes"] if self.answers == "pointers" else map(str, range(self.symbols))
         return Layout(positions, list(values))
