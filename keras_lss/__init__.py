@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from keras_lss.tasks.arrays import ArrayTask
     from keras_lss.tasks.circuits.proof import Proof
     from keras_lss.tasks.graphs.given import GraphTask
+    from keras_lss.tasks.text import TextTask
 
 __all__ = [
     "ArrayTask",
@@ -44,6 +45,7 @@ __all__ = [
     "Simulation",
     "Solution",
     "Solver",
+    "TextTask",
     "circuits",
     "compare",
     "interpret",
@@ -79,6 +81,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "scoring.scores": ["Score"],
         "tasks.arrays": ["ArrayTask"],
         "tasks.graphs.given": ["GraphTask"],
+        "tasks.text": ["TextTask"],
     },
 )
 

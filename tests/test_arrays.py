@@ -87,7 +87,7 @@ def test_the_commands_take_arrays(cli, run, tmp_path):
         (["eval", *model, "--data", data, "--depth", 3], "needs a model of circuits"),
         (["solve", data, *model, "--start", "1,1"], "--start has no effect"),
         (["train", "arrays"], "--data FILE.npz"),
-        (["train", "arrays", "--data", tmp_path / "rows.csv"], "line 1: expected a JSON list"),
+        (["train", "arrays", "--data", tmp_path / "rows.csv"], "has no key 'x'"),
     ):
         result = cli(*arguments)
         assert (result.status, cause in result.err) == (2, True), result.err

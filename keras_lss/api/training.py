@@ -21,6 +21,7 @@ from keras_lss.runtime.files import checked_path
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
+from keras_lss.tasks.arrays import Function, name_of
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder
 
@@ -51,7 +52,7 @@ def train(
     callbacks: Sequence[Any] | None = None,
     init: "str | Path | Run | None" = None,
     data: str | Path | None = None,
-    task: BaseTask | None = None,
+    task: BaseTask | Dataset | Function | None = None,
     workers: int | None = None,
     verbose: bool = True,
 ) -> Run:
@@ -59,7 +60,7 @@ def train(
 
     `recipe` is a shipped name, a path, or a dict shaped like the TOML. `overrides` maps dotted
     keys to values. `init` names a model to start from, and `data` a file of examples to train on.
-    `task` is an `ArrayTask`, or a `parts.Task` of your own, in place of the recipe's.
+    `task` is a `TextTask`, an `ArrayTask`, a function `draw(rng, size)` or a `parts.Task`.
     """
     plan = plan_run(recipe, overrides, seed, init, data, Cluster(), workers, task, out)
     return lead(plan, folder_for(recipe, plan, out), callbacks or (), verbose)
@@ -73,7 +74,7 @@ def plan_run(
     data: str | Path | None = None,
     cluster: Cluster | None = None,
     workers: int | None = None,
-    task: BaseTask | None = None,
+    task: BaseTask | Dataset | Function | None = None,
     out: str | Path | None = None,
 ) -> Plan:
     start = init.path if isinstance(init, Run) else init
@@ -99,14 +100,17 @@ def plan_run(
     return Plan(loaded, given, cluster or Cluster(), workers)
 
 
-def _naming(task: BaseTask | None) -> dict[str, Any]:
+def _naming(task: BaseTask | Dataset | Function | None) -> dict[str, Any]:
     """The overrides that name a task which is given as an object."""
     if task is None:
         return {}
     if isinstance(task, Dataset):
         return {"task.kind": task.kind}
+    if callable(task) and not isinstance(task, BaseTask | type):
+        return {"task.kind": name_of(task)}
     if not isinstance(task, BaseTask):
-        raise InputError(f"task takes an ArrayTask or a parts.Task, not {type(task).__name__}")
+        kinds = "a TextTask, an ArrayTask, a function draw(rng, size) or a parts.Task"
+        raise InputError(f"task takes {kinds}, not {type(task).__name__}")
     kind = f"{type(task).__module__}.{type(task).__qualname__}"
     return {
         "task.kind": kind,

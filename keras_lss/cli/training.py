@@ -33,6 +33,7 @@ def train(
         Path | None,
         typer.Option(metavar="FILE", help="Train on the examples in this file or folder."),
     ] = None,
+    columns: options.Columns = None,
     workers: Annotated[
         int | None,
         typer.Option(
@@ -53,7 +54,8 @@ def train(
     from keras_lss.api import training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    plan = training.plan_run(recipe, overrides, seed, init, data, cluster, workers, out=out)
+    changes = [*(overrides or ()), *[("task.options.columns", columns)] * bool(columns)]
+    plan = training.plan_run(recipe, changes, seed, init, data, cluster, workers, out=out)
     try:
         if rank:
             training.follow(plan)

@@ -14,6 +14,7 @@ from keras_lss.recipe.registry import TASKS, task_class
 from keras_lss.recipe.settings import Recipe, TaskTable, UnrollStage
 from keras_lss.recipe.table import Options, Size, named_part
 from keras_lss.runtime.importing import construct
+from keras_lss.tasks.arrays import FUNCTIONS, function_task
 
 
 class ClassTable(TaskTable):
@@ -24,7 +25,8 @@ class ClassTable(TaskTable):
     @cached_property
     def task(self) -> BaseTask:
         with located(f"task.kind {self.kind}"):
-            task = construct(task_class(self.kind) or self.kind, self.options, BaseTask)
+            drawn = self.imports and function_task(self.kind, self.size, self.options or {})
+            task = drawn or construct(task_class(self.kind) or self.kind, self.options, BaseTask)
             task.check_settings()
         return task
 
@@ -41,7 +43,10 @@ class ClassTable(TaskTable):
         return f"{self.kind} {self.options or ''}".strip(), None
 
     def config(self) -> dict[str, Any]:
-        return {"task": self.model_dump(mode="json", exclude_none=True)}
+        keys = self.model_dump(mode="json", exclude_none=True)
+        if self.kind in FUNCTIONS:  # So that the model opens without the function.
+            keys |= {key: getattr(self.task, key) for key in ("kind", "options")}
+        return {"task": keys}
 
     def check(self, recipe: Recipe) -> None:
         if not (self.size or self.given_only or recipe.run.data):
@@ -58,8 +63,8 @@ class ClassTable(TaskTable):
             return self.task.dataset_of(examples)
 
     def take_data(self, settings: dict[str, Any], task_keys: Any) -> None:
-        keys = ("size", "options") if self.given_only else ("size",)
-        settings["task"] |= {key: task_keys[key] for key in keys}
+        keys = ("kind", "size", "options") if self.given_only else ("size",)
+        settings["task"] |= {key: task_keys[key] for key in keys if key in task_keys}
 
     def training_batch(
         self, rng: np.random.Generator, recipe: Recipe, stage: Any, done: float, given: Any

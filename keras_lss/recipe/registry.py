@@ -19,6 +19,8 @@ _GRAPHS = "keras_lss.tasks.graphs"
 TASKS = {
     "circuits": f"{_CIRCUITS}.task.CircuitTask",
     "arrays": "keras_lss.tasks.arrays.Arrays",
+    "open_ended": "keras_lss.tasks.arrays.OpenEnded",
+    "text": "keras_lss.tasks.text.Text",
     "maze": "keras_lss.tasks.grids.maze.Maze",
     "shortest_path": "keras_lss.tasks.grids.shortest_path.ShortestPath",
     "sudoku": "keras_lss.tasks.grids.sudoku.Sudoku",

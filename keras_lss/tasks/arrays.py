@@ -1,86 +1,194 @@
 """A user's own sequences or grids as a task: inputs and final answers, and nothing else."""
 
-import hashlib
-from collections.abc import Sequence, Sized
-from functools import cached_property
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from keras_lss.core.curriculum import Dataset
-from keras_lss.core.task import ABSENT, Ints, padded
-from keras_lss.errors import InputError, located
-from keras_lss.runtime.files import replacing
+from keras_lss.core.task import ABSENT, Attempt, Ending, Ints, Shape, Solution, enclosing, padded
+from keras_lss.errors import InputError, located, users_code
+from keras_lss.recipe.registry import task_class
+from keras_lss.runtime.importing import imported
 from keras_lss.runtime.limits import MAX_MODULUS
-from keras_lss.tasks.files import read_arrays, read_lines
-from keras_lss.tasks.lengths import (
-    SAME,
-    Rule,
-    fitted_rule,
-    length_by,
-    require_scored,
-    rule_for_padded,
+from keras_lss.tasks.files import Columns, Row, holds_arrays, read_arrays, read_rows
+from keras_lss.tasks.task import (
+    AXES,
+    Draw,
+    Example,
+    Examples,
+    Positions,
+    SolveMany,
+    Task,
+    nesting,
+    rows_of,
+    scored_length,
     symbols_of,
     unpadded,
 )
-from keras_lss.tasks.task import AXES, Example, Positions, Task
 
-_LABEL = [0, 1, 1]
+# The answer's length, as a model stores it: [a, b, c] for (a · n + b) // c, at the input's length
+# n; or a length for each n at which the examples agree on one.
+Rule = list[int] | dict[str, int]
+Function = Callable[[np.random.Generator, int], tuple[object, object]]
+
+# The functions that this process has been asked to train on. A model only names its function, and
+# never imports it, so it can draw examples only if the function is here.
+FUNCTIONS: dict[str, Function] = {}
+
+_SAME, _LABEL = [1, 0, 1], [0, 1, 1]
+_SAMPLED = 4_096  # Examples of a function's, from which its symbols and lengths are found.
 
 
 class Arrays(Task):
     """What a model keeps of the arrays that it was trained on."""
 
-    given_only = True
+    kind, given_only = "arrays", True
+    flags = ("answer_length", "columns")
 
     def __init__(
         self,
         positions: Positions = "sequence",
         symbols: int = 0,
         input_symbols: int = 0,
-        lengths: Rule = SAME,
+        lengths: Rule = _SAME,
         labels: bool = False,
+        columns: Columns = None,
+        function: str = "",
     ) -> None:
         if not symbols:
-            raise InputError("needs arrays: pass --data FILE.npz, or task=ArrayTask(x, y)")
+            raise InputError("needs examples: pass --data FILE.npz or FILE.csv, or task=…")
         self.positions, self.symbols, self.input_symbols = positions, symbols, input_symbols
-        self.lengths, self.labels = lengths, labels
+        self.lengths, self.labels, self.columns, self.function = lengths, labels, columns, function
+
+    @classmethod
+    def load(cls, path: Path, **options: Any) -> Examples:
+        """The examples to train on in a file or a folder, whether they are integers or text."""
+        if not holds_arrays(path := Path(path)):
+            if not (rows := list(read_rows(path, options.get("columns")))):
+                raise InputError(f"{path}: holds no example")
+            return cls.dataset(rows, options)
+        with located(path):
+            rows = rows_of(*read_arrays(path, options.get("positions") == "grid"))
+            return cls.dataset(rows, options)
+
+    @classmethod
+    def dataset(cls, rows: list[Row], options: Mapping[str, Any]) -> Examples:
+        """`options` are a recipe's `task.options`."""
+        if isinstance(rows[0].x, str):
+            return task_class("text").dataset(rows, options)
+        known = {"positions", "symbols", "input_symbols", "columns", "open_ended", "room"}
+        for key in options.keys() - known - {"lengths", "labels"}:
+            raise InputError(f"task.options: unknown key {key!r}")
+        task = _task_for(rows, **{key: options[key] for key in known & options.keys()})
+        return Examples(task, _checked(task, rows))
 
     def answer_length(self, length: Any) -> Any:
-        return length_by(self.lengths, length)
+        if isinstance(self.lengths, dict):
+            return self.lengths.get(str(length))
+        times, plus, over = self.lengths
+        return (times * length + plus) // over
 
-    def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
-        raise InputError("a model of given arrays can draw no more; pass --data, or data=(x, y)")
+    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
+        return super().read(path, columns=flags.get("columns", self.columns))
 
-    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+    def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
         values = super().predicted(batch, solve_many)
         return values[:, 0] if self.labels and values is not None else values
 
-    @classmethod
-    def load(cls, path: Path, **options: Any) -> "ArrayTask":
-        """From a .npz file, a folder of HRM's, or JSON Lines."""
-        for key in options.keys() - {"positions", "symbols", "input_symbols", "lengths", "labels"}:
-            raise InputError(f"task.options: unknown key {key!r}")
-        options = {key: options[key] for key in options.keys() - {"lengths", "labels"}}
-        if (path := Path(path)).suffix.lower() == ".npz" or path.is_dir():
-            with located(path):
-                return ArrayTask(*read_arrays(path, options.get("positions") == "grid"), **options)
-        if not (lines := list(read_lines(path))):
-            raise InputError(f"{path}: holds no example")
-        x, y, places, _ = zip(*lines, strict=True)
-        return ArrayTask(x, y, **options, places=places)
+    def training_shape(self, size: int) -> Shape:
+        """A function's examples of one size may differ in length."""
+        examples = self.training_examples(np.random.default_rng(0), size, 256)
+        return enclosing(map(self.shape_of, examples))
+
+    def _drawn(self, draw: Draw, rng: np.random.Generator, size: int, count: int) -> list[Example]:
+        if self.function not in FUNCTIONS:
+            advice = f"; `generate --recipe` draws with {self.function}" * bool(self.function)
+            raise InputError(f"this model can draw no more examples; pass --data, or data={advice}")
+        return self.examples_of(_rows_drawn(self.function, rng, [size] * count))
 
 
-class ArrayTask(Arrays, Dataset):
-    """`x` holds sequences or grids: in a list, or in an array that is padded with −1.
+class OpenEnded(Arrays):
+    """Sequences whose answers the model ends itself, by writing `end_symbol`.
 
-    Each `y` is one label, or has its input's shape, or is a sequence of another length. An answer
-    of −1 is not scored. Symbols count from 0. `symbols` and `input_symbols` say how many `y` and
-    `x` can hold, if that is more than they do.
+    With `room = [a, b]`, the answer to an input of n symbols may have up to a · n + b. The tape has
+    one more cell, and is to hold the answer, and then the end symbol in every cell that is left.
     """
 
-    kind = "arrays"
+    kind, flags = "open_ended", ("columns",)
+
+    def __init__(
+        self, symbols: int = 0, input_symbols: int = 0, room: Sequence[int] = (1, 0), **rest: Any
+    ) -> None:
+        super().__init__("sequence", symbols + 1, input_symbols, **rest)
+        if [type(number) for number in room] != [int, int] or room[0] < 1 or room[1] < 0:
+            raise InputError(f"room is [a, b], with a from 1 and b from 0, not {room!r:.40}")
+        self.end_symbol, self.lengths = symbols, [room[0], room[1] + 1, 1]
+        self.symbol_names = [*map(str, range(symbols)), "end"]
+        self.symbol_glyphs = [*self.symbol_names[:-1], "∎"]
+
+    def as_example(self, given: object, largest: int = 0, **options: Any) -> Example:
+        """Its `y` is the answer alone, without the end."""
+        for option in options:
+            raise InputError(f"{option} has no effect: this model decides where its answer ends")
+        given = self.parse(given) if isinstance(given, str) else given
+        if not isinstance(given, Example) or given.y is None:
+            return super().as_example(given)
+        y = _answer_of(given.y, self.symbols - 1)
+        return replace(super().as_example(replace(given, y=None)), y=y)
+
+    def answers_in(self, examples: Sequence[Example], shape: Shape) -> Ints:
+        def on_tape(example: Example) -> Example:
+            tape = np.full(self.shape_of(example), self.end_symbol)
+            y = example.y
+            return example if y is None else replace(example, y=np.r_[y, tape][: len(tape)])
+
+        return super().answers_in([on_tape(example) for example in examples], shape)
+
+    def solution(self, x: Ints, ending: Ending) -> Solution:
+        tape = super().solution(x, ending)
+        ends = np.flatnonzero(tape.values == self.end_symbol)
+        values = tape.values[: ends.min(initial=len(tape.values))]
+        return Solution(values, tape.iterations, tape.converged and len(ends) > 0)
+
+    def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
+        return padded([solution.values for solution in solve_many(batch)])
+
+    def mark(self, example: Example, solution: Solution) -> Attempt:
+        """The end counts as one more symbol of the answer."""
+        y, values = (np.r_[a, self.end_symbol] for a in (self.evaluate(example), solution.values))
+        right = (padded([values[: len(y)]], y.shape)[0] == y) & (y != ABSENT)
+        solved = solution.converged and bool(right.all())
+        return Attempt(example, solution, self.size_of(example), right, solved)
+
+    def _scored(self, x: Ints, y: Ints | None) -> np.ndarray:
+        return np.ones(1 if y is None else len(y) + 1, bool)
+
+
+class ArrayTask(Examples):
+    """Your own sequences or grids of integers, with their final answers.
+
+    Args:
+        x: The inputs, in a list, or in one array that is padded with −1. Symbols count from 0.
+        y: For each input one label, or an answer of the input's shape, or a sequence of another
+            length. An entry of −1 or −100 is not scored.
+        positions: `"sequence"` or `"grid"`. By default it follows the inputs' shape.
+        symbols: How many symbols an answer can hold, if that is more than `y` shows.
+        input_symbols: The same for `x`.
+        open_ended: Whether the model decides where its answer ends. By default it does so only
+            if some answer is empty, and is otherwise told the length.
+
+    Example:
+
+        task = keras_lss.ArrayTask([[1, 0, 1], [1, 0]], [0, 1])
+        run = keras_lss.train("sequences", task=task, out="parity")
+    """
+
+    load = Arrays.load
 
     def __init__(
         self,
@@ -90,107 +198,164 @@ class ArrayTask(Arrays, Dataset):
         *,
         symbols: int | None = None,
         input_symbols: int | None = None,
-        places: Sequence[str] = (),
+        open_ended: bool | None = None,
     ) -> None:
-        """`places` names the examples in messages."""
-        if positions not in (None, *AXES):
-            raise InputError(f"positions is 'sequence' or 'grid', not {positions!r}")
-        if y is None:
-            raise InputError("has no answers, y")
-        x, y = _listed("x", x), _listed("y", y)
-        if len(x) != len(y):
-            raise InputError(f"x has {len(x):,} examples, and y has {len(y):,}")
-        positions = positions or ("grid" if _axes_of(x[0]) == 2 else "sequence")
-        places = places or [f"example {row + 1}" for row in range(len(x))]
-        inputs, answers, boxes, labels = [], [], [], _axes_of(y[0]) == 0
-        for place, given, answer in zip(places, x, y, strict=True):
-            with located(place):
-                if answer is None or labels != (_axes_of(answer) == 0):
-                    raise InputError(f"y should be {'one label' if labels else 'a list'}")
+        task = _task_for(rows := rows_of(x, y), positions, symbols, input_symbols, open_ended)
+        super().__init__(task, _checked(task, rows))
+
+
+def name_of(function: Function) -> str:
+    """The `task.kind` of a function that is given as an object. It may be a lambda or a closure."""
+    named = function if hasattr(function, "__qualname__") else type(function)
+    name = re.sub(r"[^\w.]", "", f"{named.__module__}.{named.__qualname__}")
+    FUNCTIONS[name] = function
+    return name
+
+
+def function_task(name: str, size: int | None, options: Mapping[str, Any]) -> Task | None:
+    """The task whose examples come from `name(rng, size)`; `None` if that is no function."""
+    function = FUNCTIONS.get(name) or imported(name)
+    if isinstance(function, type) or not callable(function):
+        return None
+    if not size:
+        raise InputError("needs task.size: the largest size that it is called with in training")
+    FUNCTIONS[name] = function
+    rows = _rows_drawn(name, np.random.default_rng(0), [1 + n % size for n in range(_SAMPLED)])
+    task = Arrays.dataset(rows, options).task
+    if task.answer_length(2**30) is None:
+        task = Arrays.dataset(rows, {"open_ended": True, **options}).task
+    return type(task)(**task.options, function=name)
+
+
+def _rows_drawn(name: str, rng: np.random.Generator, sizes: list[int]) -> list[Row]:
+    rows = []
+    for size in sizes:
+        with users_code(place := f"{name}(rng, {size})"):
+            if not (
+                isinstance(pair := FUNCTIONS[name](rng, size), tuple | list) and len(pair) == 2
+            ):
+                raise InputError(f"should return an input and its answer, not {pair!r:.40}")
+        rows.append(Row(pair[0], pair[1], place))
+    return rows
+
+
+def _checked(task: Task, rows: list[Row]) -> list[Example]:
+    examples = task.examples_of(row._replace(answer_length=None) for row in rows)
+    if {*np.concatenate([task.evaluate(example).ravel() for example in examples])} == {ABSENT, 1}:
+        raise InputError(
+            "y holds only -1 and 1, and -1 means 'not scored', so always saying 1 would be "
+            "right; write the two labels as 0 and 1"
+        )
+    return examples
+
+
+def _answer_of(y: ArrayLike, limit: int) -> Ints:
+    """An open-ended answer, which may be empty, or padded."""
+    answer = np.zeros(0, np.int32) if _is_empty(y) else symbols_of("y", y, ("length",), limit)
+    if ABSENT in answer[: (length := np.count_nonzero(answer != ABSENT))]:
+        raise InputError("y has a -1 before its end, and every symbol of this answer is scored")
+    return answer[:length]
+
+
+def _task_for(
+    rows: list[Row],
+    positions: Positions | None = None,
+    symbols: int | None = None,
+    input_symbols: int | None = None,
+    open_ended: bool | None = None,
+    room: Sequence[int] | None = None,
+    columns: Columns = None,
+) -> Task:
+    """Work out from the examples what the user has left unsaid."""
+    if positions not in (None, *AXES):
+        raise InputError(f"positions is 'sequence' or 'grid', not {positions!r}")
+    is_grid = any(nesting(row.x)[0] == 2 and len(row.x) > 1 for row in rows)
+    positions = positions or ("grid" if is_grid else "sequence")
+    if open_ended is None:
+        open_ended = bool(room) or any(_is_empty(row.y) for row in rows)
+    inputs, answers, labels = [], [], nesting(rows[0].y)[0] == 0
+    for x, y, place, _ in rows:
+        with located(place):
+            if y is None or labels != (nesting(y)[0] == 0):
+                raise InputError(f"y should be {'one label' if labels else 'a list'}")
+            inputs.append(symbols_of("x", x, AXES[positions], input_symbols or MAX_MODULUS))
+            unpadded(inputs[-1])
+            if open_ended:
+                answers.append(_answer_of(y, symbols or MAX_MODULUS))
+            else:
                 axes = ("length",) if labels else AXES[positions]
-                answer = [answer] if labels else answer
-                inputs.append(symbols_of("x", given, AXES[positions], input_symbols or MAX_MODULUS))
-                answers.append(symbols_of("y", answer, axes, symbols or MAX_MODULUS))
-                boxes.append(unpadded(inputs[-1]))
-                require_scored(answers[-1])
-        largest = max(int(answer.max()) for answer in answers)
-
-        self.options = {
-            "positions": positions,
-            "symbols": symbols or max(2, largest + 1),
-            "input_symbols": input_symbols or max(int(each.max()) for each in inputs) + 1,
-        }
-        if labels:
-            self.options |= {"lengths": _LABEL, "labels": True}
-        elif positions == "sequence" and (rule := _rule_of(inputs, answers)) != SAME:
-            self.options["lengths"] = rule
-        super().__init__(**self.options)
-        self.examples = []
-        for given, answer, box, place in zip(inputs, answers, boxes, places, strict=True):
-            with located(place):
-                self.examples.append(self.trimmed(Example(given.copy(), answer.copy(), place), box))
-        if np.unique(np.concatenate([e.y.ravel() for e in self])).tolist() == [ABSENT, 1]:
-            raise InputError(
-                "y holds only -1 and 1, and -1 means 'not scored', so always saying 1 would be "
-                "right; write the two labels as 0 and 1"
-            )
-
-    @cached_property
-    def x(self) -> Ints:
-        """Padded with −1, as `y` is."""
-        return padded([example.x for example in self])
-
-    @cached_property
-    def y(self) -> Ints:
-        answers = padded([self.evaluate(example) for example in self])
-        return answers[:, 0] if self.labels else answers
-
-    def as_pair(self) -> tuple[Any, Any]:
-        return [example.x for example in self], [example.y for example in self]
-
-    def save(self, path: Path) -> None:
-        with replacing(path) as scratch:
-            np.savez_compressed(scratch, x=self.x, y=self.y)
-
-    def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
-        rows = rng.integers(len(self), size=count)
-        return self.x[rows], self.y[rows]
-
-    @cached_property
-    def digest(self) -> str:  # type: ignore[override]
-        shape = np.array((x := self.x).shape, np.int64)
-        return hashlib.sha256(b"".join(a.tobytes() for a in (shape, x, self.y))).hexdigest()
-
-    @property
-    def task_keys(self) -> dict[str, Any]:  # type: ignore[override]
-        return {"size": max(max(example.x.shape) for example in self), "options": self.options}
+                answers.append(symbols_of("y", [y] if labels else y, axes, symbols or MAX_MODULUS))
+    options: dict[str, Any] = {
+        "symbols": symbols or max(2, *(int(y.max(initial=0)) + 1 for y in answers)),
+        "input_symbols": input_symbols or max(int(x.max()) for x in inputs) + 1,
+    } | ({"columns": columns} if columns else {})
+    sizes = [int((x != ABSENT).sum()) for x in inputs]
+    if open_ended:
+        return OpenEnded(**options, room=list(room or room_for(sizes, [*map(len, answers)])))
+    if labels:
+        options |= {"lengths": _LABEL, "labels": True}
+    elif positions == "sequence" and (rule := _rule_of(inputs, answers, sizes)) != _SAME:
+        options["lengths"] = rule
+    return Arrays(positions=positions, **options)
 
 
-def _listed(name: str, given: Any) -> Sequence[Any]:
-    if isinstance(given, list | tuple) and given:
-        return given
-    if not (array := np.asarray(given)).ndim or not len(array):
-        raise InputError(f"{name} should hold examples, in a list or an array, not {given!r:.40}")
-    return array  # type: ignore[return-value]
+def _is_empty(y: object) -> bool:
+    return isinstance(y, list | tuple | np.ndarray) and nesting(y)[0] == 1 and not len(y)
 
 
-def _axes_of(given: Any) -> int:
-    nested = isinstance(given, Sized) and not isinstance(given, str | dict) and np.size(given[:1])  # type: ignore[index]
-    return 1 + _axes_of(given[0]) if nested else int(isinstance(given, list | tuple))
+def room_for(inputs: Sequence[int], answers: Sequence[int]) -> list[int]:
+    """The [a, b] for which a · n + b holds every answer, and should hold those to longer inputs.
+
+    `a` is the least at which the longer half of the inputs needs no larger `b` than the shorter.
+    """
+    n, m = np.unique([inputs, answers], axis=1)
+    longer = n >= max(np.median(np.unique(n)), 1)
+    for times in count(1):
+        excess = m - times * n
+        if excess[longer].max(initial=0) <= (plus := int(excess[~longer].max(initial=0))):
+            break
+    return [times, plus]
 
 
-def _rule_of(inputs: list[Ints], answers: list[Ints]) -> Rule:
+def _rule_of(inputs: list[Ints], answers: list[Ints], sizes: list[int]) -> Rule:
     if all(x.shape == y.shape for x, y in zip(inputs, answers, strict=True)):
         under = [y[x == ABSENT] for x, y in zip(inputs, answers, strict=True)]
         rows = [row for row, y in enumerate(under) if (y != ABSENT).any()]
         if not rows:
-            return SAME
+            return _SAME
         if all(ABSENT not in y for y in under):
             raise InputError(
                 f"example {rows[0] + 1}: y has symbols where x is padding; if they are padding "
                 "too, make them -1, and if the answer is longer, give x and y as lists"
             )
-    sizes = [int((x != ABSENT).sum()) for x in inputs]
-    if len({*map(len, answers)}) == 1 and any(y[-1] == ABSENT for y in answers):
-        return rule_for_padded(sizes, np.stack(answers))
-    return fitted_rule(sizes, [len(y) for y in answers])
+    if len({*map(len, answers)}) > 1 or all(y[-1] != ABSENT for y in answers):
+        return _fitted_rule(sizes, [len(y) for y in answers])
+    # In a padded y, a last −1 is padding or an unscored slot, which a model must not be told of.
+    # So an answer is as long as the longest for inputs of its length. If that gives no formula,
+    # every answer is taken to be longer than its input by as much as y is wider than x.
+    n, scored = np.array(sizes), np.array([scored_length(y) for y in answers])
+    longest, plus = np.zeros(n.max() + 1, int), len(answers[0]) - max(sizes)
+    np.maximum.at(longest, n, scored)
+    rule = _fitted_rule(sizes, longest[n].tolist())
+    if isinstance(rule, dict) and plus >= 0 and len({*sizes}) > 2 and (scored <= n + plus).all():
+        return [1, plus, 1]
+    return rule
+
+
+def _fitted_rule(inputs: Sequence[int], answers: Sequence[int]) -> Rule:
+    """Two lengths settle a constant, and three a line. Fewer would be a guess, but for a label."""
+    pairs = np.unique([inputs, answers], axis=1)
+    lengths, counts = np.unique_counts(pairs[0])
+    n, m = pairs
+    if (n == m).all():
+        return _SAME
+    if (len(lengths) > 1 or m[0] == 1) and (m == m[0]).all():
+        return [0, int(m[0]), 1]
+    for over in (1, 2) if len(n) == len(lengths) > 2 else ():
+        times = round(over * (m[-1] - m[0]) / (n[-1] - n[0]))
+        plus = over * m[0] - times * n[0] + np.arange(over)
+        fitting = [[times, int(b), over] for b in plus if ((times * n + b) // over == m).all()]
+        if times > 0 and len(fitting) == 1:
+            return fitting[0]
+    agreed = np.isin(n, lengths[counts == 1])
+    return {str(length): answer for length, answer in pairs[:, agreed].T.tolist()}

@@ -214,6 +214,7 @@ class Chomsky(Task):
             raise InputError(f"name is one of {', '.join(PROBLEMS)}, not {name!r}")
         self.name, self.problem, self.skewed = name, PROBLEMS[name], skewed
         self.input_symbols, self.symbols = self.problem[:2]
+        self.end_symbol = _END if self.symbols == 3 else None
 
     def answer_length(self, length: Any) -> Any:
         return self.problem.answer_length(length)

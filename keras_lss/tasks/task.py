@@ -6,16 +6,19 @@ it is past the input, and whether it is a slot. An answer of a fixed length, suc
 stands at the tape's end, and any other at its start.
 """
 
+import hashlib
 import inspect
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Number
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from keras_lss.core.curriculum import Dataset
 from keras_lss.core.layout import Layout
 from keras_lss.core.task import (
     ABSENT,
@@ -28,11 +31,12 @@ from keras_lss.core.task import (
     Solution,
     padded,
 )
-from keras_lss.errors import InputError, located, users_code
+from keras_lss.errors import InputError, located, refusing, users_code
 from keras_lss.runtime.limits import MAX_CELLS
-from keras_lss.tasks.files import from_json, read_arrays, read_lines
-from keras_lss.tasks.lengths import require_scored, scored_length, symbols_of, unpadded
+from keras_lss.tasks import files
 
+Draw = Callable[[np.random.Generator, int, int], tuple[ArrayLike, ArrayLike]]
+SolveMany = Callable[[Any], Iterator[Solution]]
 Positions = Literal["sequence", "grid"]
 
 AXES = {"sequence": ("length",), "grid": ("height", "width")}
@@ -49,10 +53,35 @@ class Example:
     answer_length: int | None = None  # If the task does not settle it.
 
 
-class Task(BaseTask):
-    """Subclass it, set the first three attributes, and write `draw`. The rest is optional.
+class Examples(Dataset):
+    """A user's examples, with the task that a model of them keeps."""
 
-    A recipe names it in `task.kind`, and gives its constructor's arguments in `task.options`.
+    def __init__(self, task: "Task", examples: list[Example]) -> None:
+        self.task, self.kind, self.examples = task, task.kind, examples
+        size = max(1, *map(task.size_of, examples))
+        self.task_keys = {"kind": task.kind, "size": size, "options": task.options}
+        x, y = padded([e.x for e in examples]), padded([task.evaluate(e) for e in examples])
+        arrays = np.array(x.shape, np.int64), x, y
+        self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+    def as_pair(self) -> tuple[Any, Any]:
+        return [example.x for example in self], [example.y for example in self]
+
+
+class Task(BaseTask):
+    """A task of your own. Subclass it, set `symbols` and `input_symbols`, and write `draw`.
+
+    The other methods, down to `cell_layout`, are optional. A recipe names the class in
+    `task.kind`, and gives its constructor's arguments in `task.options`.
+
+    Example:
+
+        class Reverse(keras_lss.parts.Task):
+            input_symbols = symbols = 2
+
+            def draw(self, rng, size, count):
+                x = rng.integers(2, size=(count, size))
+                return x, x[:, ::-1]
     """
 
     symbols: int  # An answer is from 0 to symbols − 1.
@@ -61,7 +90,9 @@ class Task(BaseTask):
     options: dict[str, Any]  # What it was constructed with.
     symbol_names: Sequence[str] = ()  # For `trace`, in place of their numbers,
     symbol_glyphs: Sequence[str] = ()  # and a character for each, if a name would not fit a cell.
+    end_symbol: int | None = None  # Nothing after this symbol is part of an answer.
 
+    kind = ""  # The name of a built-in task for a user's examples.
     input_fields = ("x",)
     flags: tuple[str, ...] = ("answer_length",)
     reads_npz = False  # Whether its own `read` is asked for a .npz file too.
@@ -118,14 +149,14 @@ class Task(BaseTask):
 
     def parse(self, text: str) -> Any:
         """One input, from the text that `model.solve` is given."""
-        return Example(*from_json(text))
+        return Example(*files.from_json(text))
 
     def read(self, path: Path, **flags: Any) -> Iterator[Example]:
         """The examples in a .npz file, in a folder of HRM's, or in JSON Lines."""
-        if path.suffix.lower() == ".npz" or path.is_dir():
+        if files.holds_arrays(path):
             with located(path):
-                return self.paired(*read_arrays(path, self.positions == "grid"), f"{path}: ")
-        return (Example(*fields) for fields in read_lines(path))
+                return self.paired(*files.read_arrays(path, self.positions == "grid"), f"{path}: ")
+        return (Example(*row) for row in files.read_rows(path, flags.get("columns")))
 
     def to_text(self, example: Example) -> str:
         return json.dumps({"x": example.x.tolist(), "y": np.asarray(example.y).tolist()})
@@ -217,6 +248,9 @@ class Task(BaseTask):
     def position_axes(self) -> tuple[str, ...]:
         return AXES[self.positions]
 
+    def size_of(self, example: Example) -> int:
+        return max(example.x.shape)
+
     def positions_at(self, size: int) -> int:
         return size ** len(self.position_axes)
 
@@ -228,44 +262,45 @@ class Task(BaseTask):
         x, y = symbols_of("x", example.x, self.position_axes, self.input_symbols), example.y
         drawn = isinstance(given, Example) and not given.place  # Its padding may be anywhere.
         box = ... if drawn and self.is_aligned else unpadded(x)
-        length: Any = options.get("answer_length", example.answer_length)
-        fits = isinstance(length, int | np.integer) and 0 < length <= MAX_CELLS
-        if not (length is None or fits):
-            raise InputError(f"answer_length is a whole number from 1, not {length!r}")
+        told = options.get("answer_length", example.answer_length)
+        if not (told is None or (isinstance(told, int | np.integer) and 0 < told <= MAX_CELLS)):
+            raise InputError(f"answer_length is a whole number from 1, not {told!r}")
         if y is not None:
             axes = self.position_axes if self.is_aligned else ("length",)
             y = symbols_of("y", [y] if np.isscalar(y) else y, axes, self.symbols + drawn)
-        example = self.trimmed(Example(x, y, example.place, length and int(length)), box)
+        if not self.is_aligned:
+            example = self._with_length(x[box], y, example.place, told and int(told))
+        elif told not in (None, x[box].size):
+            raise InputError("answer_length has no effect: this model answers at every position")
+        elif y is None or y.shape == x[box].shape:
+            example = Example(x[box], y, example.place)
+        elif y.shape == x.shape:
+            example = Example(x[box], y[box], example.place)
+        else:
+            raise InputError(f"x and y must have one shape, not {x.shape} and {y.shape}")
         if not drawn and example.y is not None:
             require_scored(example.y)
         return example
 
-    def trimmed(self, example: Example, box: Any) -> Example:
-        """Cut a checked example to the `box` of its input that is no padding."""
-        x, y = example.x, example.y
-        if not self.is_aligned:
-            return self._with_length(replace(example, x=x[box]))
-        if example.answer_length not in (None, x[box].size):
-            raise InputError("answer_length has no effect: this model answers at every position")
-        if y is not None and x.shape != y.shape != x[box].shape:
-            raise InputError(f"x and y must have one shape, not {x.shape} and {y.shape}")
-        return Example(x[box], y[box] if y is not None and y.shape == x.shape else y, example.place)
-
-    def _with_length(self, example: Example) -> Example:
-        y, size = example.y, example.x.size
-        told, own = example.answer_length, self.answer_length(size)
+    def _with_length(
+        self, x: Ints, y: Ints | None, place: str = "", told: int | None = 0
+    ) -> Example:
+        own = self.answer_length(x.size)
         if told and self.answer_length(2**30) is not None and told != max(own, 1):
             raise InputError(f"answer_length is {told}, but this task's answer has {own}")
-        length = told or own
-        if length is None and y is None:
-            raise InputError(
-                f"the training data do not settle the answer's length for an input of {size}; "
-                "give answer_length"
-            )
-        length = max(int(len(y) if length is None else length), 1)  # type: ignore[arg-type]
+        if (length := told or own) is None:
+            if y is None:
+                raise InputError(
+                    f"the training data do not settle the answer's length for an input of "
+                    f"{x.size}; give answer_length"
+                )
+            length = len(y)
+        length = max(int(length), 1)
         if y is not None and not scored_length(y) <= length <= len(y):
-            raise InputError(f"y should have {length} entries for an input of {size}, not {len(y)}")
-        return replace(example, y=y if y is None else y[:length], answer_length=length)
+            raise InputError(
+                f"y should have {length} entries for an input of {x.size}, not {len(y)}"
+            )
+        return Example(x, y if y is None else y[:length], place, length)
 
     def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Example]:
         options = {key: flags.pop(key) for key in {"answer_length"} & flags.keys()}
@@ -282,25 +317,22 @@ class Task(BaseTask):
         """A list of numbers is one sequence; a list of those is one grid or several sequences."""
         if not isinstance(given, list | tuple | np.ndarray):
             return super().is_batch(given)
-        axes = 0
-        while isinstance(given, list | tuple | np.ndarray) and len(given):
-            given, axes = given[0], axes + 1
-        return axes > len(self.position_axes) or not isinstance(given, Number | np.bool_)
+        axes, first = nesting(given)
+        return axes > len(self.position_axes) or not isinstance(first, Number | np.bool_)
 
     def paired(self, x: Any, y: Any = None, source: str = "") -> Iterator[Example]:
-        axes = ("examples", *self.position_axes)
-        if not (isinstance(x, list | tuple) and self.is_batch(x) and x):
-            x = symbols_of("x", x, axes, self.input_symbols)
-        if y is not None and (count := len(y) if isinstance(y, Iterable) else 0) != len(x):  # type: ignore[arg-type]
-            raise InputError(f"x has {len(x):,} examples, and y has {count:,}")
-        examples = []
-        for row in range(len(x)):
-            with located(place := f"example {row + 1}"):
-                given = Example(x[row], None if y is None else y[row], source + place)
-                examples.append(self.as_example(given))
-        return iter(examples)
+        if not self.is_batch(x):
+            raise InputError(f"x should be [examples, {', '.join(self.position_axes)}]")
+        return iter(self.examples_of(rows_of(x, y, source)))
 
-    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+    def examples_of(self, rows: Iterable[files.Row]) -> list[Example]:
+        examples = []
+        for row in rows:
+            with located(row.place):
+                examples.append(self.as_example(Example(*row)))
+        return examples
+
+    def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
         if isinstance(batch, Mapping):
             return None
         found = [solution.values for solution in solve_many(batch)] if self.is_batch(batch) else []
@@ -329,7 +361,7 @@ class Task(BaseTask):
             for index, symbol in np.ndenumerate(x)
         ]
         names = list(map(str, self.symbol_names or range(self.symbols)))
-        facts = {"glyphs": list(self.symbol_glyphs or names)}
+        facts = {"glyphs": list(self.symbol_glyphs or names), "end": self.end_symbol}
         return Layout(cells, names, facts, x=example.x, drawn=... if self.is_aligned else slots)
 
     def generate(self, size: int, count: int = 1, *, seed: int = 0) -> Iterator[Example]:
@@ -356,14 +388,8 @@ class Task(BaseTask):
         (largest,) = self.training_examples(np.random.default_rng(0), size, 1)
         return self.shape_of(largest)
 
-    def dataset_of(self, examples: list[Example]) -> Any:
-        from keras_lss.tasks.arrays import ArrayTask
-
-        x, y = [e.x for e in examples], [self.evaluate(example) for example in examples]
-        counts: Any = {"symbols": self.symbols, "input_symbols": self.input_symbols}
-        if self.answer_length(2) == self.answer_length(1_000) == 1:
-            y = [label for (label,) in y]
-        return ArrayTask(x, y, self.positions, **counts)
+    def dataset_of(self, examples: list[Example]) -> Examples:
+        return Examples(self, [replace(e, y=self.evaluate(e)) for e in examples])
 
     def evaluate(self, example: Example) -> Ints:
         if example.y is None:
@@ -376,7 +402,7 @@ class Task(BaseTask):
             is_right = bool(self.is_right(x, y, values))
         right = np.full(values.shape, is_right) if is_right or y is None else values == y
         solved = solution.converged and is_right
-        return Attempt(example, solution, max(x.shape), right[self._scored(x, y)], solved)
+        return Attempt(example, solution, self.size_of(example), right[self._scored(x, y)], solved)
 
     def places(self, example: Example) -> tuple[Any, Ints]:
         cells = np.argwhere(self._scored(example.x, example.y))
@@ -390,7 +416,7 @@ class Task(BaseTask):
             return (x != ABSENT) & (y is None or y != ABSENT)
         return np.ones(self.answer_length(x.size) or 0, bool) if y is None else y != ABSENT
 
-    def _drawn(self, draw: Any, rng: np.random.Generator, size: int, count: int) -> list[Example]:
+    def _drawn(self, draw: Draw, rng: np.random.Generator, size: int, count: int) -> list[Example]:
         with users_code(f"{type(self).__name__}.draw"):
             x, y = draw(rng, size, count)
             axes = ("examples", *self.position_axes)
@@ -402,6 +428,81 @@ class Task(BaseTask):
                 raise InputError(f"should give {count} examples, and gives {x.shape} and {y.shape}")
             if self.is_aligned:
                 return list(map(Example, x, y))
-            return [
-                self._with_length(Example(a[unpadded(a)], b)) for a, b in zip(x, y, strict=True)
-            ]
+            return [self._with_length(a[unpadded(a)], b) for a, b in zip(x, y, strict=True)]
+
+
+def nesting(given: Any) -> tuple[int, object]:
+    """How many lists deep its first entry lies, and that entry."""
+    axes = 0
+    while isinstance(given, list | tuple) or getattr(given, "ndim", 0):
+        given, axes = given[0] if len(given) else None, axes + 1
+    return axes, given
+
+
+def rows_of(x: Iterable[object], y: Iterable[object] | None, source: str = "") -> list[files.Row]:
+    """Pair each input with its answer. `source` names their file."""
+    inputs = _listed("x", x)
+    answers = [None] * len(inputs) if y is None else _listed("y", y)
+    if len(inputs) != len(answers):
+        raise InputError(f"x has {len(inputs):,} examples, and y has {len(answers):,}")
+    pairs = enumerate(zip(inputs, answers, strict=True), 1)
+    return [files.Row(*pair, f"{source}example {number}") for number, pair in pairs]
+
+
+def _listed(name: str, given: Any) -> list[object]:
+    advice = f"{name} should hold examples, in a list or an array"
+    with refusing(advice, TypeError):
+        listed = list(np.asarray(given) if hasattr(given, "__array__") else given)
+    if not listed or isinstance(given, str | Mapping):
+        raise InputError(f"{advice}, not {given!r:.40}")
+    return listed
+
+
+def symbols_of(name: str, given: ArrayLike, axes: tuple[str, ...], limit: int) -> Ints:
+    """`given` as an array with these axes, of whole numbers from −1 and under `limit`.
+
+    A sequence may come as a row of 1 × N. In an answer, −100 is taken for −1.
+    """
+    with refusing(f"{name} is ragged, or is nested too deeply", ValueError):
+        array = np.asarray(given)
+    if axes == ("length",) and array.ndim == 2 and len(array) == 1:
+        array = array[0]
+    if array.ndim != len(axes) or not array.size:
+        raise InputError(f"{name} should be [{', '.join(axes)}], not of shape {array.shape}")
+    files.check_cells(array[0].size if axes[0] == "examples" else array.size)
+    if array.dtype.kind not in "biu":
+        advice = "; if they are whole, use .astype(int)" * (array.dtype.kind == "f")
+        raise InputError(f"{name} must hold integers, not {array.dtype} values{advice}")
+    if name == "y" and array.dtype.kind == "i":
+        array = np.where(array == files.IGNORED_BY_TORCH, ABSENT, array)
+    if array.min() < ABSENT or array.max() >= limit:
+        place = np.argwhere((array < ABSENT) | (array >= limit))[0]
+        raise InputError(
+            f"{name}{place.tolist()} is {array[*place]}, out of the range 0 to {limit - 1}"
+        )
+    return array.astype(np.int32)
+
+
+def unpadded(x: Ints) -> tuple[slice, ...]:
+    """The part of one input that is no padding, which may stand before it or after it."""
+    if x.min() != ABSENT:
+        return tuple(slice(0, side) for side in x.shape)
+    if x.max() == ABSENT:
+        raise InputError("x is all padding")
+    box = tuple(slice(axis.min(), axis.max() + 1) for axis in np.nonzero(x != ABSENT))
+    for hole in np.argwhere(x[box] == ABSENT)[:1] + [side.start for side in box]:
+        raise InputError(f"x{hole.tolist()} is -1, which is padding, but symbols stand around it")
+    return box
+
+
+def scored_length(y: Ints) -> int:
+    return int(np.flatnonzero(y != ABSENT).max(initial=0)) + 1
+
+
+def require_scored(y: Ints) -> None:
+    """Any answer at all would be right for an example of which nothing is scored."""
+    if (y == ABSENT).all():
+        raise InputError(
+            "no answer is scored, since -1 in y means 'not scored'; "
+            "labels count from 0, so write labels of -1 and 1 as 0 and 1"
+        )

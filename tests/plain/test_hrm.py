@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from keras_lss.errors import InputError
-from keras_lss.tasks.hrm import read_split
+from keras_lss.tasks.files import read_split
 
 
 def write_split(folder, inputs, labels, name="all", **changes):
@@ -51,3 +51,9 @@ def test_the_folder_above_the_splits_names_them(tmp_path):
     write_split(tmp_path / "test", [[1]], [[1]])
     with pytest.raises(InputError, match=r"has no dataset\.json; name one split: .*test$"):
         read_split(tmp_path)
+
+
+def test_arc_is_refused_by_name(tmp_path):
+    grid = [[5, 1, 0, 1, 0, 0]]
+    with pytest.raises(InputError, match="ARC is not read"):
+        read_split(write_split(tmp_path, grid, grid, num_puzzle_identifiers=2))

@@ -1,5 +1,6 @@
 """Data in the shapes that people have, as far as no backend is needed."""
 
+import gzip
 import json
 
 import numpy as np
@@ -31,34 +32,38 @@ def as_array(rows):
     ],
 )
 def test_the_examples_settle_the_answers_length_in_a_list_or_padded(form, answer, length):
-    task = ArrayTask(form(X), form([answer(x) for x in X]))
-    assert task.answer_length(100) == length
-    assert [e.y.tolist() for e in task] == [answer(x).tolist() for x in X]
+    given = ArrayTask(form(X), form([answer(x) for x in X]))
+    assert given.task.answer_length(100) == length
+    assert [e.y.tolist() for e in given] == [answer(x).tolist() for x in X]
 
 
 def test_examples_of_one_length_settle_no_other():
-    task = ArrayTask([[0, 1], [1, 1]], [[0, 1, 0, 1], [1, 1, 1, 1]])
+    task = ArrayTask([[0, 1], [1, 1]], [[0, 1, 0, 1], [1, 1, 1, 1]]).task
     assert task.as_example([1, 0]).answer_length == 4
     with pytest.raises(InputError, match=r"do not settle .* give answer_length"):
         task.as_example([1, 0, 1])
     assert task.shape_of(task.as_example([1, 0, 1], answer_length=6)) == (6,)
-    assert ArrayTask([[0, 1], [1, 1]], [[0], [1]]).answer_length(3) == 1
+    assert ArrayTask([[0, 1], [1, 1]], [[0], [1]]).task.answer_length(3) == 1
 
 
 @pytest.mark.parametrize("form", [list, as_array])
 def test_the_model_is_never_told_which_answers_are_unscored(form):
     x = [[0, 1], [0, 1], [1, 1, 0], [1, 0, 0, 1]]
-    task = ArrayTask(form(x), form([[1, -1, -1], [1, 0, -1], [0, -1, 1, -1], [1, 1, -1, -1, -1]]))
-    fields = task.batch_of(list(task), (5,))
-    assert task.slots_in(fields).sum(axis=1).tolist() == [3, 3, 4, 5]
+    data = ArrayTask(form(x), form([[1, -1, -1], [1, 0, -1], [0, -1, 1, -1], [1, 1, -1, -1, -1]]))
+    fields = data.task.batch_of(list(data), (5,))
+    assert data.task.slots_in(fields).sum(axis=1).tolist() == [3, 3, 4, 5]
     assert fields["x"][0].tolist() == fields["x"][1].tolist()
 
 
 def test_a_label_stands_at_the_last_cell_of_a_sequence_or_a_grid():
-    task = ArrayTask([[-1, 0, 1], [1, 0, -1], [1, 1, 1]], [1, 0, 2])
-    assert task.answers_in(list(task), (3,)).tolist() == [[-1, 1, -1], [-1, 0, -1], [-1, -1, 2]]
-    task = ArrayTask([[[0, 1]], [[1], [0]]], [1, 0])
-    assert task.answers_in(list(task), (2, 2)).tolist() == [
+    data = ArrayTask([[-1, 0, 1], [1, 0, -1], [1, 1, 1]], [1, 0, 2])
+    assert data.task.answers_in(list(data), (3,)).tolist() == [
+        [-1, 1, -1],
+        [-1, 0, -1],
+        [-1, -1, 2],
+    ]
+    data = ArrayTask([[[0, 1]], [[1], [0]]], [1, 0])
+    assert data.task.answers_in(list(data), (2, 2)).tolist() == [
         [[-1, 1], [-1, -1]],
         [[-1, -1], [0, -1]],
     ]
@@ -78,7 +83,7 @@ def test_short_examples_are_batched_apart_and_come_first():
 def test_json_lines_and_a_folder_of_hrms_are_read_as_they_come(tmp_path):
     lines = [json.dumps({"x": x.tolist(), "y": float(x.sum())}) for x in X]
     (file := tmp_path / "data.jsonl").write_text("\r\n".join(lines), "utf-8-sig")
-    assert ArrayTask.load(file).y.tolist() == [1, 1, 2, 2, 4]
+    assert [e.y.item() for e in ArrayTask.load(file)] == [1, 1, 2, 2, 4]
 
     about = {"pad_id": 0, "ignore_label_id": 0, "seq_len": 4, "vocab_size": 4, "sets": ["all"]}
     (tmp_path / "dataset.json").write_text(json.dumps(about))
@@ -98,6 +103,40 @@ def test_json_lines_and_a_folder_of_hrms_are_read_as_they_come(tmp_path):
 )
 def test_a_bad_line_is_named(tmp_path, line, message):
     (file := tmp_path / "data.jsonl").write_text(f'{{"x": [0], "y": 0}}\n{line}\n')
+    with pytest.raises(InputError, match=message):
+        ArrayTask.load(file)
+
+
+def test_rows_of_one_by_n_are_sequences_and_minus_100_is_not_scored():
+    data = ArrayTask([[[0, 1, 1]], [[1, 0]]], [[[0, -100, 1]], [[1, 0]]])
+    assert (data.task.positions, data[0].y.tolist()) == ("sequence", [0, -1, 1])
+    assert data.task.as_example([[1, 0]]).x.tolist() == [1, 0]
+    assert ArrayTask([[[0, 1]]], [[[0, 1]]], "grid")[0].x.shape == (1, 2)
+
+
+def test_with_an_empty_answer_the_model_ends_its_answers_itself(tmp_path):
+    (file := tmp_path / "data.jsonl").write_text('{"x": [1, 0], "y": [1]}\n{"x": [0, 0], "y": []}')
+    data = ArrayTask.load(file)
+    task, (first, second) = data.task, data
+    assert task.answers_in(list(data), (3,)).tolist() == [[1, 2, 2], [2, 2, 2]]
+    ended, endless = (
+        task.solution(first.x, Ending(np.array(v), 1, True)) for v in ([2, 1, 2], [1] * 3)
+    )
+    assert (ended.values.tolist(), ended.converged, endless.converged) == ([], True, False)
+    assert [task.mark(example, ended).solved for example in (first, second)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: b'{"y": 0, "x": ' + b"[" * 900 + b"]" * 900 + b"}", "line 1: x .* too deeply"),
+        (lambda: gzip.compress(b"\n" * 10**6), "nearly all blank lines"),
+        (lambda: b"[" + b"0," * 2**25, "line 1: over the limit of 67,108,864 characters"),
+    ],
+    ids=["nested", "blank", "long"],
+)
+def test_a_file_past_a_limit_is_refused(tmp_path, content, message):
+    (file := tmp_path / "data.jsonl").write_bytes(content())
     with pytest.raises(InputError, match=message):
         ArrayTask.load(file)
 
@@ -214,7 +253,7 @@ def test_labels_of_minus_one_and_one_are_refused(y):
 
 
 def test_an_example_of_which_nothing_is_scored_never_counts():
-    task = ArrayTask([[0, 1], [1, 1]], [0, 1])
+    task = ArrayTask([[0, 1], [1, 1]], [0, 1]).task
     with pytest.raises(InputError, match="example 2: no answer is scored"):
         task.paired([[0, 1], [1, 1]], [1, -1])
     assert not task.is_right(np.array([0, 1]), np.array([-1]), np.array([1]))
