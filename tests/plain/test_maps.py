@@ -247,9 +247,17 @@ def test_the_limit_counts_cells_and_not_what_stands_between_them(read, monkeypat
     assert read(joined(" ")) == read(joined(",")) == read(MAZE)
     with pytest.raises(InputError, match="7 × 6 cells are over the limit of 35"):
         read(MAZE + ROWS[0])
-    monkeypatch.setattr(maps, "_MOST_CHARACTERS", 20)
-    with pytest.raises(InputError, match="line 3: a map has at most 20 characters"):
-        read(MAZE)
+    with pytest.raises(InputError, match="line 21: the map is over the limit of 35 cells"):
+        read(MAZE * 5)
+
+
+@pytest.mark.parametrize(
+    ("repeated", "cause"), [("#\n", "line 21: the map is over"), ("#", "line 1: over the limit")]
+)
+def test_a_map_past_the_longest_side_is_refused_as_it_is_read(read, monkeypatch, repeated, cause):
+    monkeypatch.setattr(maps, "MAX_SIDE", 10)
+    with pytest.raises(InputError, match=cause):
+        read(repeated * 100)
 
 
 def test_the_maze_task_points_a_map_with_loops_to_shortest_path():

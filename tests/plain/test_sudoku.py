@@ -110,6 +110,7 @@ def test_a_file_holds_many_puzzles_in_either_form(read):
         (f"puzzle,solution\n{LINE},{SOLVED[::-1]}", "line 2: the solution .* changes the clue"),
         (f"id,puzzle\n1,{LINE}\n2,{LINE[:9]}", "line 3: has 9 cells"),
         (f"puzzle,question\n{LINE},{LINE}", "one column of questions"),
+        pytest.param("---\n" * 1_001, "limit of 1,000 lines with no cell", id="rules"),
         ("12x" + LINE[3:], "line 1: character 3 is 'x'"),
         ("5.5" + "." * 78, "row 1 has 5 twice, at row 1, column 1 and at row 1, column 3"),
         ("5" + "." * 9 + "5" + "." * 70, "box 1 has 5 twice"),
@@ -139,6 +140,12 @@ def test_hard_puzzles_keep_their_own_solutions():
 def test_a_puzzle_is_doubted_only_after_the_whole_budget(cap, advice):
     ending = Ending(np.full((9, 9), Sudoku.symbols), cap, False)
     assert Sudoku().solution(EXAMPLE.x, ending).problem.endswith(advice)
+
+
+def test_a_blank_grid_is_said_to_have_too_few_clues():
+    ending = Ending(np.full((9, 9), Sudoku.symbols), 4096, False)
+    problem = Sudoku().solution(np.zeros((9, 9), int), ending).problem
+    assert problem.endswith("at least 17 clues, and this one has 0")
 
 
 def test_a_grid_is_labelled_and_never_mended():

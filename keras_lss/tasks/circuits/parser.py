@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from keras_lss.errors import InputError
+from keras_lss.runtime.files import MAX_SKIPPED_LINES
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
@@ -32,6 +33,7 @@ LINE_END = "\r\n|[\r\x85\u2028\u2029]"
 COMMENT = r"#[^\n]*"
 SEPARATOR = r"[;,]|<EQ_SEP>"
 
+_LONGEST_EQUATION = 16_000_000
 _PASTED = {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "\ufeff": " ", "\u200b": " "}
 _EQUATION = re.compile(r"[^;\s][^;\n]*")
 _TOKEN = re.compile(r"\*\*|[-+*/÷^%()=]|[^-+*/÷^%()=\s]+")
@@ -43,7 +45,7 @@ _COMMA_IN_NUMBER = re.compile(r"(?<![^-+*/=(;>\s])[0-9]++(?:,[0-9]++)++")
 
 def max_characters(max_nodes: int) -> int:
     """Enough for a generated circuit of `max_nodes` as one JSON line, with its values."""
-    return max(4_000_000, 128 * max_nodes)
+    return min(max(4_000_000, 128 * max_nodes), 300_000_000)
 
 
 def max_symbols(max_nodes: int) -> int:
@@ -116,12 +118,20 @@ def _cleaned(text: str, max_nodes: int) -> str:
             f"the circuit is longer than the limit of {limit:,} characters, "
             f"which follows from the model's limit of {max_nodes:,} nodes"
         )
+    # Counting is quick, so a huge text is refused before it is parsed.
+    lines, signs = max(map(text.count, "\r\n")), text.count("=")
+    if lines > MAX_SKIPPED_LINES + 9 * signs:
+        raise InputError(f"line {lines}: the text is nearly all blank lines and comments")
+    if signs > max_nodes and "#" not in text:
+        raise too_many_nodes(max_nodes)
+    starts = range(0, len(text) - _LONGEST_EQUATION, _LONGEST_EQUATION)
+    if any(text.find("=", at, at + _LONGEST_EQUATION) < 0 for at in starts):
+        raise InputError(f"an equation is over the limit of {_LONGEST_EQUATION:,} characters")
     text = re.sub(COMMENT, "", re.sub(LINE_END, "\n", text))
     for pasted, plain in _PASTED.items():
         text = text.replace(pasted, plain)
     if (stray := max(text.find("\ufffd"), text.find("\0"))) >= 0:
         raise InputError(f"{_line(text, stray)}: is not UTF-8 or UTF-16 text; save it as UTF-8")
-    # Counting is quick, so a huge circuit is refused before it is parsed.
     if text.count("=") > max_nodes:
         raise too_many_nodes(max_nodes)
     if "," in text and (number := _COMMA_IN_NUMBER.search(text)):

@@ -4,7 +4,8 @@ import json
 import re
 import reprlib
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.runtime.files import Lines, content_lines, open_text, source_name, source_of
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES
 from keras_lss.tasks.circuits.circuit import OPERATORS, Circuit, Signature, describe_task
+from keras_lss.tasks.circuits.netlists.formats import format_of
 from keras_lss.tasks.circuits.parser import max_characters, parse_for
 from keras_lss.tasks.circuits.printer import to_text
 
@@ -19,7 +21,8 @@ FORMAT = 1
 
 _DECODER = json.JSONDecoder(strict=False)
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
-_GAP = re.compile(r"[\s,]*")
+_MOST_LINES = 500_000  # Of one JSON value,
+_MOST_ITEMS = 9_000_000  # and its commas and brackets: two for each node of the largest circuit.
 
 
 class Record(NamedTuple):
@@ -52,7 +55,8 @@ def read_circuits(
         lines = content_lines(file, limit)
         number, first = next(lines, (1, ""))
         if not first.lstrip().startswith(("{", "[")):
-            text = "\n" * (number - 1) + first + file.read(limit)
+            rest = iter(partial(file.read, 2**20), "")
+            text = "".join(["\n" * (number - 1), first, *islice(rest, limit // 2**20 + 1)])
             yield Record(_parse_file(text, path, signature, max_nodes), {}, name)
             return
         for place, entry in _json_entries(chain([(number, first)], lines), limit):
@@ -65,12 +69,9 @@ def _parse_file(text: str, path: Path, signature: Signature, max_nodes: int) -> 
     try:
         return parse_for(text, signature, max_nodes)
     except InputError:
-        from keras_lss.tasks.circuits.netlists.formats import format_of
-
         if found := format_of(text[:10_000].lstrip().partition("\n")[0], path):
-            raise InputError(
-                f"this is a netlist ({found.name}), which `keras-lss simulate` takes"
-            ) from None
+            advice = f"this is a netlist ({found.name}), which `keras-lss simulate` takes"
+            raise InputError(advice) from None
         raise
 
 
@@ -134,11 +135,18 @@ def _json_entries(lines: Lines, limit: int) -> Iterator[tuple[str, object]]:
     """Yield each entry, with its place, as soon as its last line has been read."""
     one_a_line = False
     for number, text in lines:
+        _check_items(number, text)
         # Once a file is known for JSON Lines, a line cut short is an error, with no waiting.
         if not one_a_line or text.strip() in ("{", "["):
             whole = _until_closed(number, text, lines, limit)
             one_a_line, text = whole == text, whole
+            _check_items(number, text)
         yield from _entries(number, text.replace("\xa0", " ").strip())
+
+
+def _check_items(number: int, text: str) -> None:
+    if len(text) > _MOST_ITEMS and sum(map(text.count, ",[{")) > _MOST_ITEMS:
+        raise InputError(f"line {number}: over the limit of {_MOST_ITEMS:,} commas and brackets")
 
 
 def _depth(line: str) -> int:
@@ -154,10 +162,10 @@ def _until_closed(start: int, first: str, lines: Lines, limit: int) -> str:
             break  # The next of some JSON Lines, whose first was cut short.
         parts += ["\n" * (number - last - 1), line]  # Skipped lines still count in a place.
         depth, size, last = depth + _depth(line), size + len(line), number
-        if size > limit:
+        if size > limit or number - start > _MOST_LINES:
             raise InputError(
                 f"line {start}: the JSON value that starts here is over the limit of {limit:,} "
-                f"characters; write one object a line (JSON Lines)"
+                f"characters or {_MOST_LINES:,} lines; write one object a line (JSON Lines)"
             )
     return "".join(parts)
 
@@ -174,14 +182,9 @@ def _entries(number: int, text: str) -> Iterator[tuple[str, object]]:
         raise InputError(
             f"line {number}: not JSON (too deeply nested or too long a number)"
         ) from None
-    if not isinstance(value, list):
-        yield f"line {number}", value
-        return
-    if not value:
+    if value == []:
         raise InputError(f"line {number}: the array is empty: it has no circuit")
-    counted, end = 0, 1
-    for index, entry in enumerate(value, 1):
-        start = gap.end() if (gap := _GAP.match(text, end)) else end
-        number, counted = number + text.count("\n", counted, start), start
-        end = _DECODER.raw_decode(text, start)[1]
-        yield f"line {number}, entry {index}", entry
+    if isinstance(value, list):
+        yield from ((f"line {number}, entry {at}", entry) for at, entry in enumerate(value, 1))
+    else:
+        yield f"line {number}", value

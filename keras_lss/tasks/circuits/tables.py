@@ -4,28 +4,28 @@ import csv
 import operator
 import re
 import reprlib
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keras_lss.errors import InputError, located, users_code
+from keras_lss.errors import InputError, located, refusing, users_code
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import open_text
 from keras_lss.runtime.limits import MAX_MODULUS
 from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
 
 Element = int | str  # As a file writes a symbol. An element's symbol is its place in a list.
+Rows = dict[int, list[Element]]  # By their numbers, as a spreadsheet counts.
 
+_MOST_LINES = 200_000
 _BUILT_IN = dict(zip(OPERATORS, (operator.add, operator.sub, operator.mul), strict=True))
 
 # 7, and also 7.0, 7,0 and 7.000e+00, as spreadsheets and NumPy write it.
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?")
 # A comment (but not #DIV/0!), a code fence, or a rule such as |---|---|.
 _REMARK = re.compile(r"\s*+(?:#+(?: |$)|```|(?=.*(?:--|==))[-=+|:\s]*$)")
-_STATED_SEPARATOR = re.compile(r'\s*"?sep=(.)', re.IGNORECASE)
 
 
 def with_plain_tables(task: Any) -> Any:
@@ -60,25 +60,6 @@ def _symbol(function: Callable[[int, int], Any], left: int, right: int) -> int:
     return int(result)
 
 
-class Cell(NamedTuple):
-    row: int  # As a spreadsheet counts, from 1.
-    column: int
-    text: str
-
-    @property
-    def element(self) -> Element:
-        if _NUMBER.fullmatch(self.text):
-            number = float(self.text.replace(",", "."))
-            return int(number) if number.is_integer() else self.text
-        return self.text
-
-    def refusal(self, expected: str) -> InputError:
-        found = reprlib.repr(self.text) if self.text else "an empty cell"
-        return InputError(
-            f"row {self.row}, column {self.column}: expected {expected}, found {found}"
-        )
-
-
 def read_table(path: Path, size: int, named: list[Element] | None = None) -> list[list[int]]:
     """The table over `size` symbols: a row for each left operand, a column for each right one.
 
@@ -88,140 +69,104 @@ def read_table(path: Path, size: int, named: list[Element] | None = None) -> lis
     limit = 100_000 + 32 * (size + 1) ** 2
     with located(path), open_text(path) as file:
         text = file.read(limit + 1)
-        if len(text) > limit:
-            raise InputError(f"is far too long for a table of {size} symbols")
+        if len(text) > limit or text.count("\n") > _MOST_LINES:
+            most = f"{limit:,} characters and {_MOST_LINES:,} lines"
+            raise InputError(f"is over the limit of {most} for a table of {size} symbols")
         across, down, body = _parts(_rows(text, size), size)
-        if across or down:
-            elements = _labelled(across or down, [] if named is None else named)
-        else:
-            elements = _numbered(body, path)
-        if elements != list(range(size)):
-            pairs = [f"{element} = {symbol}" for symbol, element in enumerate(elements)]
-            progress.say(f"note: {path}: the elements become the symbols {_listed(pairs)}")
+        labels = across or down
+        elements = _labelled(labels, [] if named is None else named) if labels else _numbered(body)
         symbols = {element: symbol for symbol, element in enumerate(elements)}
-        entries = np.array([_symbols(row, symbols) for row in body])
-        rows, columns = (
-            np.argsort(_symbols(each, symbols) or range(size)) for each in (down, across)
-        )
-        return entries[np.ix_(rows, columns)].tolist()
+        for number, row in body.items():
+            for column, cell in enumerate(row, 1):
+                if cell not in symbols:
+                    found = reprlib.repr(cell) if cell != "" else "an empty cell"
+                    expected = f"expected one of the elements {_listed(elements)}, found {found}"
+                    raise InputError(f"row {number}, entry {column}: {expected}")
+    if elements != list(range(size)):
+        pairs = [f"{element} = {symbol}" for element, symbol in symbols.items()]
+        progress.say(f"note: {path}: the elements become the symbols {_listed(pairs)}")
+    entries = np.array([[symbols[cell] for cell in row] for row in body.values()])
+    rows, columns = (np.argsort([symbols[e] for e in each or elements]) for each in (down, across))
+    return entries[np.ix_(rows, columns)].tolist()
 
 
-def _rows(text: str, size: int) -> list[list[Cell]]:
+def _element(text: str) -> Element:
+    whole = _NUMBER.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer()
+    return int(number) if whole else text
+
+
+def _rows(text: str, size: int) -> Rows:
     """Without titles, footers, comments, empty rows, and empty cells around the table."""
-    lines, separator = _lines(text, size)
-    rows: list[list[Cell]] = []
-    row = 0
-    try:
-        for row, texts in enumerate(
-            csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
-        ):
-            cells = [Cell(row, column, text.strip()) for column, text in enumerate(texts, 1)]
-            while cells and not cells[-1].text:
-                cells.pop()
-            if cells:
-                rows.append(cells)
-    except (csv.Error, ValueError) as error:
-        raise InputError(f"row {row + 1}: not CSV ({error})") from None
-    uses = Counter(cell.text for cells in rows for cell in cells)
-
-    def is_caption(cells: list[Cell]) -> bool:
-        """Words that stand nowhere else, and that could be no row of the table."""
-        first, *rest = (cell for cell in cells if cell.text)
-        unique = all(uses[cell.text] == 1 for cell in (first, *rest))
-        fits = size <= 1 + len(rest) <= size + 1
-        return isinstance(first.element, str) and (not rest or (unique and not fits))
-
-    kept = [place for place, cells in enumerate(rows) if not is_caption(cells)]
-    if not kept:
-        raise InputError("the table is empty: it has no row of two or more entries")
-    rows = rows[kept[0] : kept[-1] + 1]
-    margin = min(next(cell.column for cell in cells if cell.text) for cells in rows) - 1
-    return [cells[margin:] for cells in rows]
-
-
-def _lines(text: str, size: int) -> tuple[list[str], str]:
-    """A line for each row, and what separates its cells."""
     lines = ["" if _REMARK.match(line) else line for line in text.split("\n")]
-    if stated := _STATED_SEPARATOR.match(lines[0]):
-        return ["", *lines[1:]], stated[1]
     if re.search(r"\[\s*+\[", joined := " ".join(lines)):  # As GAP, Python and NumPy print it.
         lines = re.findall(r"\[([^\[\]]*+)\]", joined)
     if size > 2:  # A lone bar sets the labels off, as in Sage's tables.
         lines = [line.replace("|", " ") if line.count("|") == 1 else line for line in lines]
-    counts = {sign: sum(sign in line.strip() for line in lines) for sign in ";\t|,"}
     # Commas come last, since they may be decimal commas.
-    found = (sign for least in (size, 2) for sign, count in counts.items() if count >= least)
-    return lines, next(found, " ")
+    signs = (sign for sign in ";\t|," if sum(sign in line.strip() for line in lines) > 1)
+    with refusing("is not CSV ({})", csv.Error):
+        table = list(csv.reader(lines, delimiter=next(signs, " "), skipinitialspace=True))
+    rows: Rows = {}
+    kept = []  # Rows that are no title or footer.
+    for number, cells in enumerate(table, 1):
+        if filled := [at for at, cell in enumerate(cells) if cell.strip()]:
+            rows[number] = [_element(cell.strip()) for cell in cells[: filled[-1] + 1]]
+            if isinstance(rows[number][filled[0]], int) or len(filled) in (size, size + 1):
+                kept.append(number)
+    if not kept:
+        raise InputError(f"is empty, or has no row of {size} entries; task.modulus is that number")
+    rows = {number: row for number, row in rows.items() if kept[0] <= number <= kept[-1]}
+    margin = min(next(at for at, cell in enumerate(row) if cell != "") for row in rows.values())
+    return {number: row[margin:] for number, row in rows.items()}
 
 
-def _parts(rows: list[list[Cell]], size: int) -> tuple[list[Cell], list[Cell], list[list[Cell]]]:
+def _parts(rows: Rows, size: int) -> tuple[list[Element], list[Element], Rows]:
     """The header row, the label column and the entries. The shape says if the first two exist."""
-    if len(rows) == size + 1 and len(rows[0]) == size and all(len(r) > size for r in rows[1:]):
-        rows[0].insert(0, Cell(rows[0][0].row, 0, ""))  # R leaves out the corner.
-    widths = [len(row) for row in rows]
-    width = (
-        size if size in widths and size + 1 not in widths else Counter(widths).most_common(1)[0][0]
-    )
-    for row in rows:
-        if len(row) != width:
-            raise InputError(
-                f"row {row[0].row}, column {row[0].column + min(len(row), width)}: the table is "
-                f"ragged: this row has {len(row)} cells, where {width} are expected"
-            )
-    top, left = len(rows) - size, width - size
-    shape = f"has {len(rows)} rows and {width} columns, but the task has {size} symbols"
+    first, *others = rows.values()
+    if len(others) == len(first) == size and all(len(row) > size for row in others):
+        first.insert(0, "")  # R leaves out the corner.
+    for number, row in rows.items():
+        if len(row) != len(first):
+            raise InputError(f"row {number}: has {len(row)} cells, but the first has {len(first)}")
+    top, left = len(rows) - size, len(first) - size
+    shape = f"has {len(rows)} rows and {len(first)} columns, but the task has {size} symbols"
     if not {top, left} <= {0, 1}:
         raise InputError(f"{shape}; task.modulus sets their number")
-    if top and left and isinstance(rows[0][0].element, int):
+    if top and left and isinstance(first[0], int):
         raise InputError(f"{shape}; if the first of each are labels, leave the corner empty")
-    across, down = rows[0][left:] * top, [row[0] for row in rows[top:]] * left
-    for labels in (across, down):
-        elements = [cell.element for cell in labels]
-        for place, cell in enumerate(labels):
-            if cell.element in ("", *elements[:place]):
-                raise cell.refusal("a label that differs from those before it")
-    if top != left:
-        _refuse_stray_entries(across or down, "a header row" if top else "a label column")
-    return across, down, [row[left:] for row in rows[top:]]
+    body = dict(list(rows.items())[top:])
+    across, down = first[left:] * top, [row[0] for row in body.values()] * left
+    for labels in filter(None, (across, down)):
+        if len(set(labels) - {""}) < size or set(labels) != set(across or down):
+            raise InputError(f"the labels {_listed(labels)} do not name each element once")
+        # With no corner to vouch for them, numbers are labels only if they count up from 0 or 1.
+        counts_up = labels in (list(range(size)), list(range(1, size + 1)))
+        if top != left and all(isinstance(label, int) for label in labels) and not counts_up:
+            raise InputError(f"{shape}, and {_listed(labels)} do not count up as labels would")
+    return across, down, {number: row[left:] for number, row in body.items()}
 
 
-def _refuse_stray_entries(labels: list[Cell], kind: str) -> None:
-    """With no corner to vouch for them, numbers are labels only if they count up from 0 or 1."""
-    if all(isinstance(cell.element, int) for cell in labels):
-        for number, cell in enumerate(labels, labels[0].element == 1):
-            if cell.element != number:
-                raise cell.refusal(f"{number:d}, since with {len(labels)} symbols this is {kind}")
-
-
-def _labelled(labels: list[Cell], named: list[Element]) -> list[Element]:
+def _labelled(labels: list[Element], named: list[Element]) -> list[Element]:
     """The elements, in the order of their symbols."""
-    elements = [cell.element for cell in labels]
     for start in (0, 1):
-        if set(elements) == set(numbers := range(start, start + len(elements))):
+        if set(labels) == set(numbers := range(start, start + len(labels))):
             return list(numbers)
-    named += [] if named else elements
-    if set(named) != set(elements):
+    named += [] if named else labels
+    if set(named) != set(labels):
         raise InputError(f"names other elements than the table before it: {_listed(named)}")
     return named
 
 
-def _numbered(body: list[list[Cell]], path: Path) -> list[Element]:
+def _numbered(body: Rows) -> list[Element]:
     """With no labels, a table counts from 1 only if it has no 0 and does have its own size."""
-    used, size = {cell.element for row in body for cell in row}, len(body)
+    used, size = {cell for row in body.values() for cell in row}, len(body)
     if all(isinstance(element, str) for element in used):
         raise InputError("names its elements, so it needs a header row that gives their order")
-    if used < set(range(1, size + 1)) and size not in used:
-        progress.warn(f"{path}: has neither 0 nor {size}, and is read as numbered from 0")
+    if used <= set(range(1, size)):
+        progress.warn(f"a table has neither 0 nor {size}, and is read as numbered from 0")
     start = int(size in used and 0 not in used)
     return list(range(start, start + size))
 
 
-def _symbols(cells: list[Cell], symbols: dict[Element, int]) -> list[int]:
-    for cell in cells:
-        if cell.element not in symbols:
-            raise cell.refusal(f"one of the elements {_listed(list(symbols))}")
-    return [symbols[cell.element] for cell in cells]
-
-
-def _listed(items: list[Any]) -> str:
+def _listed(items: Sequence[Element]) -> str:
     return ", ".join(f"{item!s:.40}" for item in items[:24]) + (", …" if items[24:] else "")

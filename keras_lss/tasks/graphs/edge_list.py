@@ -2,16 +2,17 @@
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.tasks.graphs.graph import INTEGER, Graph, check_size, from_pairs, spelling
+from keras_lss.tasks.graphs.graph import INTEGER, MAX_EDGES, Graph, check_size, numbered, spelling
 
 LONGEST_LINE = 2**16
 
@@ -32,6 +33,8 @@ _SAY_COLUMNS = (
     "numbers from 1 if there is none"
 )
 
+Columns = dict[int, list[str]]  # Those that hold no end, by their places.
+
 
 class _Table(NamedTuple):
     delimiter: str
@@ -46,7 +49,8 @@ def read_edge_list(text: str, directed: bool, columns: str | None) -> tuple[Grap
     if len(longest := max(lines, key=len)) > LONGEST_LINE:
         number = lines.index(longest) + 1
         raise InputError(f"line {number}: over the limit of {LONGEST_LINE:,} characters")
-    check_size(0, sum(1 for _ in _content(lines, 0)) - 1)
+    if len(lines) > MAX_EDGES:
+        check_size(0, sum(1 for _ in _content(lines, 0)) - 1)  # One may be a header.
     if not (top := list(islice(_content(lines, 0), _TOP_ROWS))):
         raise InputError("has no nodes")
     comments = "\n".join(lines[: top[0][0] - 1]).lower()
@@ -56,23 +60,13 @@ def read_edge_list(text: str, directed: bool, columns: str | None) -> tuple[Grap
     elif konect or "undirected" in comments:
         directed = False
     table = _table(lines, top, columns or (konect and "1,2"))
-    ends, others = _read_columns(lines, table)
-    if not ends:
-        raise InputError("has a header, and no edges")
-    if konect and konect[1] == "bip":  # Each side counts from 1.
-        ends[1::2] = [f"R{name}" for name in ends[1::2]]
-    names = dict.fromkeys(ends)
-    _refuse_hidden_edges(lines, table, names)
+    graph, others = _read_columns(lines, table, "R" if konect and konect[1] == "bip" else "")
+    _refuse_hidden_edges(lines, table, graph.names)
     if not (columns or konect):
-        _refuse_unclear_rows(top[0][0], table, ends, others)
-        _refuse_unclear_names(list(names))
-    spelled = [spelling(name) for name in names]
-    if all(map(INTEGER.fullmatch, spelled)):
-        spelled = [name.removesuffix(".0") for name in spelled]
-    if spelled != list(names):
-        ends = list(map(dict(zip(names, spelled, strict=True)).__getitem__, ends))
-    graph = from_pairs(list(dict.fromkeys(spelled)), ends, directed)
-    graph = replace(graph, weighted=bool(re.search(r"\{.*'weight': (?!1(\.0)?[,}])", text)))
+        _refuse_unclear_rows(top[0][0], table, graph, others)
+        _refuse_unclear_names(graph.names)
+    weighted = bool(re.search(r"\{.*'weight': (?!1(\.0)?[,}])", text))
+    graph = replace(_renumbered(graph), directed=directed, weighted=weighted)
     return _with_other_columns(graph, table.header, others), _described(table, others)
 
 
@@ -160,11 +154,12 @@ def _look(name: str) -> str:
     return "a" if len(name) == 1 and name.isalpha() else re.sub(r"[-+]?\d+(\.0)?", "0", name)
 
 
-def _read_columns(lines: list[str], table: _Table) -> tuple[list[str], dict[int, list[str]]]:
-    """The names of each edge's tail and head in turn, and the other columns by their places."""
+def _read_columns(lines: list[str], table: _Table, prefix: str) -> tuple[Graph, Columns]:
+    """The edges, and the other columns. `prefix` marks the heads, if each side counts from 1."""
     delimiter, (tail, head), header, start = table
-    ends: list[str] = []
-    others: dict[int, list[str]] = {}
+    number_of: dict[str, int] = defaultdict(count().__next__)
+    ends: list[int] = []
+    others: Columns = {}
     width = 0
     for number, line in _content(lines, start):
         if not (row := _fields(number, line, delimiter)) or row == header:
@@ -181,13 +176,25 @@ def _read_columns(lines: list[str], table: _Table) -> tuple[list[str], dict[int,
             )
         if not (row[tail] and row[head]) or _NOT_TEXT.search(row[tail] + row[head]):
             raise InputError(f"line {number}: expected two names in UTF-8, not {line!r:.80}")
-        ends += row[tail], row[head]
+        ends += number_of[row[tail]], number_of[prefix + row[head]]
         for at, values in others.items():
             values.append(row[at])
-    return ends, others
+    if not ends:
+        raise InputError("has a header, and no edges")
+    return Graph(list(number_of), np.reshape(ends, (-1, 2)), directed=False), others
 
 
-def _refuse_hidden_edges(lines: list[str], table: _Table, names: dict[str, None]) -> None:
+def _renumbered(graph: Graph) -> Graph:
+    """Nodes take their usual order. 2 and 2.0 become one, and so do two forms of an accent."""
+    names = list(map(spelling, graph.names))
+    if all(map(INTEGER.fullmatch, names)):
+        names = [name.removesuffix(".0") for name in names]
+    number_of = numbered(dict.fromkeys(names))
+    numbers = np.array([number_of[name] for name in names])
+    return replace(graph, names=list(number_of), edges=numbers[graph.edges])
+
+
+def _refuse_hidden_edges(lines: list[str], table: _Table, names: Sequence[str]) -> None:
     """`#python,#keras` is a comment or an edge, unless all the names are numbers."""
     if all(map(_NUMBER.fullmatch, names)):
         return
@@ -201,16 +208,17 @@ def _refuse_hidden_edges(lines: list[str], table: _Table, names: dict[str, None]
                 )
 
 
-def _refuse_unclear_rows(
-    line: int, table: _Table, ends: list[str], others: dict[int, list[str]]
-) -> None:
+def _refuse_unclear_rows(line: int, table: _Table, graph: Graph, others: Columns) -> None:
     """Without --columns, it must be plain which columns are the ends and which rows are edges."""
-    first = table.header or [*ends[:2], *(values[0] for values in others.values())]
-    place, rest = f"line {table.start if table.header else line}: {first!s:.100}", set(ends[2:])
+    names, edges = graph.names, graph.edges
+    first = table.header or [*(names[n] for n in edges[0]), *(c[0] for c in others.values())]
+    place = f"line {table.start if table.header else line}: {first!s:.100}"
+    below = edges[(edges != edges[0]).any(axis=1)]  # A header may be repeated.
+    rest = [names[n] for n in np.flatnonzero(np.bincount(below.ravel())).tolist()]
     if others and not all(_named_ends(table.header, [])):
         weights = others[2] if len(first) == 3 and not table.header else [""]
         fractions = not all(map(INTEGER.fullmatch, weights))
-        apart = fractions or not any(map(_NUMBER.fullmatch, ends))
+        apart = fractions or not any(map(_NUMBER.fullmatch, names))
         if not (apart and all(map(_NUMBER.fullmatch, weights))):
             raise InputError(
                 f"{place} has {len(first)} columns, and no header says which are the ends; "
@@ -220,25 +228,17 @@ def _refuse_unclear_rows(
         tails, heads = _named_ends(first, [])
         if not (tails and heads) and (tails or heads or any(map(_WEIGHT.search, first))):
             raise InputError(f"{place} does not name both ends; {_SAY_COLUMNS}")
-        if not {first[at] for at in table.columns}.isdisjoint(ends):
+        if not {first[at] for at in table.columns}.isdisjoint(names):
             raise InputError(f"{place} could be a header or an edge; {_SAY_COLUMNS}")
     elif rest and all(map(str.isdecimal, chain(first, rest))):
-        if int(first[-1]) == len(ends) // 2 - 1 and int(first[0]) >= max(
-            len(rest), *map(int, rest)
-        ):
+        counts_edges = first[-1] == str(len(edges) - 1)
+        if counts_edges and float(first[0]) >= max(len(rest), *map(float, rest)):
             raise InputError(
                 f"{place} could be the counts of nodes and edges; delete the line, or pass "
                 "--columns 1,2 if it is an edge"
             )
-    elif rest and not others:
-        below = (
-            name
-            for at in range(2, len(ends), 2)
-            if ends[at : at + 2] != first
-            for name in ends[at : at + 2]
-        )
-        if set(map(_look, first)).isdisjoint(map(_look, below)):
-            raise InputError(f"{place} could be a header or an edge; {_SAY_COLUMNS}")
+    elif rest and not others and set(map(_look, first)).isdisjoint(map(_look, rest)):
+        raise InputError(f"{place} could be a header or an edge; {_SAY_COLUMNS}")
 
 
 def _refuse_unclear_names(names: Sequence[str]) -> None:
@@ -262,7 +262,7 @@ def _refuse_unclear_names(names: Sequence[str]) -> None:
             raise InputError(f"{other!r:.80} and {name!r:.80} could be one node; {way_out}")
 
 
-def _with_other_columns(graph: Graph, header: list[str], others: dict[int, list[str]]) -> Graph:
+def _with_other_columns(graph: Graph, header: list[str], others: Columns) -> Graph:
     """They may hold weights, or the direction of each edge as Gephi writes it."""
     for at, values in others.items():
         kinds = {value.lower() for value in set(values)}
@@ -277,7 +277,7 @@ def _with_other_columns(graph: Graph, header: list[str], others: dict[int, list[
     return graph
 
 
-def _described(table: _Table, others: dict[int, list[str]]) -> str:
+def _described(table: _Table, others: Columns) -> str:
     tail, head, *unread = (
         f"{table.header[at]!r:.40}" if at < len(table.header) else str(at + 1)
         for at in (*table.columns, *others)

@@ -5,9 +5,8 @@ its neighbours, so a hub costs no more than its own edges.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
@@ -108,17 +107,11 @@ def spelling(name: object) -> str:
     return normalize("NFC", str(name))
 
 
-def in_order(names: Sequence[Any]) -> list[Any]:
-    """By number if all are integers, and else as they stand."""
-    numbered = all(INTEGER.fullmatch(str(name)) for name in names)
-    return sorted(names, key=lambda name: Decimal(str(name))) if numbered else list(names)
-
-
-def from_pairs(names: Sequence[Any], ends: Sequence[Any], directed: bool) -> Graph:
-    """`ends` names the tail and the head of each edge in turn."""
-    number_of = {name: number for number, name in enumerate(in_order(names))}
-    edges = np.fromiter(map(number_of.__getitem__, ends), np.int64).reshape(-1, 2)
-    return Graph(list(number_of), edges, directed)
+def numbered(names: Collection[Hashable]) -> dict[Hashable, int]:
+    """Nodes are ordered by their names if all are integers, and else as they stand."""
+    if all(INTEGER.fullmatch(str(name)) for name in names):
+        names = sorted(names, key=lambda name: int(str(name).removesuffix(".0")))
+    return {name: number for number, name in enumerate(names)}
 
 
 def from_matrix(matrix: "scipy.sparse.sparray | np.ndarray") -> Graph:
@@ -133,14 +126,15 @@ def from_matrix(matrix: "scipy.sparse.sparray | np.ndarray") -> Graph:
 def from_networkx(source: nx.Graph, answers: str | None) -> Graph:
     """`answers` says where `y` stands. With `None`, no attribute is read."""
     check_size(len(source), source.number_of_edges())
-    ends = [name for pair in source.edges() for name in pair]
-    graph = from_pairs(list(source), ends, source.is_directed())
+    number_of = numbered(source.nodes)
+    ends = np.fromiter((number_of[name] for pair in source.edges() for name in pair), np.int64)
+    graph = Graph(list(number_of), ends.reshape(-1, 2), source.is_directed())
     if answers is None:
         return graph
     nodes = [(name, source.nodes[name]) for name in graph.names]
     edges = [((tail, head), keys) for tail, head, keys in source.edges(data=True)]
     if answers == "pointers":
-        y = _pointers(source, graph.names)
+        y = _pointers(source, number_of)
     else:
         y = _integers(answers[:-1], nodes if answers == "nodes" else edges, "y", ABSENT)
     x, edge_x = _integers("node", nodes), _integers("edge", edges)
@@ -165,14 +159,14 @@ def _integers(
     return np.array([keys[key] for _, keys in items], np.int64)
 
 
-def _pointers(source: nx.Graph, names: Sequence[Any]) -> Ints | None:
+def _pointers(source: nx.Graph, number_of: dict[Hashable, int]) -> Ints | None:
     parents = {name: keys["parent"] for name, keys in source.nodes.items() if "parent" in keys}
     for name, to in parents.items():
         near = to in source and (source.has_edge(name, to) or source.has_edge(to, name))
         if not (near or to is None or to == name):
             raise InputError(f"node {name!r:.80}: its parent {to!r:.80} is not a neighbour")
-    number_of = {name: number for number, name in enumerate(names)}
-    return np.array([number_of.get(parents.get(n), ABSENT) for n in names]) if parents else None
+    numbers = [number_of.get(parents.get(name), ABSENT) for name in number_of]
+    return np.array(numbers) if parents else None
 
 
 def refuse_direction(graph: Graph, repeats_matter: bool) -> None:

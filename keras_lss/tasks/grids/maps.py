@@ -7,12 +7,12 @@ A map is an array [height, width] of `WALL`, `OPEN`, `START` and `GOAL`. A point
 import re
 from collections.abc import Iterator
 from itertools import chain, groupby, islice
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from keras_lss.errors import InputError, located, terminal_text
+from keras_lss.errors import InputError, located
 from keras_lss.runtime import files
 from keras_lss.runtime.files import Lines
 from keras_lss.runtime.progress import warn
@@ -25,12 +25,15 @@ _WATER = 4  # Only until the ends are placed.
 Point = tuple[int, int]
 Rows = list[tuple[int, str]]  # The number of each line, and its text.
 
-_MOST_CHARACTERS = 4 * MAX_CELLS  # As in a table whose fields are quoted.
+MAX_SIDE = 65_536
+MAX_SCENARIOS = 100_000
+
+_CHARACTERS_A_CELL = 4  # As in a table whose fields are quoted.
 _TEXT_CELLS = {"#": WALL, " ": OPEN, ".": OPEN, "S": START, "G": GOAL, "E": GOAL}
 _TERRAIN = dict.fromkeys(".GS", OPEN) | dict.fromkeys("@OT", WALL) | {"W": _WATER}
 _HEADER = re.compile(r"\s*(type|height|width)\s+(\S+)\s*", re.IGNORECASE)
 _COMMENT = re.compile(
-    r"""(?![#.SGE ]*+$) \s*+ (?: //.* | [;%][ ]\w.* | \#[ ]\d+
+    r"""(?![#.SGE ,;\t]*+$) \s*+ (?: //.* | [;%][ ]\w.* | \#[ ]\d+
     | (?=.*[^\W_SGE]{2}) (?: \#++[^,;\t].*[^#] | \#\#+[ ].*[ ]\#\#+ ) )  # With a word of no cells.
     """,
     re.VERBOSE,
@@ -40,25 +43,33 @@ _REMARK = re.compile(r"(?<=\S) ++(//.*|# [^\W_SGE]{2}[^#]*$)")  # After a row.
 
 def read_maps(file: IO[str]) -> Iterator[tuple[np.ndarray, int]]:
     """Each map of a file, and the number of its first line."""
-    paragraphs = (rows for rows in _paragraphs(file) if any(row.strip(" ") for _, row in rows))
-    if not (first := next(paragraphs, None)):
+    lines, above = _lines(file), []
+    for number, text in lines:
+        above.append((number, text))
+        if text.strip() and not _COMMENT.fullmatch(text):
+            break
+    else:
         raise InputError("holds no map")
-    (number, text), lines = first[0], chain(first[1:], chain.from_iterable(paragraphs))
+    paragraphs = (
+        rows for rows in _paragraphs(chain(above, lines)) if any(row.strip(" ") for _, row in rows)
+    )
     if _HEADER.fullmatch(text):
-        yield _moving_ai_map(chain(first[:1], lines)), number
+        yield _moving_ai_map(chain.from_iterable(paragraphs)), number
     elif tables.is_header(text):
-        for number, question, _ in tables.read_table(text, lines):
+        rows = (line for line in lines if not line[1].startswith("# "))
+        for number, question, _ in tables.read_table(text, rows):
             cells = _cells([(number, question)], len(question), _TEXT_CELLS)
             with located(f"line {number}"):
                 cells = tables.as_squares(cells[0])
             yield cells, number
     else:
-        yield from ((_text_maze(rows), rows[0][0]) for rows in chain([first], paragraphs))
+        yield from ((_text_maze(rows), rows[0][0]) for rows in paragraphs)
 
 
 def refuse_over_limit(height: int, width: int) -> None:
-    if height * width > MAX_CELLS:
-        raise InputError(f"{width:,} × {height:,} cells are over the limit of {MAX_CELLS:,}")
+    if height * width > MAX_CELLS or max(height, width) > MAX_SIDE:
+        limit = f"{MAX_CELLS:,} in all and {MAX_SIDE:,} a side"
+        raise InputError(f"{width:,} × {height:,} cells are over the limit of {limit}")
 
 
 def parse_point(flag: str, point: str | Point | None) -> Point | None:
@@ -90,14 +101,16 @@ def read_scenarios(path: Path, cells: np.ndarray, source: Path) -> list[tuple[Po
     rows, names = [], set()
     with located(path), files.open_text(path) as file:
         for number, line in files.content_lines(file, 10_000, ("#", "//", ";", "%")):
+            if number > MAX_SCENARIOS + 1:
+                raise InputError(f"is over the limit of {MAX_SCENARIOS:,} scenarios")
             if (fields := _REMARK.sub("", line).split())[0].lower() != "version":
                 with located(f"line {number}"):
                     rows.append((*_scenario(fields, cells), number))
-                names.add(PureWindowsPath(" ".join(fields[1:-7])).name)  # After / or \.
+                names.add(" ".join(fields[1:-7]).replace("\\", "/").rpartition("/")[2])
         if not rows:
             raise InputError("holds no scenario")
     if source != files.STANDARD_INPUT and (others := names - {source.name.removesuffix(".gz")}):
-        warn(terminal_text(f"{path} is for the map {min(others)}, and is used on {source}"))
+        warn(f"{path} is for the map {min(others)}, and is used on {source}")
     return rows
 
 
@@ -162,10 +175,28 @@ def _moving_ai_map(lines: Lines) -> np.ndarray:
     return _cells(rows, width, _TERRAIN, "the header's width is")
 
 
-def _paragraphs(file: IO[str]) -> Iterator[Rows]:
+def _lines(file: IO[str]) -> Lines:
+    """Without a remark at the end of a row."""
+    skipped = 0
+    for number, line in files.numbered_lines(file, _CHARACTERS_A_CELL * MAX_SIDE):
+        text = line.rstrip("\n")
+        if " //" in text or (" # " in text and text.rpartition("#")[2].strip(".SGE ")):
+            text = _REMARK.sub("", text)
+        skipped += -8 if text.strip() and not _COMMENT.fullmatch(text) else 1 + len(line) // 64
+        if skipped > files.MAX_SKIPPED_LINES:
+            raise InputError(f"line {number}: the file is nearly all blank lines and comments")
+        yield number, text
+
+
+def _paragraphs(lines: Lines) -> Iterator[Rows]:
     """The rows between blank lines. Spaces as wide as a row are open ground, and no gap."""
-    for _, group in groupby(_lines(file), lambda line: not line[1]):
-        block = list(group)
+    for filled, group in groupby(lines, lambda line: bool(line[1])):
+        block, size = [], 0
+        for number, text in group if filled else ():
+            block.append((number, text))
+            if (size := size + len(text)) > _CHARACTERS_A_CELL * MAX_CELLS or block[2 * MAX_SIDE :]:
+                limit = f"{MAX_CELLS:,} cells in all and {MAX_SIDE:,} a side"
+                raise InputError(f"line {number}: the map is over the limit of {limit}")
         rows: Rows = []
         widths = {len(text) for _, text in block if text.strip() and not _COMMENT.fullmatch(text)}
         for number, text in block:
@@ -178,22 +209,9 @@ def _paragraphs(file: IO[str]) -> Iterator[Rows]:
 
 
 def _could_be_a_row(comment: str, widths: set[int]) -> bool:
-    """`#` is also a wall, so this may be a row with a typing error, or with a note after it."""
+    """It may be a row with a typing error, or with a note after it."""
     cells = len(comment) - len(comment.lstrip("".join(_TEXT_CELLS)))
     return comment.lstrip()[0] == "#" and any(w == len(comment) or w <= cells for w in widths)
-
-
-def _lines(file: IO[str]) -> Lines:
-    size = skipped = 0
-    for number, line in files.numbered_lines(file, _MOST_CHARACTERS):
-        text = _REMARK.sub("", line.rstrip("\n"))
-        size = size + len(text) if text else 0
-        skipped = 0 if text.strip() and not _COMMENT.fullmatch(text) else skipped + 1
-        if size > _MOST_CHARACTERS:
-            raise InputError(f"line {number}: a map has at most {_MOST_CHARACTERS:,} characters")
-        if skipped > files.MAX_SKIPPED_LINES:
-            raise InputError(f"line {number}: the file is nearly all blank lines and comments")
-        yield number, text
 
 
 def _text_maze(rows: Rows) -> np.ndarray:
@@ -202,6 +220,7 @@ def _text_maze(rows: Rows) -> np.ndarray:
     tabbed = "\t" in whole and (re.search(r"\S\t+\S", whole) or not re.search(r"\S\S", whole))
     if is_table := bool(tabbed) or "," in whole or ";" in whole:
         delimiter = tables.delimiter_of(whole)
+        refuse_over_limit(len(rows), len(_table_row(*rows[0], delimiter).strip()))
         rows = [(number, _table_row(number, text, delimiter)) for number, text in rows]
     elif whole.lstrip().startswith("+") and "#" not in whole:  # Its walls are drawn with lines.
         rows = [(number, re.sub("[-+|]", "#", text)) for number, text in rows]

@@ -20,6 +20,7 @@ from keras_lss.tasks.task import Example, Task
 
 _BANK_SEED = [0, 0, 81]  # No seed of `generate` gives this stream.
 _MADE_FOR_EACH_KEPT = 6
+_FEWEST_CLUES = 17
 _CELL_PIXELS, _MARGIN_PIXELS = 44, 2
 _CLUE_PAPER, _INK, _FOUND_INK, _WRONG_INK = "#e4e8ee", "#262a36", "#0072b2", "#cc0066"
 
@@ -102,7 +103,16 @@ class Sudoku(Task):
         )
         if empty := np.count_nonzero(values == ABSENT):
             early = ending.iterations < self.max_iterations(x)
-            advice = "allow it more iterations" if early else "the puzzle may have no solution"
+            advice = (
+                "allow it more iterations"
+                if early
+                else "the puzzle is too hard for it, or has no solution"
+            )
+            if (clues := np.count_nonzero(x)) < _FEWEST_CLUES:
+                advice = (
+                    f"it learned on puzzles with just one solution, which takes at least "
+                    f"{_FEWEST_CLUES} clues, and this one has {clues}"
+                )
             problem = f"the model left {empty} of the 81 cells empty; {advice}"
         elif fault := _fault(x, values + 1):
             problem = f"the model's grid is wrong: {fault}"

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_lss.errors import InputError, located
-from keras_lss.runtime.files import MAX_SKIPPED_LINES, Readable, numbered_lines
+from keras_lss.runtime.files import Readable, content_lines
 from keras_lss.tasks.grids import tables
 
 _LONGEST_LINE = 10_000
+_MOST_RULES = 1_000
+_MOST_UNPARTED = 5_000
 _COMMENT = re.compile(r"(#|//|^\s*(Grid \d+|\[Puzzle\])\s*$).*")  # Project Euler's and .sdk titles.
 _LAYOUT = r"\s,;|+=\[\]\"'\u2500-\u257f-"  # With the characters that draw boxes.
 _STRAY = re.compile(rf"[^0-9._{_LAYOUT}]")
@@ -30,31 +32,34 @@ class Puzzle(NamedTuple):
 def read_puzzles(file: Readable) -> Iterator[Puzzle]:
     """Each is nine lines of 9 cells, one line with 81, or a row of a table under its header."""
     rows: list[Row] = []
-    together = last_read = 0  # Rows since a blank line, and the last line that held cells.
-    lines = numbered_lines(file, _LONGEST_LINE)
+    together = previous = bare = 0  # Rows since a gap, the last line, and lines since any cell.
+    lines = content_lines(file, _LONGEST_LINE, ("#", "//"))
     for number, line in lines:
         text = _COMMENT.sub("", line.rstrip("\n"))
-        if not last_read and tables.is_header(text):
-            uncommented = (each for each in lines if not each[1].startswith("#"))
-            yield from (_on_one_line(*row) for row in tables.read_table(text, uncommented))
+        if not rows and tables.is_header(text):
+            yield from (_on_one_line(*row) for row in tables.read_table(text, lines))
             return
         fields = [] if _RULE.fullmatch(text.strip()) else _WHOLE_GRID.findall(text)
         with located(f"line {number}"):
             cells = _cells(fields[0] if fields else text)
-            if number - (last_read := number if cells else last_read) > MAX_SKIPPED_LINES:
-                raise InputError("the file is nearly all blank lines and comments")
+            if (bare := 0 if cells else bare + 1) > _MOST_RULES or len(rows) > 9 * _MOST_UNPARTED:
+                raise InputError(
+                    f"over the limit of {_MOST_RULES:,} lines with no cell, "
+                    f"or of {_MOST_UNPARTED:,} grids with no blank line between them"
+                )
             if len(fields) > 2:
                 raise InputError(f"has {len(fields)} grids; expected a puzzle and its solution")
-        if len(cells) == 9:
-            rows.append((cells, number))
-            together += 1
-        elif cells or not line.strip(" \n"):
+        if len(cells) == 81 or number > previous + 1:
             # Blank lines may also stand between a grid's bands, or between all of its rows.
-            if cells or len(rows) % 9 == 0 or (together > 1 and len(rows) % 3):
+            if len(cells) == 81 or len(rows) % 9 == 0 or (together > 1 and len(rows) % 3):
                 yield from _grids(rows)
                 rows = []
             together = 0
-        if len(cells) == 81:
+        previous = number
+        if len(cells) == 9:
+            rows.append((cells, number))
+            together += 1
+        elif cells:
             yield _on_one_line(number, *(fields or [text]))
     yield from _grids(rows)
 

@@ -8,7 +8,7 @@ from math import isqrt
 import numpy as np
 
 from keras_lss.errors import InputError, located, refusing
-from keras_lss.runtime.files import Lines
+from keras_lss.runtime.files import MAX_SKIPPED_LINES, Lines
 
 _QUESTION = re.compile(r"\s*(questions?|puzzles?|quiz|quizzes)\s*", re.IGNORECASE)
 _ANSWER = re.compile(r"\s*(answers?|solutions?)\s*", re.IGNORECASE)
@@ -35,6 +35,7 @@ def read_table(header: str, lines: Lines) -> Iterator[tuple[int, str, str]]:
     answers = [column for column, name in enumerate(names) if _ANSWER.fullmatch(name)]
     if len(questions) != 1 or len(answers) > 1:
         raise InputError("the header must name one column of questions, and at most one of answers")
+    skipped = 0
     for number, text in lines:
         if text.strip(f"{delimiter} \n") and text.strip() != header.strip():
             with located(f"line {number}"):
@@ -42,6 +43,8 @@ def read_table(header: str, lines: Lines) -> Iterator[tuple[int, str, str]]:
                 if len(row) <= max(questions + answers) or any(row[len(names) :]):
                     raise InputError(f"has {len(row)} fields, but the header has {len(names)}")
             yield number, row[questions[0]], row[answers[0]] if answers else ""
+        elif (skipped := skipped + 1 + len(text) // 64) > MAX_SKIPPED_LINES:
+            raise InputError(f"line {number}: the table is nearly all empty rows")
 
 
 def as_squares(rows: np.ndarray) -> np.ndarray:
