@@ -23,7 +23,7 @@ from keras_lss.tasks.circuits.reader import read_circuits
 from keras_lss.tasks.circuits.tables import read_table
 from keras_lss.tasks.graphs.algorithms import IndependentSet
 from keras_lss.tasks.grids.maps import read_scenarios
-from keras_lss.tasks.grids.shortest_path import ShortestPath
+from keras_lss.tasks.grids.routes import ShortestPath
 from keras_lss.tasks.grids.sudoku import Sudoku
 
 READERS: dict[str, Callable[[Path], object]] = {

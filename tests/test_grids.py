@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 import keras_lss
 from keras_lss import LatentSolver, interpret
 from keras_lss.core.model import Solver
-from keras_lss.tasks.grids.sudoku_text import as_line
+from keras_lss.tasks.grids.sudoku import as_line
 from keras_lss.tasks.task import Example
 
 MAZE = b"#######\n#S#...#\n#.#.#.#\n#...#G#\n#.#####\n#######\n"

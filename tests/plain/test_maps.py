@@ -14,8 +14,7 @@ from keras_lss.core.task import Ending
 from keras_lss.errors import InputError
 from keras_lss.tasks.grids import maps, routes
 from keras_lss.tasks.grids.maps import GOAL, MAX_CELLS, OPEN, START, WALL
-from keras_lss.tasks.grids.maze import Maze
-from keras_lss.tasks.grids.shortest_path import ShortestPath
+from keras_lss.tasks.grids.routes import Maze, ShortestPath
 from keras_lss.tasks.task import Example, Task
 
 DATA = Path(__file__).parents[1] / "data" / "grids"

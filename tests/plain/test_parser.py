@@ -7,8 +7,7 @@ from strategies import circuits, expressions, powers, quick
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, parse, to_text
-from keras_lss.tasks.circuits.circuit import OPERATORS, Signature
-from keras_lss.tasks.circuits.printer import as_written
+from keras_lss.tasks.circuits.circuit import OPERATORS, Signature, as_written
 from keras_lss.tasks.circuits.task import Arithmetic
 
 WORDS = ("MAX", "Beats")

@@ -6,9 +6,8 @@ from test_hrm import write_split
 
 from keras_lss import InputError
 from keras_lss.core.task import Ending
-from keras_lss.tasks.grids.sudoku import Sudoku
+from keras_lss.tasks.grids.sudoku import Sudoku, as_line, as_rows
 from keras_lss.tasks.grids.sudoku_generator import hard_puzzles, minimal_puzzles
-from keras_lss.tasks.grids.sudoku_text import as_line, as_rows
 
 (EXAMPLE,) = Sudoku().generate(9)
 DATA = Path(__file__).parents[1] / "data" / "grids"

@@ -1,9 +1,10 @@
-"""One circuit, the rules that it keeps, and a batch of them as the arrays that a model reads."""
+"""A circuit: the rules that it keeps, its text, and a batch as the arrays that a model reads."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from itertools import count, islice
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -214,7 +215,7 @@ def checked_words(given: Iterable[str]) -> tuple[str, ...]:
     return words
 
 
-def _integer_array(field: str, given: ArrayLike, shape: tuple[int, ...] | None) -> NDArray[Any]:
+def _integer_array(field: str, given: ArrayLike, shape: tuple[int, ...] | None) -> np.ndarray:
     """`given` with its own integer type. With no `shape`, it has one axis, of the nodes."""
     with refusing(f"{field} is ragged; fill a row's unused slots with -1", ValueError, TypeError):
         array = np.asarray(given)
@@ -228,7 +229,7 @@ def _integer_array(field: str, given: ArrayLike, shape: tuple[int, ...] | None) 
     return array
 
 
-def _in_range(field: str, array: NDArray[Any], count: int, names: Sequence[str]) -> NDArray[Any]:
+def _in_range(field: str, array: np.ndarray, count: int, names: Sequence[str]) -> np.ndarray:
     """A read-only int32 copy of `array`, whose entries are -1 (absent) or below `count`."""
     broken = (array < -1) | (array >= count)
     if np.count_nonzero(broken):
@@ -241,7 +242,7 @@ def _in_range(field: str, array: NDArray[Any], count: int, names: Sequence[str])
 
 
 def _check_slots(
-    literals: NDArray[Any], operands: NDArray[Any], operators: NDArray[Any], names: Sequence[str]
+    literals: np.ndarray, operands: np.ndarray, operators: np.ndarray, names: Sequence[str]
 ) -> None:
     """A node is a literal alone, or operands from the left with an operator between each two."""
     # [slots, nodes], since NumPy is slow on many short rows.
@@ -262,3 +263,59 @@ def _check_slots(
 def _first(broken: NDArray[np.bool_], names: Sequence[str]) -> str:
     node = int(np.nonzero(broken)[0][0])
     return f"node {names[node]!r}" if node < len(names) else f"hidden node {node}"
+
+
+# A circuit as it is written: names for its hidden nodes, their order, and its text.
+
+
+def node_names(circuit: Circuit) -> list[str]:
+    """A name for every node. Hidden ones take _1, _2, …, skipping any that are in use."""
+    taken = set(circuit.names)
+    spare = (name for number in count(1) if (name := f"_{number}") not in taken)
+    return [*circuit.names, *islice(spare, len(circuit) - len(circuit.names))]
+
+
+def to_text(circuit: Circuit) -> str:
+    """One line that `parse` turns back into `circuit`, with its hidden nodes named."""
+    names, operator_words = node_names(circuit), circuit.operator_words
+    reserved = {word.upper() for word in operator_words}
+    for name in names:
+        if name.upper() in reserved:
+            raise InputError(f"the name {name!r} is an operator word in the authors' form")
+        if not name.isidentifier():
+            raise InputError(f"the name {name!r} is not an identifier, so text cannot hold it")
+    equations = []
+    rows = circuit.literals.tolist(), circuit.operands.tolist(), circuit.operators.tolist()
+    for name, literal, operands, operators in zip(names, *rows, strict=True):
+        words = [names[operands[0]] if literal == ABSENT else str(literal)]
+        for code, operand in zip(operators, operands[1:], strict=True):
+            if code != ABSENT:
+                words += [operator_words[code], names[operand]]
+        equations.append(f"{' '.join(words)} = {name}")
+    return " <EQ_SEP> ".join(equations)
+
+
+def as_written(circuit: Circuit) -> Circuit:
+    """Name the hidden nodes, and put each before the first equation that it is a part of.
+
+    That is where its subexpression stands in the text. The equations keep their order.
+    """
+    named, parents = len(circuit.names), circuit.parents()
+    if named == len(circuit):
+        return circuit
+    # A hidden node comes after its hidden parts, so going backwards meets it before them.
+    owner = [*range(named), *[named] * (len(circuit) - named)]
+    for node in [*range(named), *reversed(range(named, len(circuit)))]:
+        for part in parents[node]:
+            if part >= named:
+                owner[part] = min(owner[part], owner[node])
+    order = np.lexsort(np.array([np.arange(len(circuit)) < named, owner]))
+    operands, names = circuit.operands[order], node_names(circuit)
+    return Circuit(
+        names=tuple(names[node] for node in order),
+        literals=circuit.literals[order],
+        operands=np.where(operands == ABSENT, ABSENT, np.argsort(order)[operands]).astype(np.int32),
+        operators=circuit.operators[order],
+        modulus=circuit.modulus,
+        words=circuit.words,
+    )

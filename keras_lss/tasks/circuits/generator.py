@@ -145,10 +145,20 @@ def generate(
     operators: Sequence[str] = OPERATORS,
     leaves: int = LEAVES,
 ) -> Iterator[Circuit]:
-    """Yield `count` arithmetic circuits of `nodes` nodes, of exactly `depth` if that is given.
+    """Yield random arithmetic circuits.
 
-    `random` is the authors' test distribution. In a `chain`, every node after the leaves
-    reads the one before it. A `wide` circuit is half leaves, and at most two deep.
+        (circuit,) = generate(128, seed=1)
+
+    Args:
+        nodes: The size of each circuit.
+        count: How many. A larger count only adds to the same circuits.
+        shape: `random` is the authors' test distribution. In a `chain`, every node after the
+            leaves reads the one before it. A `wide` circuit is half leaves, and at most two deep.
+        depth: If it is given, each circuit has exactly this depth.
+        seed: The same seed and size give the same circuits.
+        modulus: The number of symbols.
+        operators: Those to draw from.
+        leaves: How many nodes are literals.
     """
     if modulus < 1:
         raise InputError(f"the modulus must be positive, not {modulus:,}")

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.runtime.files import Lines, content_lines, open_text, source_name, source_of
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES
-from keras_lss.tasks.circuits.circuit import OPERATORS, Circuit, Signature, describe_task
+from keras_lss.tasks.circuits.circuit import OPERATORS, Circuit, Signature, describe_task, to_text
 from keras_lss.tasks.circuits.netlists.formats import format_of
 from keras_lss.tasks.circuits.parser import max_characters, parse_for
-from keras_lss.tasks.circuits.printer import to_text
 
 FORMAT = 1
 
@@ -33,9 +32,9 @@ class Record(NamedTuple):
 
 def as_record(
     circuit: Circuit, signature: Signature, values: Mapping[str, int], depth: int
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """The JSON object for one circuit, which says what task it is for."""
-    record = {
+    record: dict[str, object] = {
         "circuit": to_text(circuit),
         "values": {name: int(value) for name, value in values.items()},
         "depth": int(depth),

@@ -6,7 +6,6 @@ import re
 import reprlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -28,7 +27,7 @@ _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+]?[0-9
 _REMARK = re.compile(r"\s*+(?:#+(?: |$)|```|(?=.*(?:--|==))[-=+|:\s]*$)")
 
 
-def with_plain_tables(task: Any) -> Any:
+def with_plain_tables(task: object) -> object:
     """`task` is an unchecked [task] table. What makes no sense here is left for the check."""
     if not isinstance(task, dict) or not isinstance(tables := task.get("tables"), dict):
         return task
@@ -53,7 +52,7 @@ def with_plain_tables(task: Any) -> Any:
     return task | {"operators": names, "tables": plain}
 
 
-def _symbol(function: Callable[[int, int], Any], left: int, right: int) -> int:
+def _symbol(function: Callable[[int, int], object], left: int, right: int) -> int:
     result = function(left, right)
     if not isinstance(result, int | np.integer | np.bool_):
         raise InputError(f"gives {result!r:.40} for ({left}, {right}), which is not an integer")

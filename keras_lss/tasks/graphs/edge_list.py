@@ -61,10 +61,11 @@ def read_edge_list(text: str, directed: bool, columns: str | None) -> tuple[Grap
         directed = False
     table = _table(lines, top, columns or (konect and "1,2"))
     graph, others = _read_columns(lines, table, "R" if konect and konect[1] == "bip" else "")
-    _refuse_hidden_edges(lines, table, graph.names)
+    names = list(map(str, graph.names))
+    _refuse_hidden_edges(lines, table, names)
     if not (columns or konect):
         _refuse_unclear_rows(top[0][0], table, graph, others)
-        _refuse_unclear_names(graph.names)
+        _refuse_unclear_names(names)
     weighted = bool(re.search(r"\{.*'weight': (?!1(\.0)?[,}])", text))
     graph = replace(_renumbered(graph), directed=directed, weighted=weighted)
     return _with_other_columns(graph, table.header, others), _described(table, others)
@@ -210,7 +211,7 @@ def _refuse_hidden_edges(lines: list[str], table: _Table, names: Sequence[str]) 
 
 def _refuse_unclear_rows(line: int, table: _Table, graph: Graph, others: Columns) -> None:
     """Without --columns, it must be plain which columns are the ends and which rows are edges."""
-    names, edges = graph.names, graph.edges
+    names, edges = list(map(str, graph.names)), graph.edges
     first = table.header or [*(names[n] for n in edges[0]), *(c[0] for c in others.values())]
     place = f"line {table.start if table.header else line}: {first!s:.100}"
     below = edges[(edges != edges[0]).any(axis=1)]  # A header may be repeated.

@@ -141,7 +141,7 @@ def _matrix_market(text: str) -> Graph:
     rows, _, entries, *_ = scipy.io.mminfo(io.BytesIO(content := text.encode() + b"\n"))
     check_size(rows, entries)
     graph = from_matrix(scipy.io.mmread(io.BytesIO(content)))
-    return replace(graph, names=[str(number + 1) for number in graph.names])
+    return replace(graph, names=[str(number + 1) for number in range(rows)])
 
 
 def _assembled(
@@ -293,5 +293,5 @@ def _pajek(text: str) -> nx.Graph:
     graph = nx.parse_pajek([f"*vertices {count}", *named, *lists[0]])
     if len(graph) != count:
         raise InputError("two of its vertices have the same label")
-    nodes = ((name, {}) for name in graph)  # Pajek's x and y are coordinates.
+    nodes: list[tuple[object, Attributes]] = [(name, {}) for name in graph]  # Its x, y are places.
     return _assembled(nodes, graph.edges(data=True), graph.is_directed())

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import networkx as nx
+import numpy as np
 
 from keras_lss.core.curriculum import Dataset
 from keras_lss.errors import InputError, located
@@ -34,7 +34,9 @@ class Graphs(TaskOnGraphs):
         self.answers, self.symbols, self.directed = answers, symbols, directed
         self.node_symbols, self.edge_symbols = node_symbols, edge_symbols
 
-    def generate(self, size: int, count: int = 1, *, seed: int = 0, **how: Any) -> Iterator[Graph]:
+    def generate(
+        self, size: int, count: int = 1, *, seed: int = 0, **how: object
+    ) -> Iterator[Graph]:
         raise InputError("a model of given graphs can draw no more; pass --data, or a GraphTask")
 
     @classmethod
@@ -47,16 +49,21 @@ class Graphs(TaskOnGraphs):
 
 
 class GraphTask(Graphs, Dataset):
-    """NetworkX graphs, all directed or none, with integers from 0 in their attributes.
+    """A task made of a user's own graphs and their final answers.
 
-    Nodes and edges may have a feature `x`. The answers are `y` on the nodes, or `y` on the edges,
-    or `parent` on the nodes, which names a neighbour or the node itself. A `y` of −1 is not scored.
+        run = keras_lss.train("graphs", task=GraphTask(graphs), out="run")
+
+    Args:
+        graphs: NetworkX graphs, all directed or none, without weights or parallel edges. Nodes
+            and edges may have a feature `x`, an integer from 0. The answers are `y` on the nodes,
+            or `y` on the edges, or `parent` on the nodes, which names a neighbour or the node
+            itself. A `y` of −1 is not scored.
     """
 
     kind = "graphs"
 
-    def __init__(self, graphs: Iterable[Any]) -> None:
-        self.graphs: Sequence[Any] = list(graphs) if self.is_batch(graphs) else []
+    def __init__(self, graphs: Iterable[nx.Graph]) -> None:
+        self.graphs: Sequence[nx.Graph] = list(graphs) if self.is_batch(graphs) else []
         if not (self.graphs and all(isinstance(graph, nx.Graph) for graph in self.graphs)):
             raise InputError(
                 "expected NetworkX graphs: in a list, in JSON Lines, GraphML, GML or GEXF"
@@ -81,15 +88,15 @@ class GraphTask(Graphs, Dataset):
         arrays = [*(field for graph in self for field in graph.layout), *answers]
         self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
-    def as_pair(self) -> tuple[Any, Any]:
+    def as_pair(self) -> tuple[Sequence[nx.Graph], None]:
         return self.graphs, None
 
 
-def _symbols(arrays: Iterable[Any]) -> int:
+def _symbols(arrays: Iterable[np.ndarray]) -> int:
     return 1 + max(int(array.max(initial=0)) for array in arrays)
 
 
-def _answers_of(graphs: Sequence[Any]) -> Answers:
+def _answers_of(graphs: Sequence[nx.Graph]) -> Answers:
     found: dict[Answers, bool] = {
         "nodes": any(nx.get_node_attributes(graph, "y") for graph in graphs),
         "edges": any(nx.get_edge_attributes(graph, "y") for graph in graphs),

@@ -9,7 +9,8 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
 from unicodedata import normalize
 
 import networkx as nx
@@ -28,21 +29,24 @@ NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
 
 INTEGER = re.compile(r"[-+]?[0-9]{1,100}(\.0)?")  # As pandas may write one.
 
+Array: TypeAlias = Any  # NumPy's, or a tensor in an export.
 Attributes = dict[str, Any]  # Of a node or an edge, as NetworkX holds them.
 
 
 class Positions(NamedTuple):
     """A network is given the first three."""
 
-    symbol: Any
-    owner: Any  # The position of the node that this one belongs to.
-    twin: Any  # The position of the edge's other half. A node is its own twin.
-    node: Any  # The owner's number,
-    neighbour: Any  # and that of the twin's owner.
-    places: Any  # The positions of the nodes, the edges' tails, and their heads.
+    symbol: Array
+    owner: Array  # The position of the node that this one belongs to.
+    twin: Array  # The position of the edge's other half. A node is its own twin.
+    node: Array  # The owner's number,
+    neighbour: Array  # and that of the twin's owner.
+    places: Array  # The positions of the nodes, the edges' tails, and their heads.
 
 
-def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Positions:
+def lay_out(
+    x: Array, edges: Array, edge_x: Array, directed: bool, xp: ModuleType = np
+) -> Positions:
     """All are int64. `xp` is `numpy` or `keras.ops`. With no direction, the tail comes earlier."""
     tails = edges[:, 0] if directed else xp.min(edges, axis=1)
     heads = xp.sum(edges, axis=1) - tails
@@ -61,7 +65,7 @@ def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Po
     return Positions(*(xp.take(field, order) for field in fields), places)  # type: ignore[call-arg]
 
 
-def node_sums(layout: Positions, values: Any, nodes: Any, xp: Any) -> Any:
+def node_sums(layout: Positions, values: Array, nodes: Array, xp: ModuleType) -> Array:
     """Over the positions of each node."""
     sums = xp.concatenate([0 * values[:1], xp.cumsum(values)])
     bounds = xp.concatenate([xp.take(sums, layout.places[:nodes]), sums[-1:]])
@@ -70,7 +74,7 @@ def node_sums(layout: Positions, values: Any, nodes: Any, xp: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    names: Sequence[Any]  # Of the nodes, in their order.
+    names: Sequence[Hashable]  # Of the nodes, in their order.
     edges: np.ndarray  # [edges, 2]: numbers of nodes.
     directed: bool
     x: np.ndarray | None = None
@@ -92,7 +96,7 @@ class Graph:
         return Positions(*(field.astype(np.int32) for field in fields))
 
     @property
-    def edge_names(self) -> list[tuple[Any, Any]]:
+    def edge_names(self) -> list[tuple[Hashable, Hashable]]:
         return [(self.names[tail], self.names[head]) for tail, head in self.edges.tolist()]
 
 
@@ -206,10 +210,11 @@ def simplified(graph: Graph, keeps_loops: bool, y_is_of_edges: bool) -> Graph:
     tails, heads = (graph.edges if graph.directed else np.sort(graph.edges)).T
     _, kept, copies = np.unique(tails * len(graph.names) + heads, True, True)
     rows = np.sort(kept[(tails[kept] != heads[kept]) | keeps_loops])
-    merged: dict[str, Any] = {}
-    for key in ("edge_x", "y") if y_is_of_edges else ("edge_x",):
-        if (values := getattr(graph, key)) is not None:
-            for edge in np.flatnonzero(values != values[kept][copies]):
-                raise InputError(f"edge {graph.edge_names[edge]} is repeated with another value")
-            merged[key] = values[rows]
-    return replace(graph, edges=graph.edges[rows], **merged)
+
+    def merged(values: np.ndarray | None) -> np.ndarray | None:
+        for edge in () if values is None else np.flatnonzero(values != values[kept][copies]):
+            raise InputError(f"edge {graph.edge_names[edge]} is repeated with another value")
+        return None if values is None else values[rows]
+
+    y = merged(graph.y) if y_is_of_edges else graph.y
+    return replace(graph, edges=graph.edges[rows], edge_x=merged(graph.edge_x), y=y)

@@ -1,10 +1,11 @@
 """What every task on graphs shares."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 import networkx as nx
@@ -28,7 +29,16 @@ from keras_lss.runtime.files import source_name
 from keras_lss.runtime.progress import say
 from keras_lss.tasks.graphs import graph as graphs
 from keras_lss.tasks.graphs.files import parse_graphs, read_graphs
-from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Graph, Positions, node_sums
+from keras_lss.tasks.graphs.graph import (
+    HEAD,
+    NODE,
+    ROLES,
+    Array,
+    Attributes,
+    Graph,
+    Positions,
+    node_sums,
+)
 
 Answers = Literal["nodes", "edges", "pointers"]
 
@@ -48,7 +58,7 @@ class GraphSolution(Solution):
     answers: Answers = field(repr=False)
     numbers: np.ndarray = field(repr=False, compare=False)  # The values as `Graph.y` holds them.
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         ending, pairs = {"iterations": self.iterations, "converged": self.converged}, self.values
         if self.answers == "edges":
             return {"values": [[*map(str, edge), y] for edge, y in pairs.items()], **ending}
@@ -59,9 +69,22 @@ class GraphSolution(Solution):
 
 
 class TaskOnGraphs(BaseTask):
-    """Subclass it, set whichever of the first six attributes differ, and write `draw`.
+    """Base class for a task that draws its own graphs.
 
-    A pointer is a yes or a no at each half of an edge, and at the node for a pointer to itself.
+        class Leaves(TaskOnGraphs):
+            def draw(self, rng, size):
+                graph = nx.random_labeled_tree(size, seed=int(rng.integers(2**31)))
+                nx.set_node_attributes(graph, {n: int(d == 1) for n, d in graph.degree}, "y")
+                return graph
+
+    Attributes:
+        answers: Where they stand: on "nodes", on "edges", or as "pointers" to a neighbour. A
+            pointer is a yes or a no at each half of an edge, and at the node for one to itself.
+        symbols, node_symbols, edge_symbols: How many values `y`, and the two kinds of `x`, take.
+        directed: Whether the graphs are directed.
+        keeps_loops: Whether the network is given an edge from a node to itself.
+        ignores_weights: Whether weights and parallel edges can make no difference to an answer.
+            Otherwise a graph that has them is refused.
     """
 
     answers: Answers = "nodes"
@@ -81,18 +104,18 @@ class TaskOnGraphs(BaseTask):
     def ignores_weights(self) -> bool:
         return not self.keeps_loops
 
-    def draw(self, rng: np.random.Generator, size: int) -> Any:
+    def draw(self, rng: np.random.Generator, size: int) -> nx.Graph:
         """A NetworkX graph of this many nodes, with the attributes that `GraphTask` reads."""
         raise NotImplementedError("a task on graphs defines draw(rng, size)")
 
-    def draw_for_training(self, rng: np.random.Generator, size: int) -> Any:
+    def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
         return self.draw(rng, size)
 
-    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Array, answers: Array, xp: ModuleType) -> Array:
         """A check that labels a finished answer, if there is one. `xp` is `numpy` or `ops`."""
         return None
 
-    def max_iterations(self, nodes: Any) -> Any:
+    def max_iterations(self, nodes: Array) -> Array:
         """After how many solving gives up. The export calls it with a tensor."""
         return 4 * nodes + 8
 
@@ -143,7 +166,7 @@ class TaskOnGraphs(BaseTask):
                 graphs.refuse_direction(graphs.from_networkx(given, None), repeats_matter=False)
         return self.prepared(given)
 
-    def prepared(self, given: "Graph | nx.Graph") -> Graph:
+    def prepared(self, given: Graph | nx.Graph) -> Graph:
         """As arrays, with each edge once."""
         graph = given if isinstance(given, Graph) else graphs.from_networkx(given, self.answers)
         if not graph.names:
@@ -188,10 +211,10 @@ class TaskOnGraphs(BaseTask):
                 name = (graph.names if noun == "node" else graph.edge_names)[at]
                 raise InputError(f"{noun} {name!r:.80}: x is past this model's 0 to {limit - 1}")
 
-    def is_batch(self, given: Any) -> bool:
+    def is_batch(self, given: object) -> bool:
         return not isinstance(given, nx.Graph) and super().is_batch(given)
 
-    def paired(self, x: Any, y: Any = None) -> Iterator[Graph]:
+    def paired(self, x: Iterable[object], y: object = None) -> Iterator[Graph]:
         if y is not None:
             raise InputError("graphs hold their own answers; pass GraphTask(graphs)")
         return map(self.as_example, x)
@@ -206,7 +229,7 @@ class TaskOnGraphs(BaseTask):
         layouts = [graph.layout._asdict() for graph in examples]
         return {key: padded([each[key] for each in layouts], shape) for key in self.input_fields}
 
-    def slots_in(self, inputs: Mapping[str, Any]) -> Any:
+    def slots_in(self, inputs: Mapping[str, Array]) -> Array:
         role, present = inputs["symbol"] % ROLES, self.present_in(inputs)
         slots = {"nodes": role == NODE, "edges": (role > NODE) & (role < HEAD)}
         return slots.get(self.answers, present)
@@ -214,7 +237,9 @@ class TaskOnGraphs(BaseTask):
     def cap_of(self, graph: Graph) -> int:
         return self.max_iterations(len(graph.names))
 
-    def read_off(self, layout: Positions, x: Any, values: Any, xp: Any = np) -> tuple[Any, Any]:
+    def read_off(
+        self, layout: Positions, x: Array, values: Array, xp: ModuleType = np
+    ) -> tuple[Array, Array]:
         """The answers, with −1 for none; and whether they are whole, or right if that is known."""
         nodes, clear = xp.shape(x)[0], True
         if self.answers == "pointers":
@@ -246,13 +271,17 @@ class TaskOnGraphs(BaseTask):
         cells = ((terminal_text("." if c is None else str(c)) for c in row) for row in rows)
         return "\n".join(map("\t".join, cells))
 
-    def generate(self, size: int, count: int = 1, *, seed: int = 0, **how: Any) -> Iterator[Graph]:
+    def generate(
+        self, size: int, count: int = 1, *, seed: int = 0, **how: object
+    ) -> Iterator[Graph]:
         if not 0 < size <= _MAX_DRAWN or count < 0 or seed < 0:
             raise InputError(f"a size is from 1 to {_MAX_DRAWN:,} nodes; a count or seed from 0")
         rng = np.random.default_rng([seed, size])
         return (self._drawn(self.draw, rng, size, **how) for _ in range(count))
 
-    def _drawn(self, draw: Any, rng: np.random.Generator, size: int, **how: Any) -> Graph:
+    def _drawn(
+        self, draw: Callable[..., nx.Graph], rng: np.random.Generator, size: int, **how: object
+    ) -> Graph:
         with users_code(f"{type(self).__name__}.draw"):
             self.check_example(graph := self._admitted(draw(rng, size, **how), False))
             y = self.known_answers(graph)
@@ -262,7 +291,7 @@ class TaskOnGraphs(BaseTask):
 
     def to_text(self, graph: Graph) -> str:
         """NetworkX's node-link form."""
-        nodes: list[dict[str, Any]] = [{"id": name} for name in graph.names]
+        nodes: list[Attributes] = [{"id": name} for name in graph.names]
         edges = [{"source": tail, "target": head} for tail, head in graph.edge_names]
         columns = [(nodes, "x", graph.x), (edges, "x", graph.edge_x)]
         if self.answers == "pointers":
@@ -308,7 +337,7 @@ class TaskOnGraphs(BaseTask):
         solved = solution.converged and bool(right.all())
         return Attempt(graph, solution, len(graph.names), right, solved)
 
-    def places(self, graph: Graph) -> tuple[Any, Ints]:
+    def places(self, graph: Graph) -> tuple[Sequence[object], Ints]:
         names = graph.edge_names if self.answers == "edges" else graph.names
         scored = np.flatnonzero(self._scored(self.known_answers(graph))).tolist()
         return [names[at] for at in scored], np.zeros(len(scored), np.int32)

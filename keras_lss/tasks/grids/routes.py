@@ -1,13 +1,16 @@
-"""What mazes and shortest paths share: a map, and a path that the network marks on it."""
+"""Mazes and shortest paths: a map, and a path that the network marks on it."""
 
 import io
 import mimetypes
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse import csgraph
 
 from keras_lss.core.task import ABSENT, Ending, Solution
 from keras_lss.errors import InputError, located
@@ -17,6 +20,8 @@ from keras_lss.tasks.grids.maps import GOAL, OPEN, START, WALL, Point
 from keras_lss.tasks.grids.tables import as_squares
 from keras_lss.tasks.hrm import read_split
 from keras_lss.tasks.task import Example, Task, symbols_of
+
+Array: TypeAlias = Any  # NumPy's, or a tensor in training.
 
 # A cell's part in a search from the goal. Up, right, down and left lead one move nearer to it.
 UNREACHED = 0
@@ -41,6 +46,16 @@ _COLOURS = np.array(
 _UNDECIDED, _PATH, _MARKED_WALL = 4, 5, 6
 _PICTURE_SIDE = 400  # Pixels, which a small map is enlarged to.
 
+OFF, ON = 0, 1
+
+_IRREGULAR_SHARE = 0.4
+_PRUNING_ROUNDS, _GROWING_ROUNDS = 8, 12
+
+_WAYS = ("up", "right", "down", "left")
+_MAZE_SHARE = 0.3
+_MOST_WALLS = 0.4  # The share of cells, on a map of scattered walls.
+_KNOCKED_OUT = 0.15  # The share of a maze's walls.
+
 
 @dataclass(frozen=True)
 class Route(Solution):
@@ -53,7 +68,7 @@ class Route(Solution):
     path: list[Point] | None
     problem: str | None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         path = [list(point) for point in self.path] if self.path else None
         return {"path": path, "iterations": self.iterations, "converged": self.converged}
 
@@ -158,7 +173,7 @@ class RouteTask(Task):
         scale = max(1, _PICTURE_SIDE // max(x.shape))
         return _COLOURS[self._looks(x, values)].repeat(scale, axis=0).repeat(scale, axis=1)
 
-    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, Any]:
+    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, object]:
         shade = "dark" if symbol == WALL else "light" if symbol >= START else None
         return {"given": {START: "S", GOAL: "G"}.get(symbol), "place": place, "shade": shade}
 
@@ -214,7 +229,7 @@ def searched(x: np.ndarray) -> np.ndarray:
     return found.reshape(padded.shape)[:, 1:-1, 1:-1].astype(np.int32)
 
 
-def neighbours(grids: Any, xp: Any = np) -> list[Any]:
+def neighbours(grids: Array, xp: ModuleType = np) -> list[Array]:
     """What lies above, right of, below and left of each cell of [count, height, width]; or 0."""
     padded = xp.pad(grids, [(0, 0), (1, 1), (1, 1)])
     return [padded[:, :-2, 1:-1], padded[:, 1:-1, 2:], padded[:, 2:, 1:-1], padded[:, 1:-1, :-2]]
@@ -244,3 +259,157 @@ def _problem(x: np.ndarray, path: list[Point] | None, stopped: bool) -> str:
 
 def _text(characters: np.ndarray) -> str:
     return "\n".join(row.tobytes().decode() for row in characters)
+
+
+class Maze(RouteTask):
+    """Perfect mazes, in which one path joins any two cells. Each cell is off it or on it."""
+
+    symbols = 2
+    symbol_names = ("off", "on")
+    symbol_glyphs = "·●"
+
+    def draw(
+        self, rng: np.random.Generator, size: int, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        x = perfect_mazes(rng, size, count).astype(np.int32)
+        for end in (START, GOAL):
+            place_end(rng, x, end, x == OPEN)
+        return x, self.answers(x)
+
+    def answers(self, x: np.ndarray) -> np.ndarray:
+        return (searched(x) >= MARKED_POINTERS[0]).astype(np.int32)
+
+    def marks(self, values: np.ndarray) -> np.ndarray:
+        return values == ON
+
+    def is_shortest(self, x: np.ndarray, path: list[Point]) -> bool:
+        return True  # It is the only one, since `check` has found no loop.
+
+    def check(self, x: np.ndarray) -> None:
+        """A region with no loop has one more cell than it has pairs of neighbours."""
+        super().check(x)
+        if START not in x:
+            raise InputError(
+                "the start is the goal, and a maze model learns only paths between two cells; "
+                "use --model shortest_path"
+            )
+        regions, _ = ndimage.label(x > WALL)
+        ends = regions[x >= START]
+        region = regions == ends[0]
+        pairs = (region[1:] & region[:-1]).sum() + (region[:, 1:] & region[:, :-1]).sum()
+        if pairs >= region.sum() and ends[0] == ends[-1]:
+            raise InputError(
+                "has loops or open ground, and a maze model needs exactly one path between any "
+                "two cells; use --model shortest_path"
+            )
+
+
+def perfect_mazes(rng: np.random.Generator, size: int, count: int) -> np.ndarray:
+    """[count, size, size]: true for open ground.
+
+    Junctions stand on every second row and column, so each side has a wall or a corridor along
+    it. Half of the mazes have long corridors and half branch often. Some then leave the lattice.
+    """
+    check_side(size)
+    rows, columns = (np.arange(size) + rng.integers(2, size=(2, count, 1))) % 2 == 0
+    ground = rows[:, :, None] & columns[:, None, :]
+    winding = rng.random(count) < 0.5
+    for chosen, spanning_tree in ((winding, _depth_first), (~winding, _kruskal)):
+        if chosen.any():
+            mazes = ground[chosen]
+            one, other = spanning_tree(rng, mazes)
+            mazes.flat[(one + other) // 2] = True
+            ground[chosen] = mazes
+    irregular = rng.random(count) < _IRREGULAR_SHARE
+    ground[irregular] = _regrown(rng, ground[irregular])
+    return ground
+
+
+def _possible_passages(junctions: np.ndarray) -> np.ndarray:
+    """[2, pairs]: the flat indices of junctions that are two cells apart."""
+    index = np.arange(junctions.size).reshape(junctions.shape)
+    left, upper = index[:, :, :-2][junctions[:, :, :-2]], index[:, :-2][junctions[:, :-2]]
+    return np.concatenate([[left, left + 2], [upper, upper + 2 * junctions.shape[-1]]], axis=1)
+
+
+def _kruskal(rng: np.random.Generator, junctions: np.ndarray) -> np.ndarray:
+    pairs = _possible_passages(junctions)
+    graph = sparse.csr_array((1 + rng.random(pairs.shape[1]), pairs), (junctions.size,) * 2)
+    return np.array(csgraph.minimum_spanning_tree(graph).nonzero())
+
+
+def _depth_first(rng: np.random.Generator, junctions: np.ndarray) -> np.ndarray:
+    """One search covers every maze, from a root that is joined to a junction of each."""
+    count, root = len(junctions), junctions.size
+    entries = (rng.random(junctions.shape) * junctions).reshape(count, -1).argmax(axis=1)
+    entries += np.arange(count) * (root // count)
+    pairs = _possible_passages(junctions)
+    links = np.concatenate([pairs, pairs[::-1], [np.full(count, root), entries]], axis=1)
+    names = rng.permutation(root + 1)  # The search tries neighbours in the order of their names.
+    graph = sparse.csr_array((np.ones(links.shape[1]), names[links]), (root + 1,) * 2)
+    order, parents = csgraph.depth_first_order(graph, names[root])
+    tree = np.argsort(names)[[order[1:], parents[order[1:]]]]
+    return tree[:, tree[1] != root]
+
+
+def _regrown(rng: np.random.Generator, ground: np.ndarray) -> np.ndarray:
+    """Cut back the dead ends, and grow new ones anywhere: thick walls and ragged corridors.
+
+    A round changes only cells of one colour of a chessboard, which do not touch. Each has one
+    open neighbour, so the maze stays perfect.
+    """
+    colour = np.indices(ground.shape[1:]).sum(axis=0) % 2
+    for number in range(_PRUNING_ROUNDS + _GROWING_ROUNDS):
+        growing = number >= _PRUNING_ROUNDS
+        tips = (sum(neighbours(ground.view(np.int8))) == 1) & (colour == number % 2)
+        ground[tips & (rng.random(ground.shape) < (0.5 if growing else 0.9))] = growing
+    return ground
+
+
+class ShortestPath(RouteTask):
+    """Shortest paths on any map, by Lee's algorithm as a rule for each cell.
+
+    A wave spreads from the goal, and leaves in each cell a pointer to where it came from. Once it
+    has reached the start, a mark follows the pointers back. Ten symbols serve a map of any size.
+    """
+
+    symbols = ARRIVED + 1
+    symbol_names = ("unreached", *_WAYS, *(f"path_{way}" for way in _WAYS), "goal")
+    symbol_glyphs = "·↑→↓←▲►▼◄★"
+
+    def draw(
+        self, rng: np.random.Generator, size: int, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Open ground with scattered walls, and mazes with holes. The goal can be reached."""
+        check_side(size)
+        chance = rng.random((count, size, size))
+        ground = chance > rng.uniform(0, _MOST_WALLS, (count, 1, 1))
+        mazes = rng.random(count) < _MAZE_SHARE
+        ground[mazes] = perfect_mazes(rng, size, mazes.sum()) | (chance[mazes] < _KNOCKED_OUT)
+        x = ground.astype(np.int32)
+        place_end(rng, x, GOAL, ground & (sum(neighbours(x)) > 0))
+        place_end(rng, x, START, (x == OPEN) & (searched(x) != UNREACHED))
+        return x, searched(x)
+
+    def correct_step(self, x: Array, values: Array, xp: ModuleType) -> Array:
+        """A cell keeps its pointer, or else points to the first neighbour that has been reached.
+
+        It is marked if it is the start, or if a marked neighbour points to it.
+        """
+        values = xp.where((values == self.symbols) | (x < WALL), UNREACHED, values)
+        around = neighbours(values, xp)
+        pointer = xp.where(values >= MARKED_POINTERS[0], values - len(POINTERS), values)
+        pointer = xp.where(values == ARRIVED, UNREACHED, pointer)
+        marked = x == START
+        for side, neighbour in enumerate(around):
+            first = (pointer == UNREACHED) & (neighbour != UNREACHED)
+            pointer = xp.where(first, POINTERS[side], pointer)
+            marked = marked | (neighbour == MARKED_POINTERS[side - 2])  # The opposite way.
+        pointer = xp.where(marked & (pointer != UNREACHED), pointer + len(POINTERS), pointer)
+        return xp.where(x == GOAL, ARRIVED, xp.where(x == WALL, UNREACHED, pointer))
+
+    def marks(self, values: np.ndarray) -> np.ndarray:
+        return (values >= MARKED_POINTERS[0]) & (values <= ARRIVED)
+
+    def undecided(self, values: np.ndarray) -> np.ndarray:
+        return values <= UNREACHED

@@ -1,20 +1,20 @@
 """Sudoku. An input is a clue from 1 to 9, or 0 for a blank; the answer d − 1 is the digit d."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.core.task import ABSENT, Ending, Solution
 from keras_lss.errors import InputError, located
-from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.runtime.files import Readable, content_lines, open_text, source_name, source_of
+from keras_lss.tasks.grids import tables
 from keras_lss.tasks.grids.sudoku_generator import UNITS, hard_puzzles, minimal_puzzles
-from keras_lss.tasks.grids.sudoku_text import Puzzle, as_line, as_rows, read_puzzles
-from keras_lss.tasks.grids.tables import as_squares
 from keras_lss.tasks.hrm import open_array, read_split
 from keras_lss.tasks.task import Example, Task
 
@@ -23,6 +23,25 @@ _MADE_FOR_EACH_KEPT = 6
 _FEWEST_CLUES = 17
 _CELL_PIXELS, _MARGIN_PIXELS = 44, 2
 _CLUE_PAPER, _INK, _FOUND_INK, _WRONG_INK = "#e4e8ee", "#262a36", "#0072b2", "#cc0066"
+
+_LONGEST_LINE = 10_000
+_MOST_RULES = 1_000
+_MOST_UNPARTED = 5_000
+_COMMENT = re.compile(r"(#|//|^\s*(Grid \d+|\[Puzzle\])\s*$).*")  # Project Euler's and .sdk titles.
+_LAYOUT = r"\s,;|+=\[\]\"'\u2500-\u257f-"  # With the characters that draw boxes.
+_STRAY = re.compile(rf"[^0-9._{_LAYOUT}]")
+_RULE = re.compile(rf"[.:*]?[{_LAYOUT}]*(--[.:*][{_LAYOUT}]*)*")  # As in .---.---.---.
+_FLOAT = re.compile(r"(?<![\w.])(\d)\.0+(e\+00)?(?![\w.])")  # As pandas and NumPy write a digit.
+_WHOLE_GRID = re.compile(r"""[^\s,;:|"']{70,}""")  # Longer than a rating, a name or a hash.
+
+Pair = tuple[np.ndarray, np.ndarray]  # Puzzles and their answers.
+Row = tuple[list[int], int]  # With its line.
+
+
+class Puzzle(NamedTuple):
+    x: np.ndarray
+    solution: np.ndarray | None
+    place: str
 
 
 @dataclass(frozen=True)
@@ -36,7 +55,7 @@ class FilledGrid(Solution):
     grid: str
     problem: str | None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         return {"grid": self.grid, "iterations": self.iterations, "converged": self.converged}
 
 
@@ -53,11 +72,11 @@ class Sudoku(Task):
             raise InputError(f"bank is a whole number from 1 to {2**20:,}, not {bank!r}")
         self.bank = bank
 
-    def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
+    def draw(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         _refuse_other_shapes((size, size))
         return _as_examples(*minimal_puzzles(rng, count))
 
-    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
+    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         _refuse_other_shapes((size, size))
         (x, y), rows = _bank(self.bank), rng.integers(self.bank, size=count)
         return x[rows], y[rows]
@@ -73,7 +92,7 @@ class Sudoku(Task):
             raise InputError(f"expected one puzzle, not {len(found)}")
         return found[0]
 
-    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
+    def read(self, path: Path, **flags: object) -> Iterator[Example]:
         """A solution beside a puzzle becomes its `y`."""
         if path.suffix.lower() == ".npz":
             yield from super().read(path)
@@ -121,7 +140,7 @@ class Sudoku(Task):
     def show(self, x: np.ndarray, values: np.ndarray) -> str:
         return as_rows(values + 1)
 
-    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, Any]:
+    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, object]:
         spaced = [along + along // 3 / 6 for along in place]  # With a gap between boxes.
         return {"place": spaced} | ({"given": str(symbol), "shade": "light"} if symbol else {})
 
@@ -151,7 +170,7 @@ def _puzzles_in(path: Path) -> Iterator[Puzzle]:
     if path.is_dir():
         inputs, labels = read_split(path)
         with located(path):  # HRM's tokens are the digits plus 1.
-            grids = zip(as_squares(inputs) - 1, as_squares(labels) - 1, strict=True)
+            grids = zip(tables.as_squares(inputs) - 1, tables.as_squares(labels) - 1, strict=True)
         yield from (Puzzle(x, y, f"example {number}") for number, (x, y) in enumerate(grids, 1))
     elif path.suffix.lower() == ".npy":
         with located(path):
@@ -165,12 +184,12 @@ def _puzzles_in(path: Path) -> Iterator[Puzzle]:
 
 
 @cache
-def _bank(count: int) -> tuple[np.ndarray, np.ndarray]:
+def _bank(count: int) -> Pair:
     rng = np.random.default_rng(_BANK_SEED)
     return _as_examples(*hard_puzzles(rng, count, among=count * _MADE_FOR_EACH_KEPT))
 
 
-def _as_examples(puzzles: np.ndarray, solutions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _as_examples(puzzles: np.ndarray, solutions: np.ndarray) -> Pair:
     return puzzles.reshape(-1, 9, 9), solutions.reshape(-1, 9, 9) - 1
 
 
@@ -205,3 +224,84 @@ def _fault(x: np.ndarray, digits: np.ndarray) -> str | None:
     for cell in np.flatnonzero((x > 0) & (digits != x)):
         return f"it changes the clue at {_place(cell)}"
     return _first_clash(digits)
+
+
+def read_puzzles(file: Readable) -> Iterator[Puzzle]:
+    """Each is nine lines of 9 cells, one line with 81, or a row of a table under its header."""
+    rows: list[Row] = []
+    together = previous = bare = 0  # Rows since a gap, the last line, and lines since any cell.
+    lines = content_lines(file, _LONGEST_LINE, ("#", "//"))
+    for number, line in lines:
+        text = _COMMENT.sub("", line.rstrip("\n"))
+        if not rows and tables.is_header(text):
+            yield from (_on_one_line(*row) for row in tables.read_table(text, lines))
+            return
+        fields = [] if _RULE.fullmatch(text.strip()) else _WHOLE_GRID.findall(text)
+        with located(f"line {number}"):
+            cells = _cells(fields[0] if fields else text)
+            if (bare := 0 if cells else bare + 1) > _MOST_RULES or len(rows) > 9 * _MOST_UNPARTED:
+                raise InputError(
+                    f"over the limit of {_MOST_RULES:,} lines with no cell, "
+                    f"or of {_MOST_UNPARTED:,} grids with no blank line between them"
+                )
+            if len(fields) > 2:
+                raise InputError(f"has {len(fields)} grids; expected a puzzle and its solution")
+        if len(cells) == 81 or number > previous + 1:
+            # Blank lines may also stand between a grid's bands, or between all of its rows.
+            if len(cells) == 81 or len(rows) % 9 == 0 or (together > 1 and len(rows) % 3):
+                yield from _grids(rows)
+                rows = []
+            together = 0
+        previous = number
+        if len(cells) == 9:
+            rows.append((cells, number))
+            together += 1
+        elif cells:
+            yield _on_one_line(number, *(fields or [text]))
+    yield from _grids(rows)
+
+
+def _on_one_line(number: int, clues: str, solution: str = "") -> Puzzle:
+    def grid(text: str) -> np.ndarray:
+        if len(cells := _cells(text)) != 81:
+            raise InputError(f"has {len(cells)} cells; a puzzle on one line has 81")
+        return np.reshape(cells, (9, 9))
+
+    with located(place := f"line {number}"):
+        return Puzzle(grid(clues), grid(solution) if solution.strip() else None, place)
+
+
+def _cells(line: str) -> list[int]:
+    line = _FLOAT.sub(r"\1", line)
+    found = [field.strip(' "') for field in tables.fields_of(line, tables.delimiter_of(line))]
+    # A spreadsheet leaves a blank's field empty.
+    if len(found) not in (9, 81) or not all(re.fullmatch("[0-9._]?", field) for field in found):
+        if _RULE.fullmatch(line.strip()) and line.strip() != ".":
+            return []
+        if stray := _STRAY.search(line):
+            raise InputError(
+                f"character {stray.start() + 1} is {stray[0]!r}; "
+                "a cell is 1 to 9, or . or 0 for a blank"
+            )
+        found = re.findall("[0-9._]", line)
+    if len(found) not in (9, 81):
+        raise InputError(f"has {len(found)} cells; a puzzle on one line has 81, and a row has 9")
+    return [int(cell) if cell.isdigit() else 0 for cell in found]
+
+
+def _grids(rows: list[Row]) -> Iterator[Puzzle]:
+    """None is given unless all are whole: one missing row would shift the rest."""
+    if len(rows) % 9:
+        raise InputError(f"lines {rows[0][1]} to {rows[-1][1]}: a grid has 9 rows, not {len(rows)}")
+    for first in range(0, len(rows), 9):
+        clues = np.array([cells for cells, _ in rows[first : first + 9]])
+        yield Puzzle(clues, None, f"line {rows[first][1]}")
+
+
+def as_line(grid: np.ndarray) -> str:
+    return "".join(".123456789"[digit] for digit in grid.ravel())
+
+
+def as_rows(grid: np.ndarray) -> str:
+    band = "{} {} {} | {} {} {} | {} {} {}\n" * 3
+    return "------+-------+------\n".join([band] * 3).format(*as_line(grid)).rstrip()
