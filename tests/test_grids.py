@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 import keras_lss
 from keras_lss import LatentSolver, interpret
 from keras_lss.core.model import Solver
-from keras_lss.tasks.grids.sudoku_text import as_line
+from keras_lss.tasks.grids.sudoku import as_line
 from keras_lss.tasks.task import Example
 
 MAZE = b"#######\n#S#...#\n#.#.#.#\n#...#G#\n#.#####\n#######\n"
@@ -123,7 +123,7 @@ def test_a_sudoku_is_solved_drawn_and_traced_and_an_unfinished_one_is_not_solved
     assert Image.open(tmp_path / "grid.png").width > 300
     early = cli(*solve, "--json", "--max-iterations", 1, stdin=line)
     assert (early.status, "." in json.loads(early.out)["grid"]) == (1, True)
-    trace = interpret.trace_array(model, example, ["0,0=empty@3"])
+    trace = interpret.trace(model, example, ["0,0=empty@3"])
     assert (trace.values[3, 0, 0], trace.solution.converged) == (-1, True)
 
 

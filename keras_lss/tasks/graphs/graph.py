@@ -5,39 +5,48 @@ its neighbours, so a hub costs no more than its own edges.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
-from numbers import Integral
-from typing import Any, NamedTuple
+from numbers import Real
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+from unicodedata import normalize
 
+import networkx as nx
 import numpy as np
+import scipy
 
 from keras_lss.core.task import ABSENT, Ints
 from keras_lss.errors import InputError
 from keras_lss.runtime.limits import MAX_MODULUS
 
-MAX_EDGES = 4_000_000  # And as many nodes.
+MAX_EDGES = 4_000_000
+MAX_NODES = 2 * MAX_EDGES
 
 # A position's symbol is ROLES · feature + role. The role grows by 1 if the neighbour comes earlier.
 NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
 
 INTEGER = re.compile(r"[-+]?[0-9]{1,100}(\.0)?")  # As pandas may write one.
 
+Array: TypeAlias = Any  # NumPy's, or a tensor in an export.
+Attributes = dict[str, Any]  # Of a node or an edge, as NetworkX holds them.
+
 
 class Positions(NamedTuple):
     """A network is given the first three."""
 
-    symbol: Any
-    owner: Any  # The position of the node that this one belongs to.
-    twin: Any  # The position of the edge's other half. A node is its own twin.
-    node: Any  # The owner's number,
-    neighbour: Any  # and that of the twin's owner.
-    places: Any  # The positions of the nodes, the edges' tails, and their heads.
+    symbol: Array
+    owner: Array  # The position of the node that this one belongs to.
+    twin: Array  # The position of the edge's other half. A node is its own twin.
+    node: Array  # The owner's number,
+    neighbour: Array  # and that of the twin's owner.
+    places: Array  # The positions of the nodes, the edges' tails, and their heads.
 
 
-def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Positions:
+def lay_out(
+    x: Array, edges: Array, edge_x: Array, directed: bool, xp: ModuleType = np
+) -> Positions:
     """All are int64. `xp` is `numpy` or `keras.ops`. With no direction, the tail comes earlier."""
     tails = edges[:, 0] if directed else xp.min(edges, axis=1)
     heads = xp.sum(edges, axis=1) - tails
@@ -56,7 +65,7 @@ def lay_out(x: Any, edges: Any, edge_x: Any, directed: bool, xp: Any = np) -> Po
     return Positions(*(xp.take(field, order) for field in fields), places)  # type: ignore[call-arg]
 
 
-def node_sums(layout: Positions, values: Any, nodes: Any, xp: Any) -> Any:
+def node_sums(layout: Positions, values: Array, nodes: Array, xp: ModuleType) -> Array:
     """Over the positions of each node."""
     sums = xp.concatenate([0 * values[:1], xp.cumsum(values)])
     bounds = xp.concatenate([xp.take(sums, layout.places[:nodes]), sums[-1:]])
@@ -65,7 +74,7 @@ def node_sums(layout: Positions, values: Any, nodes: Any, xp: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    names: Sequence[Any]  # Of the nodes, in their order.
+    names: Sequence[Hashable]  # Of the nodes, in their order.
     edges: np.ndarray  # [edges, 2]: numbers of nodes.
     directed: bool
     x: np.ndarray | None = None
@@ -87,40 +96,49 @@ class Graph:
         return Positions(*(field.astype(np.int32) for field in fields))
 
     @property
-    def edge_names(self) -> list[tuple[Any, Any]]:
+    def edge_names(self) -> list[tuple[Hashable, Hashable]]:
         return [(self.names[tail], self.names[head]) for tail, head in self.edges.tolist()]
 
 
 def check_size(nodes: int, edges: int) -> None:
-    if max(nodes, edges) > MAX_EDGES:
-        count = f"{edges:,} edges" if edges > MAX_EDGES else f"{nodes:,} nodes"
-        raise InputError(f"{count} are over the limit of {MAX_EDGES:,}")
+    for count, noun, limit in ((edges, "edges", MAX_EDGES), (nodes, "nodes", MAX_NODES)):
+        if count > limit:
+            raise InputError(f"{count:,} {noun} are over the limit of {limit:,}")
 
 
-def in_order(names: Sequence[Any]) -> list[Any]:
-    """By number if all are integers, and else as they stand."""
-    numbered = all(INTEGER.fullmatch(str(name)) for name in names)
-    return sorted(names, key=lambda name: Decimal(str(name))) if numbered else list(names)
+def spelling(name: object) -> str:
+    """The same for 1 and "1", and for an accent however it was saved."""
+    return normalize("NFC", str(name))
 
 
-def from_pairs(names: Sequence[Any], ends: Sequence[Any], directed: bool) -> Graph:
-    """`ends` names the tail and the head of each edge in turn."""
-    number_of = {name: number for number, name in enumerate(in_order(names))}
-    edges = np.fromiter(map(number_of.__getitem__, ends), np.int64).reshape(-1, 2)
-    return Graph(list(number_of), edges, directed)
+def numbered(names: Collection[Hashable]) -> dict[Hashable, int]:
+    """Nodes are ordered by their names if all are integers, and else as they stand."""
+    if all(INTEGER.fullmatch(str(name)) for name in names):
+        names = sorted(names, key=lambda name: int(str(name).removesuffix(".0")))
+    return {name: number for number, name in enumerate(names)}
 
 
-def from_networkx(source: Any, answers: str | None) -> Graph:
+def from_matrix(matrix: "scipy.sparse.sparray | np.ndarray") -> Graph:
+    """Every stored entry is an edge, from its row to its column."""
+    matrix = scipy.sparse.coo_array(matrix)
+    if matrix.shape != matrix.shape[:1] * 2:
+        raise InputError(f"the matrix of a graph is square, and this one is {matrix.shape}")
+    edges, weighted = np.stack(matrix.coords, 1, dtype=np.int64), bool((matrix.data != 1).any())
+    return Graph(range(matrix.shape[0]), edges, directed=True, weighted=weighted)
+
+
+def from_networkx(source: nx.Graph, answers: str | None) -> Graph:
     """`answers` says where `y` stands. With `None`, no attribute is read."""
     check_size(len(source), source.number_of_edges())
-    ends = [name for pair in source.edges() for name in pair]
-    graph = from_pairs(list(source), ends, source.is_directed())
+    number_of = numbered(source.nodes)
+    ends = np.fromiter((number_of[name] for pair in source.edges() for name in pair), np.int64)
+    graph = Graph(list(number_of), ends.reshape(-1, 2), source.is_directed())
     if answers is None:
         return graph
     nodes = [(name, source.nodes[name]) for name in graph.names]
     edges = [((tail, head), keys) for tail, head, keys in source.edges(data=True)]
     if answers == "pointers":
-        y = _pointers(source, graph.names)
+        y = _pointers(source, number_of)
     else:
         y = _integers(answers[:-1], nodes if answers == "nodes" else edges, "y", ABSENT)
     x, edge_x = _integers("node", nodes), _integers("edge", edges)
@@ -128,12 +146,15 @@ def from_networkx(source: Any, answers: str | None) -> Graph:
     return replace(graph, x=x, edge_x=edge_x, y=y, weighted=weighted)
 
 
-def _integers(noun: str, items: list[Any], key: str = "x", least: int = 0) -> np.ndarray | None:
+def _integers(
+    noun: str, items: Sequence[tuple[object, Attributes]], key: str = "x", least: int = 0
+) -> np.ndarray | None:
     if items and not any(key in keys for _, keys in items):
         return None
+    allowed = set(range(least, MAX_MODULUS))  # 2.0 is among them.
     for name, keys in items:
         value = keys.get(key)
-        if not (isinstance(value, Integral | np.bool_) and least <= int(value) < MAX_MODULUS):
+        if not (isinstance(value, Real | np.bool_) and value in allowed):
             found = f"not {value!r:.40}" if key in keys else "and it has none"
             raise InputError(
                 f"{noun} {name!r:.80}: {key} must be an integer "
@@ -142,14 +163,14 @@ def _integers(noun: str, items: list[Any], key: str = "x", least: int = 0) -> np
     return np.array([keys[key] for _, keys in items], np.int64)
 
 
-def _pointers(source: Any, names: Sequence[Any]) -> Ints | None:
+def _pointers(source: nx.Graph, number_of: dict[Hashable, int]) -> Ints | None:
     parents = {name: keys["parent"] for name, keys in source.nodes.items() if "parent" in keys}
     for name, to in parents.items():
         near = to in source and (source.has_edge(name, to) or source.has_edge(to, name))
         if not (near or to is None or to == name):
             raise InputError(f"node {name!r:.80}: its parent {to!r:.80} is not a neighbour")
-    number_of = {name: number for number, name in enumerate(names)}
-    return np.array([number_of.get(parents.get(n), ABSENT) for n in names]) if parents else None
+    numbers = [number_of.get(parents.get(name), ABSENT) for name in number_of]
+    return np.array(numbers) if parents else None
 
 
 def refuse_direction(graph: Graph, repeats_matter: bool) -> None:
@@ -189,10 +210,11 @@ def simplified(graph: Graph, keeps_loops: bool, y_is_of_edges: bool) -> Graph:
     tails, heads = (graph.edges if graph.directed else np.sort(graph.edges)).T
     _, kept, copies = np.unique(tails * len(graph.names) + heads, True, True)
     rows = np.sort(kept[(tails[kept] != heads[kept]) | keeps_loops])
-    merged: dict[str, Any] = {}
-    for key in ("edge_x", "y") if y_is_of_edges else ("edge_x",):
-        if (values := getattr(graph, key)) is not None:
-            for edge in np.flatnonzero(values != values[kept][copies]):
-                raise InputError(f"edge {graph.edge_names[edge]} is repeated with another value")
-            merged[key] = values[rows]
-    return replace(graph, edges=graph.edges[rows], **merged)
+
+    def merged(values: np.ndarray | None) -> np.ndarray | None:
+        for edge in () if values is None else np.flatnonzero(values != values[kept][copies]):
+            raise InputError(f"edge {graph.edge_names[edge]} is repeated with another value")
+        return None if values is None else values[rows]
+
+    y = merged(graph.y) if y_is_of_edges else graph.y
+    return replace(graph, edges=graph.edges[rows], edge_x=merged(graph.edge_x), y=y)

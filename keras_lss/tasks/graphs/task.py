@@ -1,11 +1,11 @@
 """What every task on graphs shares."""
 
-import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 import networkx as nx
@@ -25,10 +25,20 @@ from keras_lss.core.task import (
     padded,
 )
 from keras_lss.errors import InputError, located, terminal_text, users_code
-from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.runtime.files import source_name
+from keras_lss.runtime.progress import say
 from keras_lss.tasks.graphs import graph as graphs
-from keras_lss.tasks.graphs.files import from_matrix, graphs_in
-from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Graph, Positions, node_sums
+from keras_lss.tasks.graphs.files import parse_graphs, read_graphs
+from keras_lss.tasks.graphs.graph import (
+    HEAD,
+    NODE,
+    ROLES,
+    Array,
+    Attributes,
+    Graph,
+    Positions,
+    node_sums,
+)
 
 Answers = Literal["nodes", "edges", "pointers"]
 
@@ -48,7 +58,7 @@ class GraphSolution(Solution):
     answers: Answers = field(repr=False)
     numbers: np.ndarray = field(repr=False, compare=False)  # The values as `Graph.y` holds them.
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         ending, pairs = {"iterations": self.iterations, "converged": self.converged}, self.values
         if self.answers == "edges":
             return {"values": [[*map(str, edge), y] for edge, y in pairs.items()], **ending}
@@ -59,9 +69,22 @@ class GraphSolution(Solution):
 
 
 class TaskOnGraphs(BaseTask):
-    """Subclass it, set whichever of the first six attributes differ, and write `draw`.
+    """Base class for a task that draws its own graphs.
 
-    A pointer is a yes or a no at each half of an edge, and at the node for a pointer to itself.
+        class Leaves(TaskOnGraphs):
+            def draw(self, rng, size):
+                graph = nx.random_labeled_tree(size, seed=int(rng.integers(2**31)))
+                nx.set_node_attributes(graph, {n: int(d == 1) for n, d in graph.degree}, "y")
+                return graph
+
+    Attributes:
+        answers: Where they stand: on "nodes", on "edges", or as "pointers" to a neighbour. A
+            pointer is a yes or a no at each half of an edge, and at the node for one to itself.
+        symbols, node_symbols, edge_symbols: How many values `y`, and the two kinds of `x`, take.
+        directed: Whether the graphs are directed.
+        keeps_loops: Whether the network is given an edge from a node to itself.
+        ignores_weights: Whether weights and parallel edges can make no difference to an answer.
+            Otherwise a graph that has them is refused.
     """
 
     answers: Answers = "nodes"
@@ -81,18 +104,18 @@ class TaskOnGraphs(BaseTask):
     def ignores_weights(self) -> bool:
         return not self.keeps_loops
 
-    def draw(self, rng: np.random.Generator, size: int) -> Any:
+    def draw(self, rng: np.random.Generator, size: int) -> nx.Graph:
         """A NetworkX graph of this many nodes, with the attributes that `GraphTask` reads."""
         raise NotImplementedError("a task on graphs defines draw(rng, size)")
 
-    def draw_for_training(self, rng: np.random.Generator, size: int) -> Any:
+    def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
         return self.draw(rng, size)
 
-    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Array, answers: Array, xp: ModuleType) -> Array:
         """A check that labels a finished answer, if there is one. `xp` is `numpy` or `ops`."""
         return None
 
-    def max_iterations(self, nodes: Any) -> Any:
+    def max_iterations(self, nodes: Array) -> Array:
         """After how many solving gives up. The export calls it with a tensor."""
         return 4 * nodes + 8
 
@@ -116,17 +139,21 @@ class TaskOnGraphs(BaseTask):
 
     def as_example(self, given: object, largest: int = 0, **options: Any) -> Graph:
         undirected = options.pop("undirected", False)
+        columns = options.pop("columns", None) if isinstance(given, str) else None
         for option in options:
             raise InputError(f"{option} has no effect on this model")
         if isinstance(given, str):
-            given = next(graphs_in(io.StringIO(given, None), self.directed))[1]
+            content = given.encode(errors="surrogatepass")
+            (_, given), *more = parse_graphs(content, self.directed, columns).graphs
+            if more:
+                raise InputError(f"the text holds {len(more) + 1} graphs; pass one at a time")
         elif isinstance(given, Graph):
             return given
         return self._admitted(given, undirected)
 
     def _admitted(self, given: object, undirected: bool) -> Graph:
         """Refuse a graph whose direction would be lost, unless the user has asked for that."""
-        given = from_matrix(given) if scipy.sparse.issparse(given) else given
+        given = graphs.from_matrix(given) if scipy.sparse.issparse(given) else given
         if not isinstance(given, Graph | nx.Graph):
             kinds = "a NetworkX graph, a sparse matrix or an edge list's text"
             raise InputError(f"expected {kinds}, not {type(given).__name__}")
@@ -139,25 +166,39 @@ class TaskOnGraphs(BaseTask):
                 graphs.refuse_direction(graphs.from_networkx(given, None), repeats_matter=False)
         return self.prepared(given)
 
-    def prepared(self, given: "Graph | nx.Graph") -> Graph:
+    def prepared(self, given: Graph | nx.Graph) -> Graph:
         """As arrays, with each edge once."""
         graph = given if isinstance(given, Graph) else graphs.from_networkx(given, self.answers)
         if not graph.names:
             raise InputError("has no nodes")
-        graphs.check_size(len(graph.names), len(graph.edges))
         if not self.ignores_weights:
             graphs.refuse_weights_and_repeats(graph)
         graph = replace(graph, directed=graph.directed and self.directed)
-        return graphs.simplified(graph, self.keeps_loops, self.answers == "edges")
+        graph = graphs.simplified(graph, self.keeps_loops, self.answers == "edges")
+        graphs.check_size(len(graph.names), len(graph.edges))
+        return graph
 
     def examples_in(self, path: Path, largest: int = 0, **flags: Any) -> Iterator[Graph]:
-        undirected = flags.pop("undirected", False)
-        with located(name := source_name(path)), open_text(source_of(path)) as file:
-            found = list(graphs_in(file, self.directed))
-        for line, given in found:
-            with located(name + line):
-                graph = self.as_example(self._admitted(given, undirected), **flags)
-            yield replace(graph, place=name + line)
+        undirected, columns = flags.pop("undirected", False), flags.pop("columns", None)
+        with located(name := source_name(path)):
+            contents = read_graphs(path, self.directed, columns)
+        found = []
+        for place, given in contents.graphs:
+            with located(name + place):
+                found.append(replace(self._admitted(given, undirected), place=name + place))
+        self.say_what_was_read(name, contents.form, found)
+        for graph in found:
+            with located(graph.place):
+                example = self.as_example(graph, **flags)
+            yield example
+
+    def say_what_was_read(self, name: str, form: str, found: Sequence[Graph]) -> None:
+        nodes, edges = (sum(len(getattr(g, key)) for g in found) for key in ("names", "edges"))
+        several = f"{len(found):,} graphs with " if len(found) > 1 else ""
+        kind = "directed" if self.directed else "undirected"
+        counts = f"{several}{nodes:,} nodes and {edges:,} {kind} edges"
+        weighted = any(graph.weighted for graph in found)
+        say(f"{name}: read {form}: {counts}{'; this task takes no weights' * weighted}")
 
     def check_example(self, graph: Graph) -> None:
         if graph.directed != self.directed:
@@ -170,10 +211,10 @@ class TaskOnGraphs(BaseTask):
                 name = (graph.names if noun == "node" else graph.edge_names)[at]
                 raise InputError(f"{noun} {name!r:.80}: x is past this model's 0 to {limit - 1}")
 
-    def is_batch(self, given: Any) -> bool:
+    def is_batch(self, given: object) -> bool:
         return not isinstance(given, nx.Graph) and super().is_batch(given)
 
-    def paired(self, x: Any, y: Any = None) -> Iterator[Graph]:
+    def paired(self, x: Iterable[object], y: object = None) -> Iterator[Graph]:
         if y is not None:
             raise InputError("graphs hold their own answers; pass GraphTask(graphs)")
         return map(self.as_example, x)
@@ -188,7 +229,7 @@ class TaskOnGraphs(BaseTask):
         layouts = [graph.layout._asdict() for graph in examples]
         return {key: padded([each[key] for each in layouts], shape) for key in self.input_fields}
 
-    def slots_in(self, inputs: Mapping[str, Any]) -> Any:
+    def slots_in(self, inputs: Mapping[str, Array]) -> Array:
         role, present = inputs["symbol"] % ROLES, self.present_in(inputs)
         slots = {"nodes": role == NODE, "edges": (role > NODE) & (role < HEAD)}
         return slots.get(self.answers, present)
@@ -196,7 +237,9 @@ class TaskOnGraphs(BaseTask):
     def cap_of(self, graph: Graph) -> int:
         return self.max_iterations(len(graph.names))
 
-    def read_off(self, layout: Positions, x: Any, values: Any, xp: Any = np) -> tuple[Any, Any]:
+    def read_off(
+        self, layout: Positions, x: Array, values: Array, xp: ModuleType = np
+    ) -> tuple[Array, Array]:
         """The answers, with −1 for none; and whether they are whole, or right if that is known."""
         nodes, clear = xp.shape(x)[0], True
         if self.answers == "pointers":
@@ -228,13 +271,17 @@ class TaskOnGraphs(BaseTask):
         cells = ((terminal_text("." if c is None else str(c)) for c in row) for row in rows)
         return "\n".join(map("\t".join, cells))
 
-    def generate(self, size: int, count: int = 1, *, seed: int = 0, **how: Any) -> Iterator[Graph]:
+    def generate(
+        self, size: int, count: int = 1, *, seed: int = 0, **how: object
+    ) -> Iterator[Graph]:
         if not 0 < size <= _MAX_DRAWN or count < 0 or seed < 0:
             raise InputError(f"a size is from 1 to {_MAX_DRAWN:,} nodes; a count or seed from 0")
         rng = np.random.default_rng([seed, size])
         return (self._drawn(self.draw, rng, size, **how) for _ in range(count))
 
-    def _drawn(self, draw: Any, rng: np.random.Generator, size: int, **how: Any) -> Graph:
+    def _drawn(
+        self, draw: Callable[..., nx.Graph], rng: np.random.Generator, size: int, **how: object
+    ) -> Graph:
         with users_code(f"{type(self).__name__}.draw"):
             self.check_example(graph := self._admitted(draw(rng, size, **how), False))
             y = self.known_answers(graph)
@@ -244,7 +291,7 @@ class TaskOnGraphs(BaseTask):
 
     def to_text(self, graph: Graph) -> str:
         """NetworkX's node-link form."""
-        nodes: list[dict[str, Any]] = [{"id": name} for name in graph.names]
+        nodes: list[Attributes] = [{"id": name} for name in graph.names]
         edges = [{"source": tail, "target": head} for tail, head in graph.edge_names]
         columns = [(nodes, "x", graph.x), (edges, "x", graph.edge_x)]
         if self.answers == "pointers":
@@ -290,7 +337,7 @@ class TaskOnGraphs(BaseTask):
         solved = solution.converged and bool(right.all())
         return Attempt(graph, solution, len(graph.names), right, solved)
 
-    def places(self, graph: Graph) -> tuple[Any, Ints]:
+    def places(self, graph: Graph) -> tuple[Sequence[object], Ints]:
         names = graph.edge_names if self.answers == "edges" else graph.names
         scored = np.flatnonzero(self._scored(self.known_answers(graph))).tolist()
         return [names[at] for at in scored], np.zeros(len(scored), np.int32)
@@ -302,16 +349,16 @@ class TaskOnGraphs(BaseTask):
         """The half of an edge that a has towards b is named a>b, or a<b if it points at a."""
         if (count := len(graph.layout.node)) > _MOST_TRACED:
             raise InputError(f"a trace takes {_MOST_TRACED:,} nodes and half-edges, not {count:,}")
-        symbols, owners, twins, nodes, neighbours, _ = (each.tolist() for each in graph.layout)
-        names = []
+        symbols, _, _, nodes, neighbours, _ = (each.tolist() for each in graph.layout)
+        # A node that is itself called a>b stands in quotes, so that no two positions share a name.
+        names = [
+            json.dumps(name, ensure_ascii=False) if set(name) & set('<>"') else name
+            for name in map(str, graph.names)
+        ]
+        positions = []
         for symbol, node, other in zip(symbols, nodes, neighbours, strict=True):
             arrow = "<" if symbol % ROLES >= HEAD and (graph.directed or node == other) else ">"
-            end = "" if symbol % ROLES == NODE else f"{arrow}{graph.names[other]}"
-            names.append(f"{graph.names[node]}{end}")
-        positions = [
-            {"name": names[at], "given": str(symbols[at] // ROLES), "slot": slot}
-            | {"links": [names[to] for to in (owners[at], twins[at]) if to != at]}
-            for at, slot in enumerate(self.slots_in(graph.layout._asdict()).tolist())
-        ]
+            end = "" if symbol % ROLES == NODE else arrow + names[other]
+            positions.append({"name": names[node] + end, "given": str(symbol // ROLES)})
         values = ["no", "yes"] if self.answers == "pointers" else map(str, range(self.symbols))
         return Layout(positions, list(values))
