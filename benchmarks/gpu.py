@@ -51,7 +51,9 @@ def report(work: Work) -> None:
 
 def training(name: str, precision: str, count: int) -> Iterator[Work]:
     """`count` steps at a time, through `fit` and with their batches, in each stage."""
-    from keras_lss.training.fitting import fit_steps, make_drawer, make_trainer
+    from keras_lss.training.run import fit_steps
+    from keras_lss.training.fitting import make_drawer
+    from keras_lss.training.fitting import make_trainer
 
     recipe, start = load_recipe(TINY_RECIPE if TINY else name, {"run.precision": precision}), 0
     for stage, settings in recipe.stages.items():

@@ -19,7 +19,7 @@ if __name__ == "__main__":
     start_as_a_command()
     from keras import ops
 
-    from keras_lss.blocks.tape import TapeBlock
+    from keras_lss.layers.tape import TapeBlock
 
     build, prepare = TapeBlock.__init__, TapeBlock.prepare
 

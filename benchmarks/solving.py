@@ -14,7 +14,7 @@ from measuring import command, run_chosen, start_as_a_command, timed
 
 import keras_lss
 from keras_lss.circuits import generate
-from keras_lss.core.spec import ModelSpec
+from keras_lss.spec import ModelSpec
 from keras_lss.recipe.loading import load_recipe
 
 
@@ -25,8 +25,8 @@ def seconds(work: Callable[[], object]) -> float:
 def authors() -> None:
     """Their architecture, untrained, runs for as many iterations as ours took."""
     start_as_a_command()
-    from keras_lss.core.rollout import Rollout
-    from keras_lss.core.storage import build_model
+    from keras_lss.rollout import Rollout
+    from keras_lss.storage import build_model
     from keras_lss.tasks.circuits.tokens import PAD, Vocabulary, equation_tokens
 
     model, circuits = keras_lss.load(), list(generate(128, 256))
@@ -45,7 +45,7 @@ def authors() -> None:
 
 def mixed() -> None:
     start_as_a_command()
-    from keras_lss.core.batching import padded_size
+    from keras_lss.tasks.base import padded_size
 
     model, rng = keras_lss.load(), random.Random(0)
     sizes = [rng.randint(8, 256) for _ in range(300)]

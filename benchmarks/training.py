@@ -15,7 +15,8 @@ import numpy as np
 from measuring import start_as_a_command
 
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.plan import step_flops, training_batch
+from keras_lss.training.plan import step_flops
+from keras_lss.training.plan import training_batch
 
 MATRIX = 1_024
 STEPS = 25
@@ -34,7 +35,8 @@ def seconds(work: Callable[[], object]) -> float:
 
 def main(name: str = "ds_ec") -> None:
     start_as_a_command()
-    from keras_lss.training.fitting import fit_steps, make_trainer
+    from keras_lss.training.run import fit_steps
+    from keras_lss.training.fitting import make_trainer
 
     matrix = np.ones((MATRIX, MATRIX), np.float32)
     peak = 2 * MATRIX**3 / seconds(lambda: matrix @ matrix)

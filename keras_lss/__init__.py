@@ -17,24 +17,24 @@ import lazy_loader
 import wrapt
 
 if TYPE_CHECKING:
-    from keras_lss import circuits, interpret, layers, losses, parts
+    from keras_lss import circuits, layers, losses, parts
     from keras_lss.api.comparing import compare, reproduce
     from keras_lss.api.proving import prove
     from keras_lss.api.scoring import score
     from keras_lss.api.simulating import Simulation, simulate, simulate_many
-    from keras_lss.api.training import Run, train
+    from keras_lss.cli.inside import interpret
     from keras_lss.comparison.results import Comparison
-    from keras_lss.core.latent_solver import LatentSolver
-    from keras_lss.core.model import Solver
-    from keras_lss.core.storage import load
-    from keras_lss.core.task import Solution
     from keras_lss.errors import InputError, RunError
+    from keras_lss.model import LatentSolver
     from keras_lss.scoring.scores import Score
+    from keras_lss.solver import Solver
+    from keras_lss.storage import load
     from keras_lss.tasks.arrays import ArrayTask
+    from keras_lss.tasks.base import Solution
     from keras_lss.tasks.circuits.proof import Proof
     from keras_lss.tasks.graphs.given import GraphTask
     from keras_lss.tasks.text import TextTask
-    from keras_lss.training.api import training_batches
+    from keras_lss.training.api import Run, train, training_batches
     from keras_lss.unroll import Unroll
 
 __all__ = [
@@ -78,7 +78,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "api.scoring": ["score"],
         "api.simulating": ["Simulation", "simulate", "simulate_many"],
         "training.api": ["Run", "train", "training_batches"],
-"unroll": ["Unroll"],
+        "unroll": ["Unroll"],
         "comparison.results": ["Comparison"],
         "tasks.circuits.proof": ["Proof"],
         "model": ["LatentSolver"],
@@ -103,7 +103,9 @@ def _register_models(keras: ModuleType) -> None:
     modules |= dict.fromkeys(("EndToEndSolver", "FixedDepthSolver"), "baselines.one_pass")
     for name, module in modules.items():
         path = f"{__name__}.{module}.{name}"
-        stand_in = SimpleNamespace(from_config=lambda config, path=path: resolve_name(path).from_config(config))
+        stand_in = SimpleNamespace(
+            from_config=lambda config, path=path: resolve_name(path).from_config(config)
+        )
         keras.saving.get_custom_objects().setdefault(f"{__name__}>{name}", stand_in)
 
 

@@ -5,25 +5,23 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from keras_lss.errors import InputError, RunError, summary
 from keras_lss.runtime.processes import local_pool
 
 
 def export(model: Any, out: Path) -> None:
     """What JAX exports is bound to one platform. So a TensorFlow process reloads the model."""
-    import keras
 
     from keras_lss.runtime.backend import JAX, custom_objects
 
-    if not model.spec:
-        model.sample
     if not JAX:
         _write(model, out)
         return
     with tempfile.TemporaryDirectory() as folder, local_pool(1, _choose_tensorflow) as pool:
         model.save(saved := Path(folder, "model.keras"))
         imports = model.spec.imports if model.spec else []
-        pool.submit(_reload_and_write, saved, imports, custom_objects(model), out.absolute()).result()
+        pool.submit(
+            _reload_and_write, saved, imports, custom_objects(model), out.absolute()
+        ).result()
 
 
 def _choose_tensorflow() -> None:

@@ -60,7 +60,12 @@ def iterate_once(
 
 
 def iterate(
-    model: keras.Model, encoded: Encoded, start: SolverState, caps: Tensor, busy: Tensor, budget: Tensor
+    model: keras.Model,
+    encoded: Encoded,
+    start: SolverState,
+    caps: Tensor,
+    busy: Tensor,
+    budget: Tensor,
 ) -> SolverState:
     """Iterate on the device, each example until it stops or reaches its entry of `caps`.
 

@@ -93,7 +93,9 @@ class LatentSolver(Solver):
             if not isinstance(part, keras.Layer):
                 raise InputError(f"{name} must be a Keras layer, not {part!r:.60}")
         if not isinstance(anchor, Anchor):
-            raise InputError(f"anchor must be a parts.Anchor, such as DiscreteAnchor, not {anchor!r:.60}")
+            raise InputError(
+                f"anchor must be a parts.Anchor, such as DiscreteAnchor, not {anchor!r:.60}"
+            )
         if isinstance(stopping := stopping or anchor.stopping, str) and stopping in RULES:
             stopping = construct(RULES[stopping], None, StoppingRule)
         if not isinstance(stopping, StoppingRule):
@@ -105,7 +107,7 @@ class LatentSolver(Solver):
         self.stopping, self.max_iterations, self.recall = stopping, max_iterations, recall
         self.factors: tuple[str, ...] = getattr(anchor, "factors", ())
         self._rank = 0  # Of [batch, *positions].
-        self._sample: Tensor = None  # A batch of one example, by which the parts were built.
+        self.sample: Tensor = None  # A batch of one example, by which the parts were built.
         self._built_code: int | None = None
         if spec and not spec.is_recipes:
             self._build_parts(self.task.blank_batch(1, spec.trial_shape))
@@ -168,16 +170,25 @@ class LatentSolver(Solver):
         logits = at_places(values, ops.maximum(places, 0))[..., : self.empty + 1]
         if "logits" in hooks:  # What a hook changes reaches the state.
             found, logits = logits, hooks("logits", logits)
-            change = ops.pad(logits - found, [(0, 0), (0, 0), (0, values.shape[-1] - self.empty - 1)])
+            change = ops.pad(
+                logits - found, [(0, 0), (0, 0), (0, values.shape[-1] - self.empty - 1)]
+            )
             by_factor[self.factors[0]] = values + _at_tokens(encoded, change)
         return logits, self.anchor.next_state(hidden, by_factor, seed), by_factor
 
     def _hidden(
-        self, context: dict[str, Tensor], state: Tensor, training: Training | None, iteration: Tensor | None, hooks: Hooks
+        self,
+        context: dict[str, Tensor],
+        state: Tensor,
+        training: Training | None,
+        iteration: Tensor | None,
+        hooks: Hooks,
     ) -> Tensor:
         offered = {**context, "iteration": iteration, "hooks": hooks}
         if not _declares(self.block, "embedded"):
-            state = hooks("input", state + ops.cast(context["embedded"], "float32") if self.recall else state)
+            state = hooks(
+                "input", state + ops.cast(context["embedded"], "float32") if self.recall else state
+            )
         elif not self.recall:
             offered["embedded"] = ops.zeros_like(state)
         if not training and self.spec and _declares(self.block, "sharpness"):
@@ -206,10 +217,9 @@ class LatentSolver(Solver):
             where = _at_tokens(encoded, ops.cast(where, "float32")) > 0
         return ops.where(where, self.hold(encoded, values), state)
 
-    def state_shape(self, values_shape: Shape) -> Shape:
-        *others, last = values_shape
-        positions = last * getattr(self.embedding, "positions_a_node", 1) if self.factors else last
-        return (*others, positions, self.anchor.hidden_dim)
+    def state_shape(self, x: Tensor, values_shape: Shape) -> Shape:
+        shape = (values_shape[0], self.embedding.length_of(x)) if self.factors else values_shape
+        return (*shape, self.anchor.hidden_dim)
 
     @property
     def activation_names(self) -> list[str]:
@@ -222,7 +232,7 @@ class LatentSolver(Solver):
 
     def call(self, x: Tensor) -> Tensor:
         x = keras.tree.map_structure(ops.convert_to_tensor, x)
-        if not self.anchor.built or self._sample is None and not self.spec:
+        if not self.anchor.built or (self.sample is None and not self.spec):
             self._build_parts(x)
         return loop.solve(self, x)["values"]
 
@@ -243,16 +253,27 @@ class LatentSolver(Solver):
         wrong, axes = scored & (reply["values"] != answers), tuple(range(1, len(scored.shape)))
 
         def mean(each: Tensor) -> Tensor:
-            return ops.divide_no_nan(*(ops.sum(ops.cast(a, "float32"), axes) for a in (each, scored)))
+            return ops.divide_no_nan(
+                *(ops.sum(ops.cast(a, "float32"), axes) for a in (each, scored))
+            )
 
         solved = reply["converged"] & everywhere(~wrong) & ~everywhere(~scored)
         logs = {"loss": mean(cross_entropy(answers, logits)), "error_rate": mean(wrong)}
-        return reply["values"], logs | {"solved": ops.cast(solved, "float32"), "iterations": end.iterations}
+        return reply["values"], logs | {
+            "solved": ops.cast(solved, "float32"),
+            "iterations": end.iterations,
+        }
 
     def check_batch(self, x: Tensor, y: Targets | None = None) -> None:
-        count, fields = fit_data.count_examples(x, y or {}), self.task.input_fields if self.task else ()
+        count, fields = (
+            fit_data.count_examples(x, y or {}),
+            self.task.input_fields if self.task else (),
+        )
         if isinstance(x, Mapping) and fields and {*fields} <= {*x}:
-            shape, symbols = self.task.present_in(x).shape[1:], self.empty + 1  # A task may ask for empty.
+            shape, symbols = (
+                self.task.present_in(x).shape[1:],
+                self.empty + 1,
+            )  # A task may ask for empty.
         else:
             shape, symbols = self._check_inputs(x).shape[1:], self.empty
         if y is not None:
@@ -260,12 +281,16 @@ class LatentSolver(Solver):
 
     def _check_inputs(self, x: Tensor) -> np.ndarray:
         """Builds the model if need be. Returns where the first examples are no padding."""
-        first = self.embedding.layers[0] if isinstance(self.embedding, keras.Sequential) else self.embedding
+        first = (
+            self.embedding.layers[0]
+            if isinstance(self.embedding, keras.Sequential)
+            else self.embedding
+        )
         if isinstance(x, np.ndarray) and (count := getattr(first, "input_dim", None)):
             fit_data.check_symbols("x", x, count, "the embedding")
-        if self._sample is None and not self.spec:
+        if self.sample is None and not self.spec:
             self._build_parts(x)
-        ranks = (keras.tree.map_structure(np.ndim, each) for each in (x, self._sample))
+        ranks = (keras.tree.map_structure(np.ndim, each) for each in (x, self.sample))
         if not self.spec and (found := next(ranks)) != (built := next(ranks)):
             raise InputError(f"x has {found} axes, and the model was built for {built}")
         with users_code("x does not suit the embedding"):
@@ -276,7 +301,9 @@ class LatentSolver(Solver):
 
         That is so of one that mixes positions by `keras.ops` and takes no mask.
         """
-        if self.spec or all(getattr(p, "handles_padding", False) for p in (self.embedding, self.block)):
+        if self.spec or all(
+            getattr(p, "handles_padding", False) for p in (self.embedding, self.block)
+        ):
             return None
         present = np.asarray(self.encode(_tensors(x)).present)
         counts = present.reshape(len(present), -1).sum(axis=1)
@@ -288,19 +315,24 @@ class LatentSolver(Solver):
         for encoded in map(self.encode, map(_tensors, (cut, whole))):
             logits.append(self.iterate(encoded, loop.starting(self, encoded).state)[0][0])
         kept = present[box][0]
-        return None if np.allclose(logits[0][kept], logits[1][box[1:]][kept], 1e-3, 1e-4) else present
+        return (
+            None if np.allclose(logits[0][kept], logits[1][box[1:]][kept], 1e-3, 1e-4) else present
+        )
 
     def reserve_pool(self, x: Tensor, y: Targets, unroll: Unroll) -> None:
         """Make room for the pool of `unroll`, if it has one, for batches like this one."""
         if unroll.pool and (name := self.pool_name(y, unroll)) not in self.pools:
             if unroll.pool % (rows := len(y["values"])):
                 raise InputError(f"pool must be a multiple of the {rows} examples in a batch")
-            self.pools[name] = Pool(unroll.pool, x, y, self.state_shape(y["values"].shape))
+            self.pools[name] = Pool(unroll.pool, x, y, self.state_shape(x, y["values"].shape))
             self.train_function = self.test_function = self.predict_function = None
 
     def _build_parts(self, x: Tensor) -> None:
         """Run each part once, so that a mistake shows under its name and outside any loop."""
-        x = keras.tree.map_structure(lambda a: ops.zeros((1, *(n or 4 for n in a.shape[1:])), a.dtype), _tensors(fit_data.rows(x, 1)))
+        x = keras.tree.map_structure(
+            lambda a: ops.zeros((1, *(n or 4 for n in a.shape[1:])), a.dtype),
+            _tensors(fit_data.rows(x, 1)),
+        )
         with users_code(self._title("embedding")):
             context = self._embed(x, None)
         present = context["places"] != ABSENT if self.factors else context["mask"]
@@ -327,25 +359,25 @@ class LatentSolver(Solver):
                 self.anchor.build(keras.tree.map_structure(lambda a: tuple(a.shape), output))
             for seed in (None, 0):
                 _require_shape(self.anchor.next_state(state, output, seed), state.shape)
-        values, logits = ops.zeros_like(present, "int32"), ops.ones((*present.shape, self.empty + 1))
+        values, logits = (
+            ops.zeros_like(present, "int32"),
+            ops.ones((*present.shape, self.empty + 1)),
+        )
         with users_code(self._title("stopping")):
             stops = self.stopping(Iteration(values, values, logits, number, present, self.empty))
             _require_shape(ops.logical_not(stops), (1,))
-        sample = keras.tree.map_structure(lambda a: np.zeros(a.shape, keras.backend.standardize_dtype(a.dtype)), x)
-        vars(self)["_sample"], self.built = sample, True
+        sample = keras.tree.map_structure(
+            lambda a: np.zeros(a.shape, keras.backend.standardize_dtype(a.dtype)), x
+        )
+        vars(self)["sample"], self.built = sample, True
 
     def _title(self, part: str) -> str:
         name = getattr(self.spec, part, None) if self.spec and self.spec.is_recipes else None
         return f"model.{part} {name}" if name else f"the {part}"
 
-    @property
-    def sample(self) -> Tensor:
-        """A batch of one example of zeros, of the types and the shapes that it was built on."""
-        if self._sample is None:
-            raise InputError("the model has no weights yet; call it, or fit it, on some examples")
-        return self._sample
-
-    def export(self, filepath: str | Path, format: str = "tf_saved_model", verbose: bool | None = None) -> None:
+    def export(
+        self, filepath: str | Path, format: str = "tf_saved_model", verbose: bool | None = None
+    ) -> None:
         """Writes a TensorFlow SavedModel that holds the whole solving loop.
 
         Its `serving_default` takes `x`, and gives `values`, `iterations` and `converged`.
@@ -357,6 +389,8 @@ class LatentSolver(Solver):
         """
         if format != "tf_saved_model":
             raise InputError(f'format must be "tf_saved_model", not {format!r}')
+        if not self.built:
+            raise InputError("the model has no weights yet; call it, or fit it, on some examples")
         export(self, Path(filepath))
 
     def get_config(self) -> dict[str, Any]:
@@ -365,7 +399,7 @@ class LatentSolver(Solver):
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
         options = {"max_iterations": self.max_iterations, "recall": self.recall}
         tables = self.spec.config() if self.spec else {"format": FORMAT}
-        sample = None if self.spec else keras.saving.serialize_keras_object(self._sample)
+        sample = None if self.spec else keras.saving.serialize_keras_object(self.sample)
         return {"name": self.name, **tables, "parts": parts | options, "sample": sample}
 
     @classmethod
@@ -375,12 +409,16 @@ class LatentSolver(Solver):
             read_old_layout(model, config.get("format"))
             return model
         refuse_newer(config.get("format"), FORMAT)
-        return cls.from_parts(config, ModelSpec.without_imports(config) if "task" in config else None)
+        return cls.from_parts(
+            config, ModelSpec.without_imports(config) if "task" in config else None
+        )
 
     @classmethod
     def from_parts(cls, config: dict[str, Any], spec: ModelSpec | None) -> Self:
         """From the config of a model that was built by hand."""
-        parts, sample = (keras.saving.deserialize_keras_object(config[k]) for k in ("parts", "sample"))
+        parts, sample = (
+            keras.saving.deserialize_keras_object(config[k]) for k in ("parts", "sample")
+        )
         model = cls(**parts, task=spec, name=config.get("name"))
         if sample is not None:
             model._build_parts(sample)
@@ -391,7 +429,9 @@ class LatentSolver(Solver):
 
     # Solving a task's examples.
 
-    def solve(self, circuit: object, max_iterations: int | None = None, **options: object) -> Solution:
+    def solve(
+        self, circuit: object, max_iterations: int | None = None, **options: object
+    ) -> Solution:
         if self.spec:
             return super().solve(circuit, max_iterations, **options)
         check_cap(max_iterations)
@@ -399,13 +439,18 @@ class LatentSolver(Solver):
         self.check_batch(x)
         caps = max_iterations and np.array([max_iterations], np.int32)
         solve = self.compiled_functions.get("solve", lambda *given: loop.solve(self, *given))
-        values, iterations, converged = (np.asarray(solve(_tensors(x), caps)[key])[0] for key in ("values", "iterations", "converged"))
+        values, iterations, converged = (
+            np.asarray(solve(_tensors(x), caps)[key])[0]
+            for key in ("values", "iterations", "converged")
+        )
         return Solution(values, int(iterations), bool(converged))
 
     @property
     def supports_incremental_solve(self) -> bool:
         """As its settings say, if it still holds the kinds of part that they name."""
-        return bool(self.spec and self.spec.architecture.supports_incremental_solve and short_cut(self))
+        return bool(
+            self.spec and self.spec.architecture.supports_incremental_solve and short_cut(self)
+        )
 
     @property
     def is_as_built(self) -> bool:
@@ -415,14 +460,20 @@ class LatentSolver(Solver):
     def _code(self) -> int:
         layers = self.embedding, self.block, self.head, self.anchor
         inside = (item for layer in layers for item in code_of(layer))
-        return hash(tuple(map(id, (*layers, *inside, type(self.stopping), vars(self).get("iterate")))))
+        return hash(
+            tuple(map(id, (*layers, *inside, type(self.stopping), vars(self).get("iterate"))))
+        )
 
-    def solve_together(self, examples: Sequence[object], max_iterations: int | None) -> list[Ending]:
+    def solve_together(
+        self, examples: Sequence[object], max_iterations: int | None
+    ) -> list[Ending]:
         solve = self.supports_incremental_solve and short_cut(self)
         endings = solve and solve(self, examples, self._caps(examples, max_iterations))
         return endings or super().solve_together(examples, max_iterations)
 
-    def solve_in_shape(self, examples: Sequence[object], shape: Shape, max_iterations: int | None) -> list[Ending]:
+    def solve_in_shape(
+        self, examples: Sequence[object], shape: Shape, max_iterations: int | None
+    ) -> list[Ending]:
         return solve_in_rows(self, examples, shape, self._caps(examples, max_iterations))
 
     def _caps(self, examples: Sequence[object], cap: int | None) -> list[int]:
@@ -435,12 +486,22 @@ def _declares(layer: keras.Layer, name: str) -> bool:
 
 
 def _call(
-    layer: keras.Layer, x: Tensor, training: Training | None, mask: Tensor | None = None, offered: Mapping[str, Tensor] | None = None
+    layer: keras.Layer,
+    x: Tensor,
+    training: Training | None,
+    mask: Tensor | None = None,
+    offered: Mapping[str, Tensor] | None = None,
 ) -> Tensor:
     """Call a layer with whichever of the offered arguments it declares."""
-    told = {key: value for key, value in training._asdict().items() if value is not None} if training else {}
+    told = (
+        {key: value for key, value in training._asdict().items() if value is not None}
+        if training
+        else {}
+    )
     offered = {**(offered or {}), **told} | ({"padding_mask": mask} if offered else {})
-    taken = {key: value for key, value in offered.items() if value is not None and _declares(layer, key)}
+    taken = {
+        key: value for key, value in offered.items() if value is not None and _declares(layer, key)
+    }
     with padding.masking(layer, mask):
         return layer(x, training=training is not None, **taken)
 
@@ -453,7 +514,9 @@ def _at_tokens(encoded: Encoded, x: Tensor) -> Tensor:
 
 def _tensors(x: Tensor) -> Tensor:
     """With 32 bits, under either backend."""
-    return keras.tree.map_structure(lambda a: ops.convert_to_tensor(a, "int32" if padding.is_integer(a) else None), x)
+    return keras.tree.map_structure(
+        lambda a: ops.convert_to_tensor(a, "int32" if padding.is_integer(a) else None), x
+    )
 
 
 def _require_shape(result: Tensor, shape: Shape) -> None:

@@ -6,15 +6,15 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.shipped import find_model
 from keras_lss.runtime.startup import start_backend
+from keras_lss.spec import Consent, ModelSpec, read_allowed_spec
 
 if TYPE_CHECKING:
-    from keras_lss.core.latent_solver import LatentSolver
-    from keras_lss.core.model import Solver
+    from keras_lss.model import LatentSolver
+    from keras_lss.solver import Solver
 
 ModelSource: TypeAlias = "Solver | str | Path"
 
@@ -39,7 +39,7 @@ class Opened:
     @cached_property
     def solver(self) -> "Solver":
         start_backend(model=self.spec)
-        from keras_lss.core.storage import load
+        from keras_lss.storage import load
 
         if isinstance(self._model, str | PathLike):
             return load(self._model, allow_import=self._allow_import, sharpness=self._sharpness)

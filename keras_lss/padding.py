@@ -73,7 +73,9 @@ def is_graph(layer: keras.Layer) -> bool:
     return isinstance(layer, keras.Sequential | keras.Function)
 
 
-def _masked_call(call: Callable[..., Tensor], mask: Tensor, *args: Tensor, **kwargs: Tensor) -> Tensor:
+def _masked_call(
+    call: Callable[..., Tensor], mask: Tensor, *args: Tensor, **kwargs: Tensor
+) -> Tensor:
     first = args[0] if args else next(iter(kwargs.values()))
     if not (ops.is_tensor(first) and _starts_like(first, mask)):
         return call(*args, **kwargs)

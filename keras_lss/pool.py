@@ -53,7 +53,9 @@ class Pool:
         taken = where_rows(vacant, new, old)
         return (taken["x"], {**y, **taken["y"]}), list(map(read, self.states, _STATE_TYPES)), vacant
 
-    def packed(self, x: Tensor, y: Targets, states: Sequence[Tensor], leaving: Tensor) -> list[Tensor]:
+    def packed(
+        self, x: Tensor, y: Targets, states: Sequence[Tensor], leaving: Tensor
+    ) -> list[Tensor]:
         values = (*keras.tree.flatten(_example(x, y)), *states, ~leaving)
         return [ops.stop_gradient(ops.cast(value, "float32")) for value in values]
 

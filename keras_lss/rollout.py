@@ -1,28 +1,24 @@
 """A batch in mid-solve, held from Python so that it can be watched, upset and refilled."""
 
-from collections import deque
-from collections.abc import Hashable
-from math import prod
-from numpy.typing import ArrayLike
-from keras_lss.runtime import progress
-from keras_lss.runtime.backend import accelerator_bytes
-from keras_lss.spec import ModelSpec
-from keras_lss.tasks.base import Ending, Shape
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple, Self
+from math import prod
+from typing import NamedTuple, Self
 
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from keras_lss import loop
-from keras_lss.core.block import Hooks
-from keras_lss.core.layers import where_rows
-from keras_lss.core.task import ABSENT, Batch, Ints, enclosing
-from keras_lss.runtime.backend import Tensor
+from keras_lss.layers.basics import Hooks, where_rows
+from keras_lss.runtime import progress
+from keras_lss.runtime.backend import Tensor, accelerator_bytes
+from keras_lss.spec import ModelSpec
+from keras_lss.tasks.base import ABSENT, Batch, Ending, Ints, Shape, enclosing
 
 Patches = Mapping[str, Callable[[Tensor], Tensor]]
 
@@ -45,7 +41,7 @@ class Rollout:
         self.model = model
         self.inputs = inputs
         shape = self.present.shape
-        self.state: Tensor = np.zeros(model.state_shape(shape), np.float32)
+        self.state: Tensor = np.zeros(model.state_shape(inputs, shape), np.float32)
         self.values: Ints = np.full(shape, model.empty, np.int32)
         self.iterations: Ints = np.zeros(shape[0], np.int32)
         self.stopped, self.factors_right = np.zeros(shape[0], bool), np.ones(shape[0], bool)
@@ -189,7 +185,9 @@ def nodes_read_ahead() -> int:
     return 2**17 if accelerator_bytes() is None else 4 * _ACCELERATOR_POSITIONS
 
 
-def solve_in_rows(model: keras.Model, examples: Sequence[object], shape: Shape, caps: list[int]) -> list[Ending]:
+def solve_in_rows(
+    model: keras.Model, examples: Sequence[object], shape: Shape, caps: list[int]
+) -> list[Ending]:
     """Solve examples of one shape together. When some stop, those that wait take their rows."""
     rows = batch_rows(model.spec, shape, len(examples))
     rollout = Rollout(model, model.task.blank_batch(rows, shape))
@@ -219,7 +217,9 @@ def solve_in_rows(model: keras.Model, examples: Sequence[object], shape: Shape, 
             if rollout.stopped[row] or iterations >= caps[index]:
                 del running[row]
                 right = bool(rollout.factors_right[row]) if model.factors else None
-                endings[index] = Ending(values.copy(), iterations, bool(rollout.stopped[row]), right)
+                endings[index] = Ending(
+                    values.copy(), iterations, bool(rollout.stopped[row]), right
+                )
             else:
                 filled = np.mean(values[slots[row]] != model.empty)
                 done += max(0.95 * filled, iterations / caps[index])

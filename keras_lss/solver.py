@@ -56,7 +56,9 @@ class Solver(Trainer):
     def compiled_functions(self) -> CompiledFunctions:
         return CompiledFunctions(self)
 
-    def solve(self, circuit: object, max_iterations: int | None = None, **options: object) -> Solution:
+    def solve(
+        self, circuit: object, max_iterations: int | None = None, **options: object
+    ) -> Solution:
         """Solves one example.
 
         Args:
@@ -80,7 +82,9 @@ class Solver(Trainer):
             raise InputError(f"solve_many takes several {self.task.noun}s; for one, use solve")
         return self._solutions(self.read_many(circuits, **options), max_iterations)
 
-    def solve_together(self, examples: Sequence[object], max_iterations: int | None) -> list[Ending]:
+    def solve_together(
+        self, examples: Sequence[object], max_iterations: int | None
+    ) -> list[Ending]:
         """Examples of one padded shape run together."""
         by_shape: dict[Shape, list[int]] = defaultdict(list)
         for index, example in enumerate(examples):
@@ -148,7 +152,9 @@ class Solver(Trainer):
     def reserve_pool(self, x: Tensor, y: Targets, unroll: Unroll) -> None:
         """A baseline has no state to keep."""
 
-    def predict(self, x: Tensor, *arguments: Any, answer_length: object = None, **options: Any) -> np.ndarray:
+    def predict(
+        self, x: Tensor, *arguments: Any, answer_length: object = None, **options: Any
+    ) -> np.ndarray:
         """Solves a batch of examples. In the result, −1 is padding, or empty."""
         if self.spec and not fit_data.is_stream(x):
             values = self.task.predicted(x, partial(self.solve_many, answer_length=answer_length))
@@ -169,21 +175,34 @@ class Solver(Trainer):
     def predict_on_batch(self, x: Tensor) -> np.ndarray:
         return self.predict(x, verbose=0)
 
-    def fit(self, x: Tensor = None, y: Tensor = None, batch_size: int | None = None, *arguments: Any, **options: Any) -> keras.callbacks.History:
+    def fit(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        batch_size: int | None = None,
+        *arguments: Any,
+        **options: Any,
+    ) -> keras.callbacks.History:
         """As `keras.Model.fit`. Arrays are checked first, and so is the first batch of a data set."""
         if not self.setup:
             raise InputError("call compile before fit")
         x, y = self._checked(x, y, batch_size or _KERAS_BATCH)
-        if self.pools and any(options.get(key) is not None for key in ("sample_weight", "class_weight")):
+        if self.pools and any(
+            options.get(key) is not None for key in ("sample_weight", "class_weight")
+        ):
             raise InputError("a pool takes no sample_weight or class_weight")
         if (held_out := options.get("validation_data")) is not None:
             with located("validation_data"):
                 given = held_out if isinstance(held_out, tuple | list) else (held_out, None)
                 checked = self._checked(*given[:2])
-            options["validation_data"] = checked[0] if checked[1] is None else (*checked, *given[2:])
+            options["validation_data"] = (
+                checked[0] if checked[1] is None else (*checked, *given[2:])
+            )
         return super().fit(x, y, batch_size, *arguments, **options)
 
-    def evaluate(self, x: Tensor = None, y: Tensor = None, *arguments: Any, **options: Any) -> Tensor:
+    def evaluate(
+        self, x: Tensor = None, y: Tensor = None, *arguments: Any, **options: Any
+    ) -> Tensor:
         """As `keras.Model.evaluate`. It solves each example, and reports the share `solved`."""
         if not self.setup:
             self.compile()
@@ -203,7 +222,12 @@ class Solver(Trainer):
 
     def _checked(self, x: Tensor, y: Tensor, pool_rows: int = 0) -> tuple[Tensor, Tensor]:
         """With `pool_rows`, a batch's size, it also makes any pools that the batches need."""
-        if self.spec and y is not None and not isinstance(x, Mapping) and not isinstance(y, Mapping):
+        if (
+            self.spec
+            and y is not None
+            and not isinstance(x, Mapping)
+            and not isinstance(y, Mapping)
+        ):
             examples = list(self.task.paired(x, y))
             shape = enclosing(map(self.task.shape_of, examples))
             x, y = self.task.batch_of(examples, shape), self.task.answers_in(examples, shape)
@@ -216,7 +240,9 @@ class Solver(Trainer):
             if self.padding_matters(fit_data.rows(inputs, 256)) is not None:
                 raise InputError(_LEAK)
             if pool_rows and not (self.pools and "rows" in targets):  # Or a run has made them.
-                some = fit_data.rows((inputs, targets), None if fit_data.is_stream(x) else pool_rows)
+                some = fit_data.rows(
+                    (inputs, targets), None if fit_data.is_stream(x) else pool_rows
+                )
                 self.reserve_pool(*some, unroll)
         return x, None if y is None else answers
 

@@ -68,7 +68,11 @@ class ModelSpec:
         return ModelSpec.from_config({"format": FORMAT, "task": keys_of(task), "model": model})
 
     def config(self) -> dict[str, Any]:
-        return {"format": FORMAT, "task": self.task_table.config(), "model": self.architecture.config()}
+        return {
+            "format": FORMAT,
+            "task": self.task_table.config(),
+            "model": self.architecture.config(),
+        }
 
     @property
     def is_recipes(self) -> bool:
@@ -113,11 +117,15 @@ class ModelSpec:
             return self
         if not hasattr(self.architecture, "sharpness"):
             raise InputError(f"sharpness has no effect with {self.architecture.title}")
-        return self.from_config(self.config() | {"model": self.architecture.config() | {"sharpness": sharpness}})
+        return self.from_config(
+            self.config() | {"model": self.architecture.config() | {"sharpness": sharpness}}
+        )
 
     def refuse_baseline(self, action: str) -> None:
         if not self.is_latent:
-            raise InputError(f"{action} needs a latent model, and this is a {self.architecture.kind} baseline")
+            raise InputError(
+                f"{action} needs a latent model, and this is a {self.architecture.kind} baseline"
+            )
 
     def require_circuits(self, action: str) -> None:
         """For the circuits' own commands."""
@@ -148,7 +156,9 @@ class ModelSpec:
         self.require_circuits("names_seed")
         self.refuse_baseline("names_seed")
         if self.architecture.supports_incremental_solve:
-            raise InputError("names_seed has no effect with the lookup block; `prove` covers all names")
+            raise InputError(
+                "names_seed has no effect with the lookup block; `prove` covers all names"
+            )
         if not (isinstance(seed, int) and seed >= 0):
             raise InputError(f"names_seed must be a whole number from 0, not {seed!r}")
         return with_random_names(circuit, seed, self.architecture.name_capacity)
@@ -206,7 +216,9 @@ def read_spec(path: Path) -> ModelSpec:
     config = read_config(path)
     with located(path):
         if "parts" in config and "task" not in config:
-            raise InputError("was built by hand without a task, so only Python can use it: keras_lss.load(path).predict(x)")
+            raise InputError(
+                "was built by hand without a task, so only Python can use it: keras_lss.load(path).predict(x)"
+            )
         return ModelSpec.from_config(config)
 
 

@@ -1,22 +1,21 @@
 """Build a model from its settings, and save and load it as a .keras file."""
 
-from typing import Any
-from keras_lss.migrate.weights import read_old_layout
-from keras_lss.errors import refusing
-from keras_lss.model import LatentSolver
 import shutil
 import tempfile
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
-from keras_lss.core.layers import blank_weights
-from keras_lss.core.model import Solver
-from keras_lss.core.spec import Consent, ModelSpec, read_allowed_spec, read_config, reading_weights
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, located, refusing
+from keras_lss.layers.basics import blank_weights
+from keras_lss.migrate.weights import read_old_layout
+from keras_lss.model import LatentSolver
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
+from keras_lss.solver import Solver
+from keras_lss.spec import Consent, ModelSpec, read_allowed_spec, read_config, reading_weights
 
 
 def build_model(spec: ModelSpec) -> Solver:

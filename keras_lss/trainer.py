@@ -80,7 +80,11 @@ class Trainer(keras.Model):
         """Whether to use XLA is left out, since the model may be loaded under another backend."""
         if not self.setup:
             return None
-        config = {key: value for key, value in super().get_compile_config().items() if key != "jit_compile"}
+        config = {
+            key: value
+            for key, value in super().get_compile_config().items()
+            if key != "jit_compile"
+        }
         return config | {"loss": keras.saving.serialize_keras_object(self.setup.loss)}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -114,7 +118,9 @@ class Trainer(keras.Model):
         """The values that the model finds, and each example's `loss`, `solved` and so on."""
         raise NotImplementedError
 
-    def parts_of(self, x: Tensor, y: Tensor, weights: Tensor | None = None) -> Iterator[tuple[Tensor, Targets, Unroll]]:
+    def parts_of(
+        self, x: Tensor, y: Tensor, weights: Tensor | None = None
+    ) -> Iterator[tuple[Tensor, Targets, Unroll]]:
         """The examples of a batch that each unroll takes."""
         assert self.setup
         if isinstance(unrolls := self.setup.unroll, Unroll):
@@ -203,7 +209,9 @@ class Trainer(keras.Model):
                 self._compiled_gradients = compile_function(self._tensorflow_gradients, self)
 
                 def on_each_replica(data: Tensor) -> Logs:
-                    return strategy.experimental_local_results(strategy.run(self.train_step, (data,)))[0]
+                    return strategy.experimental_local_results(
+                        strategy.run(self.train_step, (data,))
+                    )[0]
 
                 step = tf.function(on_each_replica, autograph=False)
             elif not self.run_eagerly:
@@ -217,7 +225,9 @@ class Trainer(keras.Model):
 
             self.train_function = steps
 
-    def _record(self, data: Tensor, loss: Tensor, totals: Tensor, values: Tensor, kept: Kept) -> Logs:
+    def _record(
+        self, data: Tensor, loss: Tensor, totals: Tensor, values: Tensor, kept: Kept
+    ) -> Logs:
         for name, packed in kept.items():
             self.pools[name].put(packed)
         losses, wrong, answers = ops.unstack(totals)
@@ -239,11 +249,17 @@ class Trainer(keras.Model):
         if not JAX:
             return step(*arguments)
         (trainable, fixed, metrics), data = arguments
-        variables = [*self.metrics_variables, *self.trainable_variables, *self.non_trainable_variables]
+        variables = [
+            *self.metrics_variables,
+            *self.trainable_variables,
+            *self.non_trainable_variables,
+        ]
         logs, values = with_values(variables, [*metrics, *trainable, *fixed], lambda: step(data))
         return logs, (trainable, fixed, values[: len(metrics)])
 
-    def _means(self, logs: Logs, data: Tensor, values: Tensor, weights: Tensor | None = None) -> Logs:
+    def _means(
+        self, logs: Logs, data: Tensor, values: Tensor, weights: Tensor | None = None
+    ) -> Logs:
         """The means of `logs` over the epoch so far, and the metrics that `compile` was given."""
         assert self.setup
         means = self.setup.means | {"loss": next(m for m in self.metrics if m.name == "loss")}
@@ -253,4 +269,6 @@ class Trainer(keras.Model):
         if not isinstance(self.setup.unroll, Unroll):
             return {name: means[name].result() for name in logs}
         results = self.compute_metrics(x, as_targets(y)["values"], values)
-        return {name: result for name, result in results.items() if name in logs or name not in means}
+        return {
+            name: result for name, result in results.items() if name in logs or name not in means
+        }

@@ -25,7 +25,15 @@ from keras_lss.layers.basics import NOISE_SITE, everywhere, for_each_position, w
 from keras_lss.loop import Training
 from keras_lss.losses import Lesson, Schedule, Supervision, cross_entropy
 from keras_lss.pool import Pool
-from keras_lss.runtime.backend import JAX, Nest, Tensor, bounded_loop, uniform, while_loop, with_values
+from keras_lss.runtime.backend import (
+    JAX,
+    Nest,
+    Tensor,
+    bounded_loop,
+    uniform,
+    while_loop,
+    with_values,
+)
 from keras_lss.stopping import Iteration
 from keras_lss.tasks.base import ABSENT, Shape
 
@@ -84,7 +92,9 @@ class Unroll:
 
     def __post_init__(self) -> None:
         for name in ("iterations", "gradient_iterations", "pool", "pool_iterations"):
-            if (count := getattr(self, name)) is not None and not (type(count) is int and count > 0):
+            if (count := getattr(self, name)) is not None and not (
+                type(count) is int and count > 0
+            ):
                 raise InputError(f"{name} must be a whole number from 1, not {count!r}")
         for name in ("faulty", "fault_rate", "state_gradient"):
             if not 0 <= getattr(self, name) <= 1:
@@ -134,7 +144,13 @@ class Unrolling:
     """
 
     def __init__(
-        self, model: keras.Model, loss: Supervision, unroll: Unroll, x: Tensor, y: Mapping[str, Tensor], pool: Pool | None
+        self,
+        model: keras.Model,
+        loss: Supervision,
+        unroll: Unroll,
+        x: Tensor,
+        y: Mapping[str, Tensor],
+        pool: Pool | None,
     ) -> None:
         self.model, self.loss, self.unroll, self.pool = model, loss, unroll, pool
         if pool:
@@ -200,7 +216,9 @@ class Unrolling:
         self, index: Tensor, carry: tuple[UnrollState, list[Tensor]]
     ) -> tuple[tuple[UnrollState, list[Tensor]], Tensor]:
         """A loop cannot assign, so it carries what dropout and batch normalisation change."""
-        (new, totals), variables = _as_if(self.model, carry[1], partial(self._iteration, index, carry[0]))
+        (new, totals), variables = _as_if(
+            self.model, carry[1], partial(self._iteration, index, carry[0])
+        )
         return (new, variables), totals
 
     def _iteration(self, index: Tensor, old: UnrollState) -> tuple[UnrollState, Tensor]:
@@ -217,7 +235,10 @@ class Unrolling:
         if "weights" in self.y:
             weights = ops.cast(self.y["weights"], "float32")
             losses *= weights if len(weights.shape) > 1 else for_each_position(weights, losses)
-        totals, ended = tally(losses, (values != target) & (target != ABSENT), self.kinds), old.ended
+        totals, ended = (
+            tally(losses, (values != target) & (target != ABSENT), self.kinds),
+            old.ended,
+        )
 
         if unroll.states == "true":
             values = ops.where(target == ABSENT, values, target)
@@ -240,7 +261,9 @@ class Unrolling:
             (which, where, what), shape = _FAULT_SITES, ops.shape(old.values)
             faulty = uniform(shape[:1], self.seed, which) < self.unroll.faulty
             lands = uniform(shape, self.seed + index, where) < self.unroll.fault_rate
-            symbols = ops.cast(uniform(shape, self.seed + index, what) * (self.model.empty + 1), "int32")
+            symbols = ops.cast(
+                uniform(shape, self.seed + index, what) * (self.model.empty + 1), "int32"
+            )
             faults = ops.where(for_each_position(faulty, lands) & lands, symbols, ABSENT)
         hit = faults != ABSENT
         values = ops.where(hit, faults, old.values)
@@ -251,7 +274,10 @@ class Unrolling:
         self, reference: Tensor, logits: Tensor, number: Tensor, index: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each answer's target, and its loss."""
-        answers, number = ops.where(self.slots, self.answers, 0), for_each_position(number, reference)
+        answers, number = (
+            ops.where(self.slots, self.answers, 0),
+            for_each_position(number, reference),
+        )
         if (alpha := self.y.get("alpha")) is None:
             alpha = self.loss.alpha_at(self.step, ops.where(self.slots, answers, ABSENT), logits)
         alpha = for_each_position(ops.cast(alpha, "float32"), reference)
@@ -267,16 +293,22 @@ class Unrolling:
     def _correct_step(self, answers: Tensor, values: Tensor, number: Tensor) -> Tensor:
         step, task = self.loss.correct_step, self.model.task
         if "depths" in self.y and not step:
-            return ops.where(ops.cast(self.y["depths"], "int32") < number, answers, self.model.empty)
+            return ops.where(
+                ops.cast(self.y["depths"], "int32") < number, answers, self.model.empty
+            )
         if not (step := step or (task and task.target)):
             raise InputError('needs y = {"values": …, "depths": …}, or a correct_step function')
-        return step({**(self.x if isinstance(self.x, Mapping) else {"x": self.x}), **self.y}, values, ops)
+        return step(
+            {**(self.x if isinstance(self.x, Mapping) else {"x": self.x}), **self.y}, values, ops
+        )
 
     def _factor_loss(self, by_factor: Mapping[str, Tensor]) -> Tensor:
         """[batch]: the mean over positions of every factor's loss, the answers left out."""
         given = self.model.factor_symbols(self.encoded, ops.zeros_like(self.answers) + ABSENT)
         total = ops.sum(sum(cross_entropy(given[f], x) for f, x in by_factor.items()), axis=1)
-        return ops.divide_no_nan(total, ops.sum(ops.cast(self.encoded.context["mask"], "float32"), axis=1))
+        return ops.divide_no_nan(
+            total, ops.sum(ops.cast(self.encoded.context["mask"], "float32"), axis=1)
+        )
 
     def _passed_on(self, state: Tensor, training: Training, index: Tensor) -> Tensor:
         """The model's own state, as the next iteration gets it."""
@@ -289,11 +321,15 @@ class Unrolling:
             multiples = self._draws * (101 + ops.cast(index, "float32"))
             state += unroll.state_noise * _noise(multiples - ops.floor(multiples))
         elif unroll.state_noise:
-            state += unroll.state_noise * _noise(uniform(ops.shape(state), training.seed, NOISE_SITE))
+            state += unroll.state_noise * _noise(
+                uniform(ops.shape(state), training.seed, NOISE_SITE)
+            )
         return self.model.anchor.rounded(state, training.rounding)
 
 
-def _as_if(model: keras.Model, values: list[Tensor], function: Callable[[], Nest]) -> tuple[Nest, list[Tensor]]:
+def _as_if(
+    model: keras.Model, values: list[Tensor], function: Callable[[], Nest]
+) -> tuple[Nest, list[Tensor]]:
     """Call `function` with these values in the model's changing variables, and return the new."""
     if not values:
         return function(), []

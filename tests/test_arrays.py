@@ -11,7 +11,8 @@ from keras import ops
 import keras_lss
 from keras_lss import ArrayTask, InputError, parts
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.fitting import fit_steps, make_trainer
+from keras_lss.training.run import fit_steps
+from keras_lss.training.fitting import make_trainer
 from keras_lss.training.plan import training_batch
 
 

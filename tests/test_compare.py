@@ -24,9 +24,9 @@ from keras_lss.circuits import parse, stack
 from keras_lss.comparison import measuring
 from keras_lss.comparison.folder import rows_by
 from keras_lss.comparison.study import Study
-from keras_lss.core.layers import blank_weights
-from keras_lss.core.spec import ModelSpec
-from keras_lss.core.storage import build_model
+from keras_lss.layers.basics import blank_weights
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import build_model
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.runtime.backend import compile_function
 from keras_lss.tasks.circuits import exact

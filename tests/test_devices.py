@@ -13,9 +13,9 @@ from helpers import QUICK, ROOT, json_lines, logged, run_process, tiny_recipe
 
 import keras_lss
 from keras_lss.circuits import generate
-from keras_lss.core.batching import batch_rows
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.spec import ModelSpec
+from keras_lss.rollout import batch_rows
+from keras_lss.rollout import Rollout
+from keras_lss.spec import ModelSpec
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.training import run

@@ -10,7 +10,7 @@ from helpers import logged, tiny_recipe
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import parse
-from keras_lss.core.rollout import Rollout
+from keras_lss.rollout import Rollout
 from keras_lss.interpret import report
 from keras_lss.recipe.loading import differences, load_recipe
 from keras_lss.runtime.backend import compile_function
@@ -66,7 +66,7 @@ def test_a_sampled_token_is_updated_as_in_solving_and_the_others_stay():
     )
 
     def both(inputs):
-        text = model.block.prepare(inputs, None)
+        text = model.encode(inputs)
         state, sample = model.hold(text, 0 * inputs["names"]), model.factors.sample(text)
         return state, sample.positions, model.step(text, state), model.step(sample, state)
 

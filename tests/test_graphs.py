@@ -10,7 +10,7 @@ from helpers import json_lines
 
 import keras_lss
 from keras_lss import GraphTask, InputError, LatentSolver
-from keras_lss.core.task import Ending
+from keras_lss.tasks.base import Ending
 from keras_lss.tasks.graphs.algorithms import SHAPES
 
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageSequence
 
 import keras_lss
 from keras_lss import LatentSolver, interpret
-from keras_lss.core.model import Solver
+from keras_lss.solver import Solver
 from keras_lss.tasks.grids.sudoku import as_line
 from keras_lss.tasks.task import Example
 
@@ -31,7 +31,7 @@ def test_recomputing_only_near_a_change_equals_the_plain_loop(positions, shape, 
         task={"kind": "arrays", "options": options}, hidden_dim=8, mlp_dim=8, num_layers=layers
     )
     rng, stopped = np.random.default_rng(1), set()
-    assert model.is_finite
+    assert model.supports_incremental_solve
     for scale, cap in zip(np.geomspace(0.1, 1, 8), (9, 1, 29, 2, 17, 3, 6, 12), strict=True):
         model.set_weights([rng.normal(0, scale, w.shape) for w in model.get_weights()])
         if scale == 1:  # With no state to read, this rule is sure to settle.

@@ -4,9 +4,9 @@ import pytest
 from keras import ops
 
 from keras_lss import InputError
-from keras_lss.blocks.nodes import NameAttention
+from keras_lss.layers.nodes import NameAttention
 from keras_lss.circuits import generate, stack
-from keras_lss.core.layers import QUERY_CHUNK
+from keras_lss.layers.basics import QUERY_CHUNK
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
 from keras_lss.losses import LatentSupervision, depth_targets, self_scheduled
 from keras_lss.runtime.backend import compile_function
@@ -64,7 +64,7 @@ def test_attention_agrees_with_the_plain_formula(nodes):
 
 @pytest.mark.tensorflow
 def test_the_rotary_layer_agrees_with_the_plain_formula():
-    from keras_lss.baselines.fixed_depth import RotaryLayer
+    from keras_lss.baselines.one_pass import RotaryLayer
 
     hidden = np.random.default_rng(0).normal(size=(5, 8)).astype("float32")
     layer, allowed = RotaryLayer(intermediate_dim=4, num_heads=2), np.tri(5, dtype=bool)

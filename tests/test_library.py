@@ -11,7 +11,7 @@ from helpers import ROOT, VERSION_1, json_lines, logged, tiny_recipe
 
 import keras_lss
 from keras_lss import InputError, LatentSolver, parts
-from keras_lss.api.training import plan_run
+from keras_lss.training.api import plan_run
 from keras_lss.circuits import evaluate, generate, stack
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.training.drawing import Drawer

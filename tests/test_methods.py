@@ -10,9 +10,9 @@ from keras import ops
 
 import keras_lss
 from keras_lss.circuits import depths, stack
-from keras_lss.core.layers import blank_weights
-from keras_lss.core.spec import ModelSpec
-from keras_lss.core.storage import build_model
+from keras_lss.layers.basics import blank_weights
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import build_model
 from keras_lss.losses import self_scheduled
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function

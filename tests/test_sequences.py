@@ -10,9 +10,11 @@ from keras import ops
 
 import keras_lss
 from keras_lss import ArrayTask, LatentSolver, interpret
-from keras_lss.core.layers import linear_scan
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.supervision import Final, Lesson, SelfScheduled
+from keras_lss.layers.tape import linear_scan
+from keras_lss.rollout import Rollout
+from keras_lss.losses import Final
+from keras_lss.losses import Lesson
+from keras_lss.losses import SelfScheduled
 from keras_lss.runtime.backend import JAX
 
 

@@ -11,7 +11,7 @@ from strategies import circuits, quick
 import keras_lss
 from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.core.layers import blank_weights
+from keras_lss.layers.basics import blank_weights
 from keras_lss.scoring.scores import attempts, summarise, wilson_interval
 from keras_lss.tasks.circuits.verify import verify
 

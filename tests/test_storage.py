@@ -9,9 +9,11 @@ import pytest
 from helpers import ROOT, VERSION_1, VERSION_2, VERSION_3
 
 import keras_lss
-from keras_lss import InputError, LatentSolver, compat
-from keras_lss.core.layers import blank_weights
-from keras_lss.core.spec import read_spec
+from keras_lss import InputError
+from keras_lss import LatentSolver
+from keras_lss import compat
+from keras_lss.layers.basics import blank_weights
+from keras_lss.spec import read_spec
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.shipped import shipped_models
 from keras_lss.training.checkpoint import restore_checkpoint

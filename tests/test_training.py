@@ -4,12 +4,13 @@ import pytest
 from helpers import tiny_recipe
 
 from keras_lss.circuits import depths, evaluate
-from keras_lss.core.block import Training
+from keras_lss.loop import Training
 from keras_lss.losses import depth_targets
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.tasks.circuits.inputs import unstack
-from keras_lss.training.fitting import fit_steps, make_trainer
+from keras_lss.training.run import fit_steps
+from keras_lss.training.fitting import make_trainer
 from keras_lss.training.plan import training_batch
 
 

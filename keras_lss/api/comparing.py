@@ -10,21 +10,19 @@ from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_lss.api.opening import Opened
 from keras_lss.api.scoring import as_arrays, score, whole_numbers
-from keras_lss.api.training import plan_run, train
 from keras_lss.comparison import figures, tables
 from keras_lss.comparison.folder import Calls, ComparisonFolder, rows_by
 from keras_lss.comparison.plan import Entry, Grid, Recipes, plan
 from keras_lss.comparison.results import Comparison, Result, TestSet, sets_of
 from keras_lss.comparison.study import Study, study_of
-from keras_lss.core.curriculum import Dataset
-from keras_lss.core.spec import ModelSpec
-from keras_lss.core.task import BaseTask
 from keras_lss.errors import InputError, check_cap, located
-from keras_lss.recipe.loading import RecipeSource
-from keras_lss.recipe.overrides import Overrides
+from keras_lss.opening import Opened
+from keras_lss.recipe.loading import Overrides, RecipeSource
 from keras_lss.scoring.rows import Row, read_rows
+from keras_lss.spec import ModelSpec
+from keras_lss.tasks.base import BaseTask, Dataset
+from keras_lss.training.api import plan_run, train
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import read_stamped_json
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.core.spec import read_spec
 from keras_lss.errors import InputError
+from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime.shipped import PROVABLE_MODEL, find_model
+from keras_lss.spec import read_spec
 
 if TYPE_CHECKING:
     from keras_lss.tasks.circuits.proof import Proof
@@ -19,7 +19,7 @@ def prove(model: ModelSource = PROVABLE_MODEL, *, max_nodes: int | None = None) 
     """
     # A model with a user's parts is refused for its kind, and not for want of consent.
     spec = read_spec(find_model(model)) if isinstance(model, str | Path) else Opened(model).spec
-    if not spec.architecture.is_finite:
+    if not spec.architecture.supports_incremental_solve:
         raise InputError(
             'prove needs model.block = "lookup", with the argmax anchor and stopping at a fixed '
             f"point, as in the recipe provable; this model has {spec.architecture.summary}"

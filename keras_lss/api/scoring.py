@@ -8,16 +8,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.core.curriculum import Dataset
-from keras_lss.core.spec import Consent
-from keras_lss.core.task import Attempt
 from keras_lss.errors import InputError
+from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 from keras_lss.scoring.rows import COLUMNS, Row, row_of, row_writer
 from keras_lss.scoring.scores import Score, Solve, attempts, summarise
+from keras_lss.spec import Consent
+from keras_lss.tasks.base import Attempt, Dataset
 
 
 class _Examples(NamedTuple):

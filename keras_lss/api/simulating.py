@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.core.spec import Consent
 from keras_lss.errors import InputError, check_cap, located
+from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
+from keras_lss.spec import Consent
 from keras_lss.tasks.circuits.circuit import Circuit
 from keras_lss.tasks.circuits.incremental import solve_for_each
 from keras_lss.tasks.circuits.netlists import Netlist, read_netlist
@@ -138,7 +138,7 @@ def _simulations(
 
 def _network(model: ModelSource, opened: Opened) -> Network | None:
     """A lookup model's. A stored one is read with no backend, whose start would take longest."""
-    if not opened.spec.architecture.is_finite:
+    if not opened.spec.architecture.supports_incremental_solve:
         return None
     if isinstance(model, str | PathLike):
         return Network.read(find_model(model), opened.spec)

@@ -1,14 +1,10 @@
 """The `cot` baseline: a decoder reads the equations, and writes its working.
 
 It decodes greedily, a batch at a time, with a cache of keys and values. Its answer is read
-from keras_lss.layers.basics import serializable
-from keras_lss.spec import ModelSpec
-from keras_lss.pool import Pool, Targets
-from keras_lss.unroll import Outcome, Unroll, tally
-from collections.abc import Sequence
 from that text.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -17,16 +13,19 @@ import numpy as np
 from keras import ops
 
 from keras_lss.baselines.mixing_layer import MixingLayer
-from keras_lss.blocks.deberta import TokenEmbedding
-from keras_lss.core.batching import batch_rows
-from keras_lss.core.layers import EMBEDDING_SITE, dropout, linear, rms_norm
-from keras_lss.core.model import Solver
-from keras_lss.core.task import Ending, Shape
+from keras_lss.layers.basics import EMBEDDING_SITE, dropout, linear, rms_norm, serializable
+from keras_lss.layers.tokens import TokenEmbedding
+from keras_lss.pool import Pool, Targets
+from keras_lss.rollout import batch_rows
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
+from keras_lss.solver import Solver
+from keras_lss.spec import ModelSpec
+from keras_lss.tasks.base import Ending, Shape
 from keras_lss.tasks.circuits.inputs import full_batches
 from keras_lss.tasks.circuits.tokens import END, EQUATION_TOKENS, PAD, START, Vocabulary
 from keras_lss.tasks.circuits.working import chain_of_thought, read_working
+from keras_lss.unroll import Outcome, Unroll, tally
 
 _CPU_ROWS = 8
 

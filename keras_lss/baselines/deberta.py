@@ -11,7 +11,20 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_lss.layers.basics import NO_HOOKS, Hooks, Shape, attention_dropout, dropout, embedding_table, gelu_mlp, join_heads, linear, rms_norm, softmax, split_heads
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    attention_dropout,
+    dropout,
+    embedding_table,
+    gelu_mlp,
+    join_heads,
+    linear,
+    rms_norm,
+    softmax,
+    split_heads,
+)
 from keras_lss.recipe.models import ModelTable
 from keras_lss.runtime.backend import Tensor
 
@@ -97,5 +110,3 @@ class TokenLayers(keras.layers.Layer):
             update = dropout(mlp(rms_norm(hidden)), self.dropout, seed, 2 * index + 1)
             hidden = here("after_mlp", hidden + update)
         return hidden
-
-

@@ -13,7 +13,7 @@ import keras_nlp
 import numpy as np
 from keras import ops
 
-from keras_lss.core.layers import Shape, SwiGLU, join_heads, linear, normal, rms_norm, softmax
+from keras_lss.layers.basics import Shape, SwiGLU, join_heads, linear, normal, rms_norm, softmax
 from keras_lss.runtime.backend import Tensor
 
 _QUERY_CHUNK = 128  # A chunk skips the keys after it, which saves almost half of the work.

@@ -13,7 +13,21 @@ import numpy as np
 from keras import ops
 
 from keras_lss.baselines.deberta import TokenLayers
-from keras_lss.layers.basics import EMBEDDING_SITE, NO_HOOKS, Hooks, Shape, attention_dropout, dropout, gelu_mlp, join_heads, linear, rms_norm, serializable, softmax, split_heads
+from keras_lss.layers.basics import (
+    EMBEDDING_SITE,
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    attention_dropout,
+    dropout,
+    gelu_mlp,
+    join_heads,
+    linear,
+    rms_norm,
+    serializable,
+    softmax,
+    split_heads,
+)
 from keras_lss.layers.equations import NameCode, NameProjection, NodeEmbedding
 from keras_lss.layers.heads import ValueHead
 from keras_lss.layers.nodes import RecurrentBlock

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_lss.core.block import Hooks
 from keras_lss.core.following import Network, follow_change, ranges
-from keras_lss.core.task import ABSENT, Batch, Ending
+from keras_lss.layers.basics import Hooks
+from keras_lss.tasks.base import ABSENT, Batch, Ending
 
 _CHUNKS = (128, 4_096)  # The lengths in which the network is called, unless a hub needs more.
 
@@ -79,6 +79,6 @@ def _pass(model: Any, layer: int, symbol: Any, owner: Any, values: Any, heard: A
     }
     hooks[f"messages_{layer}"] = partial(sent.setdefault, "messages")
     inputs = {"symbol": symbol[None], "owner": owner[None], "twin": owner[None]}
-    prepared = model.block.prepare(inputs, None)
-    logits, _ = model.step(prepared, model.hold(prepared, values[None]), hooks=Hooks(hooks))
+    prepared = model.encode(inputs)
+    logits, *_ = model.iterate(prepared, model.hold(prepared, values[None]), hooks=Hooks(hooks))
     return (sent["messages"] if sent else ops.argmax(logits, axis=-1))[0]

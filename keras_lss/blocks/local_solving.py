@@ -14,7 +14,7 @@ import numpy as np
 from keras import ops
 
 from keras_lss.core.following import Network, chunks, follow_change
-from keras_lss.core.task import ABSENT, Ending
+from keras_lss.tasks.base import ABSENT, Ending
 
 _CHUNK = 16_384  # Positions handled at once.
 _TOGETHER = 2**22  # Positions of small examples that are solved as one.
@@ -36,7 +36,13 @@ class Rule:
         self._known: dict[bytes, int] = {}
         centre = (slice(None), *(self.reach,) * axes)
         self._network = model.compiled_functions.get(
-            "centre_values", lambda inputs: ops.argmax(model.call(inputs)[centre], axis=-1)
+            "centre_values",
+            lambda inputs: ops.argmax(
+                model.iterate(e := model.encode(inputs), model.hold(e, inputs["values"]))[0][
+                    centre
+                ],
+                axis=-1,
+            ),
         )
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:

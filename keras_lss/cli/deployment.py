@@ -36,7 +36,7 @@ def export(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
     from keras_lss.runtime.files import refuse_occupied
 
     refuse_occupied(out)
@@ -63,7 +63,8 @@ def doctor(as_json: options.Json = False) -> None:
     start_backend()
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.runtime.shipped import shipped_recipes
-    from keras_lss.training.fitting import fit_steps, make_trainer
+    from keras_lss.training.fitting import make_trainer
+    from keras_lss.training.run import fit_steps
 
     report = describe_environment()
     if advice := unused_gpu():

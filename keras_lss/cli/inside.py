@@ -16,7 +16,7 @@ from keras_lss.runtime.limits import MAX_NODES
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
 
 _REPORT_EXAMPLES = 32
 
@@ -50,7 +50,7 @@ def stress(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Inject faults and count the recoveries; iterate past convergence and measure drift."""
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
 
     opened = Opened(model, allow_import)
     if not data:
@@ -97,7 +97,7 @@ def interpret(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
     from keras_lss.recipe.loading import load_recipe
 
     refuse_occupied(out)
@@ -118,7 +118,7 @@ def interpret(
 
     models = {name: each.latent("interpret") for name, each in opened.items()}
     from keras_lss.interpret.report import write_report
-    from keras_lss.training.fitting import first_model
+    from keras_lss.training.run import first_model
 
     if untrained:
         models[model] = first_model(first.spec, load_recipe(stored).seed)

@@ -61,7 +61,7 @@ def verify(
     No errors means that the arithmetic was right in every case, each under one draw of
     names. It does not prove that attention finds the operands in every circuit: `prove` does.
     """
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
 
     solver = Opened(model, allow_import).latent("verify")
     from keras_lss.tasks.circuits.verify import verify as run

@@ -47,7 +47,7 @@ def evaluate(
 ) -> None:
     """Score a model on seeded or given examples."""
     from keras_lss.api.scoring import score
-    from keras_lss.core.spec import read_spec
+    from keras_lss.spec import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)

@@ -43,7 +43,7 @@ def solve(
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
     from keras_lss.runtime import progress
     from keras_lss.runtime.pipes import in_groups
 
@@ -152,11 +152,11 @@ def _task_table(
     modulus: int | None,
     operators: str | None,
 ) -> Any:
-    from keras_lss.core.spec import read_allowed_spec, read_spec
     from keras_lss.recipe.loading import load_recipe
+    from keras_lss.recipe.tasks import CircuitTable
+    from keras_lss.spec import read_allowed_spec, read_spec
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
-    from keras_lss.tasks.circuits.settings import CircuitTable
 
     if model:  # Only the task is imported.
         allowed = [*(allow_import or ()), *read_spec(find_model(model)).architecture.imports]

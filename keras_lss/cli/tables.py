@@ -10,8 +10,8 @@ class ScoreTable:
     """Prints each row as it comes, and the headings before the first."""
 
     def __init__(self, task_table: Any, note: str | None = None) -> None:
-        from keras_lss.core.task import BaseTask
-        from keras_lss.recipe.registry import task_class
+        from keras_lss.recipe.tasks import task_class
+        from keras_lss.tasks.base import BaseTask
 
         task = task_class(task_table.kind) or BaseTask
         size = "nodes" if task.unit == "nodes" else "size"

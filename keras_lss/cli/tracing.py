@@ -52,8 +52,8 @@ def trace(
 
     Exit status: 0 if it converged, 1 if not, 2 for bad input.
     """
-    from keras_lss.api.opening import Opened
     from keras_lss.api.simulating import netlist_circuit
+    from keras_lss.opening import Opened
     from keras_lss.tasks.circuits.analyses.wiring import as_wired
     from keras_lss.tasks.circuits.netlists import is_netlist
 

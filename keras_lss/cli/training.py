@@ -28,10 +28,12 @@ def train(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="In place of the recipe's seed.")] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="Scale the stages and the warm-up to this many steps in all.")
+        int | None,
+        typer.Option(min=1, help="Scale the stages and the warm-up to this many steps in all."),
     ] = None,
     tries: Annotated[
-        int | None, typer.Option(min=1, help="Train up to this often, while validation falls short.")
+        int | None,
+        typer.Option(min=1, help="Train up to this often, while validation falls short."),
     ] = None,
     overrides: options.Overrides = None,
     init: Annotated[str | None, options.model_option("Start from this model's weights.")] = None,
@@ -60,7 +62,14 @@ def train(
     from keras_lss.training import api as training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    flags = {"seed": seed, "steps": steps, "tries": tries, "init": init, "data": data, "columns": columns}
+    flags = {
+        "seed": seed,
+        "steps": steps,
+        "tries": tries,
+        "init": init,
+        "data": data,
+        "columns": columns,
+    }
     plan = training.plan_run(recipe, overrides, cluster=cluster, workers=workers, out=out, **flags)
     try:
         if rank:

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from keras_lss.comparison.study import SHARPENED, TEST_SEED, Study, iteration_cap
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.model import Solver
-from keras_lss.core.task import Attempt
 from keras_lss.interpret.dynamics import fault_recovery, first_fill, fit_line
+from keras_lss.model import LatentSolver
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import write_json
 from keras_lss.scoring.rows import row_of, row_writer
 from keras_lss.scoring.scores import attempts
+from keras_lss.solver import Solver
+from keras_lss.tasks.base import Attempt
 
 FORMAT = 1
 

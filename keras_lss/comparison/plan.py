@@ -11,9 +11,8 @@ from typing import Any
 from urllib.parse import quote
 
 from keras_lss.errors import InputError
-from keras_lss.recipe.loading import RecipeSource, load_recipe
+from keras_lss.recipe.loading import Overrides, RecipeSource, as_pairs, load_recipe
 from keras_lss.recipe.models import LatentModel
-from keras_lss.recipe.overrides import Overrides, as_pairs
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import recipe_name

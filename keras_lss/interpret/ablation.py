@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
 from keras_lss.interpret.activations import ablate, run_with_hooks
 from keras_lss.interpret.dynamics import batches_of
+from keras_lss.model import LatentSolver
 
 
 def all_heads(model: LatentSolver) -> list[tuple[int, int]]:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Patches, Rollout
-from keras_lss.core.task import Ending
 from keras_lss.errors import InputError, check_cap
 from keras_lss.interpret import insides
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Patches, Rollout
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.base import Ending
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.

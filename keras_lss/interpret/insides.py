@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.anchors import SymbolAnchor
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import ABSENT, Batch, Ints
+from keras_lss.layers.anchors import SymbolAnchor
+from keras_lss.model import LatentSolver
+from keras_lss.recipe.models import LookupModel
+from keras_lss.rollout import Rollout
+from keras_lss.tasks.base import ABSENT, Batch, Ints
 from keras_lss.tasks.circuits.circuit import Circuit
-from keras_lss.tasks.circuits.models import LookupModel
 from keras_lss.tasks.circuits.network import Network
 from keras_lss.tasks.circuits.tokens import equation_tokens
 
@@ -61,28 +61,28 @@ def has_factors(model: LatentSolver) -> bool:
 def factor_tables(model: LatentSolver) -> dict[str, Sequence[np.ndarray]]:
     """For each factor, the embeddings [classes, hidden_dim] that a head can read."""
     if model.factors:
-        return {name: [table] for name, table in model.factors.embeddings().items()}
-    tables = [[model.anchor.table.numpy()], *model.block.factor_tables()]
+        return {name: [table] for name, table in model.anchor.embeddings().items()}
+    tables = [[model.anchor.table.numpy()], *model.embedding.factor_tables()]
     return dict(zip(("value", "literal", "operators", "name"), tables, strict=True))
 
 
 def by_node(rollout: Rollout, activation: np.ndarray) -> np.ndarray:
     """A residual stream, or attention weights, with one position for each node."""
     if reads_tokens(rollout.model):
-        return rollout.model.block.by_node(rollout.inputs, activation)
+        return rollout.model.embedding.by_node(rollout.inputs, activation)
     return activation
 
 
 def defined_at(model: LatentSolver, inputs: Batch) -> np.ndarray:
     """The token that defines each node of the batch's first circuit."""
-    return equation_tokens(inputs, model.block.vocabulary)[1][0]
+    return equation_tokens(inputs, model.embedding.vocabulary)[1][0]
 
 
 def state_mask(rollout: Rollout) -> np.ndarray:
     """[batch, *positions of the state]: false for padding."""
     if not rollout.model.factors:
         return rollout.present
-    return equation_tokens(rollout.inputs, rollout.model.block.vocabulary)[0] > 0
+    return equation_tokens(rollout.inputs, rollout.model.embedding.vocabulary)[0] > 0
 
 
 def lookup_step(model: LatentSolver, circuit: Circuit) -> Callable[[Ints], np.ndarray] | None:
@@ -90,7 +90,7 @@ def lookup_step(model: LatentSolver, circuit: Circuit) -> Callable[[Ints], np.nd
 
     The attention runs once, and a node is computed again only when what it found has changed.
     """
-    if not (isinstance(model.spec.architecture, LookupModel) and model.is_finite):
+    if not (isinstance(model.spec.architecture, LookupModel) and model.supports_incremental_solve):
         return None
     if not model.is_as_built:
         return None

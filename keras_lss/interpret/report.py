@@ -10,11 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
 from keras_lss.interpret.dynamics import Drift, FirstFill, first_fill, fit_line, state_drift
 from keras_lss.interpret.figures import Section, panels
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import markdown_text
 from keras_lss.runtime.files import new_folder, write_json, write_text

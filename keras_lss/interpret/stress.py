@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.interpret.dynamics import Outcome, fault_recovery, state_drift
+from keras_lss.model import LatentSolver
 from keras_lss.runtime import progress
 from keras_lss.scoring.scores import wilson_interval
 

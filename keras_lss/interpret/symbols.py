@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from keras_lss.core.task import ABSENT
+from keras_lss.tasks.base import ABSENT
 
 if TYPE_CHECKING:
     from keras_lss.interpret.tracing import Trace

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from keras_lss.core.anchors import SymbolAnchor
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.layout import Fault, Layout
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import ABSENT, Ending, Ints, Solution
 from keras_lss.errors import InputError
 from keras_lss.interpret import views
+from keras_lss.layers.anchors import SymbolAnchor
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
+from keras_lss.tasks.base import ABSENT, Ending, Ints, Solution
 
 ATTENDED = 3  # Of each head's attention from each position, this many weights are kept.
 MAX_RECORDED = 2**26  # Positions times iterations.

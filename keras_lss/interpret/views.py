@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from keras_lss.core.task import ABSENT
 from keras_lss.errors import terminal_text
 from keras_lss.interpret.symbols import palette, symbol_figure
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.base import ABSENT
 
 if TYPE_CHECKING:
     from keras_lss.interpret.tracing import Trace

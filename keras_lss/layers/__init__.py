@@ -1,6 +1,12 @@
 """Embeddings, blocks, heads and anchors. Each is an ordinary, serialisable Keras layer."""
 
-from keras_lss.layers.anchors import DiscreteAnchor, FactorAnchor, HiddenAnchor, SoftmaxAnchor, SymbolAnchor
+from keras_lss.layers.anchors import (
+    DiscreteAnchor,
+    FactorAnchor,
+    HiddenAnchor,
+    SoftmaxAnchor,
+    SymbolAnchor,
+)
 from keras_lss.layers.equations import CircuitEmbedding, NameCode, NodeEmbedding
 from keras_lss.layers.graph import GraphBlock
 from keras_lss.layers.heads import FactorHead, ValueHead
@@ -11,6 +17,22 @@ from keras_lss.layers.tokens import TokenFactors
 from keras_lss.layers.transformer import TransformerBlock
 
 __all__ = [
-    "CellEmbedding", "CircuitEmbedding", "DiscreteAnchor", "FactorAnchor", "FactorHead", "GraphBlock", "HiddenAnchor", "LocalBlock", "NameCode",
-    "NodeEmbedding", "RecurrentBlock", "SoftmaxAnchor", "SymbolAnchor", "TapeBlock", "TapeEmbedding", "TokenFactors", "TransformerBlock", "ValueHead",
+    "CellEmbedding",
+    "CircuitEmbedding",
+    "DiscreteAnchor",
+    "FactorAnchor",
+    "FactorHead",
+    "GraphBlock",
+    "HiddenAnchor",
+    "LocalBlock",
+    "NameCode",
+    "NodeEmbedding",
+    "RecurrentBlock",
+    "SoftmaxAnchor",
+    "SymbolAnchor",
+    "TapeBlock",
+    "TapeEmbedding",
+    "TokenFactors",
+    "TransformerBlock",
+    "ValueHead",
 ]

@@ -1,13 +1,13 @@
 """Mechanism 3, anchoring: from an iteration's hidden vectors and logits to the next state."""
 
-import numpy as np
 from collections.abc import Mapping
 from typing import Any, Self
 
 import keras
+import numpy as np
 from keras import ops
 
-from keras_lss.core.layers import (
+from keras_lss.layers.basics import (
     Shape,
     embed,
     embedding_table,

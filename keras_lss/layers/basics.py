@@ -1,6 +1,5 @@
 """The small pieces that layers are made of."""
 
-import numpy as np
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -8,10 +7,11 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.backend import Nest, Tensor, known_values, uniform, while_loop
+from keras_lss.runtime.backend import Nest, Tensor, known_values, uniform
 
 Shape = tuple[int, ...]
 
@@ -87,7 +87,11 @@ class Dense(keras.layers.Dense):
 
 
 def linear(
-    input_dim: int, output_dim: int, name: str, gain: float = 1.0, dtype: keras.DTypePolicy | str | None = None
+    input_dim: int,
+    output_dim: int,
+    name: str,
+    gain: float = 1.0,
+    dtype: keras.DTypePolicy | str | None = None,
 ) -> keras.layers.Dense:
     """A built, bias-free `Dense`: Muon would take a bias, and miss a 3-D kernel."""
     initializer = normal(gain / input_dim**0.5)

@@ -49,7 +49,12 @@ class CandidateBlock(keras.layers.Layer):
     activation_names = ("messages", "neurons")
 
     def __init__(
-        self, message_dim: int = 4, mlp_dim: int = 48, nudge: float = 0.4, nudge_period: int = 128, **kwargs: Any
+        self,
+        message_dim: int = 4,
+        mlp_dim: int = 48,
+        nudge: float = 0.4,
+        nudge_period: int = 128,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.message_dim, self.mlp_dim = message_dim, mlp_dim
@@ -75,7 +80,12 @@ class CandidateBlock(keras.layers.Layer):
         return (self.nudge * ops.minimum(periods, 1.0) * waves)[..., None]
 
     def call(
-        self, state: Tensor, embedded: Tensor, iteration: Tensor | None = None, training: bool = False, hooks: Hooks = NO_HOOKS
+        self,
+        state: Tensor,
+        embedded: Tensor,
+        iteration: Tensor | None = None,
+        training: bool = False,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         def hooked(name: str, x: Tensor) -> Tensor:
             """Hooks see [batch, 9, 9, digit, width]. Plain matrices are faster in between."""

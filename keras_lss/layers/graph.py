@@ -16,7 +16,15 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_lss.layers.basics import NO_HOOKS, Hooks, Shape, at_places, linear, rms_norm, serializable
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    at_places,
+    linear,
+    rms_norm,
+    serializable,
+)
 from keras_lss.layers.local import CellEmbedding
 from keras_lss.runtime.backend import Tensor, bounded_loop
 from keras_lss.runtime.limits import MAX_CELLS
@@ -67,7 +75,13 @@ class GraphBlock(keras.layers.Layer):
         self.exchanges = [Exchange(*sizes, f"exchange_{i}") for i in range(self.num_layers)]
 
     def call(
-        self, state: Tensor, embedded: Tensor, owner: Tensor, twin: Tensor, slots: Tensor, hooks: Hooks = NO_HOOKS
+        self,
+        state: Tensor,
+        embedded: Tensor,
+        owner: Tensor,
+        twin: Tensor,
+        slots: Tensor,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         holds = slots[..., None] | (not self.state_in_slots)
         hidden = hooks("input", ops.where(holds, state, 0.0) + embedded)

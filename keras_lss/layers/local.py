@@ -12,7 +12,17 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_lss.layers.basics import NO_HOOKS, Hooks, Shape, embed, embedding_table, linear, rms_norm, serializable, silu
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    embed,
+    embedding_table,
+    linear,
+    rms_norm,
+    serializable,
+    silu,
+)
 from keras_lss.runtime.backend import Tensor
 
 

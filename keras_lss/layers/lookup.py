@@ -15,7 +15,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.layers.basics import NO_HOOKS, Hooks, Shape, SwiGLU, in_chunks, linear, mlp_names, serializable, through_mlps
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    SwiGLU,
+    in_chunks,
+    linear,
+    mlp_names,
+    serializable,
+    through_mlps,
+)
 from keras_lss.layers.equations import CircuitEmbedding
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.base import ABSENT

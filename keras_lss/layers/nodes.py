@@ -12,7 +12,21 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.layers.basics import (NO_HOOKS, Hooks, Shape, SwiGLU, in_chunks, join_heads, linear, mlp_names, rms_norm, serializable, split_heads, through_mlps, value_output_maps)
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    SwiGLU,
+    in_chunks,
+    join_heads,
+    linear,
+    mlp_names,
+    rms_norm,
+    serializable,
+    split_heads,
+    through_mlps,
+    value_output_maps,
+)
 from keras_lss.runtime.backend import Tensor
 
 
@@ -162,5 +176,3 @@ def _unnormalised_weights(
     top = ops.stop_gradient(ops.relu(ops.max(logits, axis=-1, keepdims=True)))
     weights = ops.exp(logits - top)
     return weights, ops.sum(weights, axis=-1, keepdims=True) + ops.exp(-top)
-
-

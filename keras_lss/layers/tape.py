@@ -19,7 +19,14 @@ import numpy as np
 from keras import ops
 
 from keras_lss.errors import InputError
-from keras_lss.layers.basics import NO_HOOKS, Hooks, Shape, linear, serializable, straight_through_round
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
+    Shape,
+    linear,
+    serializable,
+    straight_through_round,
+)
 from keras_lss.layers.local import CellEmbedding
 from keras_lss.runtime.backend import Tensor, while_loop
 
@@ -61,10 +68,20 @@ class TapeBlock(keras.layers.Layer):
     activation_names = ("messages", "neurons")
 
     def __init__(
-        self, tracks: int = 8, message_dim: int = 8, mlp_dim: int = 128, rounds: bool = True, **kwargs: Any
+        self,
+        tracks: int = 8,
+        message_dim: int = 8,
+        mlp_dim: int = 128,
+        rounds: bool = True,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self.tracks, self.message_dim, self.mlp_dim, self.rounds = tracks, message_dim, mlp_dim, rounds
+        self.tracks, self.message_dim, self.mlp_dim, self.rounds = (
+            tracks,
+            message_dim,
+            mlp_dim,
+            rounds,
+        )
 
     def build(self, state_shape: Shape) -> None:
         width, tracks = state_shape[-1], self.tracks
@@ -80,7 +97,12 @@ class TapeBlock(keras.layers.Layer):
         self.down_bias = self.add_weight((self.down.units,), start, name="down_bias")
 
     def call(
-        self, state: Tensor, embedded: Tensor, mask: Tensor, rounding: Tensor = 1.0, hooks: Hooks = NO_HOOKS
+        self,
+        state: Tensor,
+        embedded: Tensor,
+        mask: Tensor,
+        rounding: Tensor = 1.0,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         embedding, present = ops.cast(embedded, self.compute_dtype), mask[..., None]
         own, width = ops.where(present, state, 0.0), state.shape[-1]
@@ -148,5 +170,3 @@ def _scanned(kept: Tensor, added: Tensor, backwards: bool) -> Tensor:
     while carry[0] < length:
         carry = double(carry)
     return carry[2]
-
-

@@ -11,7 +11,14 @@ from keras_lss.layers.basics import Shape, embed, embedding_table, serializable
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import ABSENT, OPERATORS
 from keras_lss.tasks.circuits.inputs import model_inputs
-from keras_lss.tasks.circuits.tokens import EQUATION_TOKENS, FIRST_OPERATOR, PAD, SEPARATOR, Vocabulary, equation_tokens
+from keras_lss.tasks.circuits.tokens import (
+    EQUATION_TOKENS,
+    FIRST_OPERATOR,
+    PAD,
+    SEPARATOR,
+    Vocabulary,
+    equation_tokens,
+)
 
 SYNTAX = ("equals", "separator", "operator", "number", "name")
 
@@ -32,10 +39,13 @@ class TokenFactors(keras.layers.Layer):
     """
 
     handles_padding = True
-    positions_a_node = EQUATION_TOKENS
 
     def __init__(
-        self, modulus: int, name_capacity: int = 256, num_operators: int = len(OPERATORS), **kwargs: Any
+        self,
+        modulus: int,
+        name_capacity: int = 256,
+        num_operators: int = len(OPERATORS),
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.vocabulary, self.name_capacity = Vocabulary(modulus, num_operators), name_capacity
@@ -48,9 +58,15 @@ class TokenFactors(keras.layers.Layer):
         sizes = words.modulus + 2, len(SYNTAX), self.name_capacity + 1, words.operators + 1
         return dict(zip(("value", "syntax", "name", "operator"), sizes, strict=True))
 
+    def length_of(self, inputs: Mapping[str, Tensor]) -> int:
+        """Room for three operands in each equation, unless the shape of a field `row` gives less."""
+        most = EQUATION_TOKENS * inputs["literals"].shape[1]
+        return min(most, inputs["row"].shape[1]) if "row" in inputs else most
+
     def call(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         inputs, words = inputs if "names" in inputs else model_inputs(inputs, ops), self.vocabulary
         tokens, places = equation_tokens(inputs, words, ops)
+        tokens = tokens[:, : inputs["row"].shape[1]] if "row" in inputs else tokens
 
         def among(first: int, count: int, otherwise: int) -> Tensor:
             inside = (tokens >= first) & (tokens < first + count)
@@ -110,5 +126,3 @@ class TokenEmbedding(keras.layers.Layer):
             + embed(self.operator, tokens - FIRST_OPERATOR)
             + embed(self.number, tokens - first_number)
         )
-
-

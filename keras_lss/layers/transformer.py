@@ -11,8 +11,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.core.block import NO_HOOKS, Hooks
-from keras_lss.core.layers import (
+from keras_lss.errors import InputError
+from keras_lss.layers.basics import (
+    NO_HOOKS,
+    Hooks,
     dropout,
     join_heads,
     linear,
@@ -21,7 +23,6 @@ from keras_lss.core.layers import (
     softmax,
     split_heads,
 )
-from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor
 
 _QUERIES_AT_A_TIME = 128

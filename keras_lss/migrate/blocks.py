@@ -10,7 +10,21 @@ from keras import ops
 from keras_lss.baselines.deberta import TokenLayers
 from keras_lss.errors import users_code
 from keras_lss.layers.anchors import Anchor
-from keras_lss.layers.basics import EMBEDDING_SITE, NO_HOOKS, Hooks, SwiGLU, dropout, embedding_table, join_heads, linear, normal, rms_norm, softmax, split_heads, value_output_maps
+from keras_lss.layers.basics import (
+    EMBEDDING_SITE,
+    NO_HOOKS,
+    Hooks,
+    SwiGLU,
+    dropout,
+    embedding_table,
+    join_heads,
+    linear,
+    normal,
+    rms_norm,
+    softmax,
+    split_heads,
+    value_output_maps,
+)
 from keras_lss.layers.local import CellEmbedding
 from keras_lss.layers.tokens import TokenEmbedding, TokenFactors
 from keras_lss.loop import Training
@@ -39,12 +53,20 @@ def old_parts(spec: ModelSpec, anchor: Callable[..., Anchor]) -> dict[str, keras
         block = FactorBlock(sizes) if sizes.block == "factors" else DebertaBlock(sizes)
         factors = SideBySide(embedding.classes, sizes.hidden_dim, anchor)
         block.normed = factors.normed
-        return {"embedding": embedding, "block": block, "head": _Calling(factors.read), "anchor": factors}
+        return {
+            "embedding": embedding,
+            "block": block,
+            "head": _Calling(factors.read),
+            "anchor": factors,
+        }
     with users_code(f"model.block {sizes.block}"):
         found = imported(sizes.block) if "." in sizes.block else None
         if isinstance(found, type) and issubclass(found, Block):
             own = construct(found, sizes.block_options, Block, spec=spec)
-            return {"embedding": _Preparing(own.prepare, own.with_input, sizes.recall), "block": own}
+            return {
+                "embedding": _Preparing(own.prepare, own.with_input, sizes.recall),
+                "block": own,
+            }
     return None
 
 
@@ -74,7 +96,9 @@ class Block(keras.layers.Layer):
     def at_iteration(self, prepared: Tensor, number: Tensor) -> Tensor:
         return prepared
 
-    def iterate(self, prepared: Tensor, state: Tensor, training: Training | None, hooks: Hooks) -> Tensor:
+    def iterate(
+        self, prepared: Tensor, state: Tensor, training: Training | None, hooks: Hooks
+    ) -> Tensor:
         raise NotImplementedError("a block defines iterate(prepared, state, training, hooks)")
 
     def with_input(self, prepared: Tensor, state: Tensor) -> Tensor:
@@ -92,7 +116,9 @@ class Block(keras.layers.Layer):
         hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         now = prepared() if iteration is None else self.at_iteration(prepared(), iteration)
-        return self.iterate(now, state, None if seed is None else Training(sharpness, seed, rounding), hooks)
+        return self.iterate(
+            now, state, None if seed is None else Training(sharpness, seed, rounding), hooks
+        )
 
 
 class _Preparing(_Calling):
@@ -100,11 +126,15 @@ class _Preparing(_Calling):
 
     handles_padding = True
 
-    def __init__(self, prepare: Callable[..., Tensor], with_input: Callable[..., Tensor], recall: bool) -> None:
+    def __init__(
+        self, prepare: Callable[..., Tensor], with_input: Callable[..., Tensor], recall: bool
+    ) -> None:
         super().__init__(prepare)
         self.with_input = None if recall else with_input
 
-    def call(self, x: Tensor, seed: Tensor | None = None, sharpness: Tensor = 1.0) -> dict[str, Tensor]:
+    def call(
+        self, x: Tensor, seed: Tensor | None = None, sharpness: Tensor = 1.0
+    ) -> dict[str, Tensor]:
         training = None if seed is None else Training(sharpness, seed)
         prepared = self.function(x if isinstance(x, Mapping) else {"x": x}, training)
         start = {"start": self.with_input(prepared, 0.0)} if self.with_input else {}
@@ -133,7 +163,9 @@ class DebertaBlock(_OnTokens):
 
     normed: Callable[[Tensor, Tensor | None], Tensor]
 
-    def call(self, state: Tensor, embedded: Tensor, seed: Tensor | None = None, hooks: Hooks = NO_HOOKS) -> Tensor:
+    def call(
+        self, state: Tensor, embedded: Tensor, seed: Tensor | None = None, hooks: Hooks = NO_HOOKS
+    ) -> Tensor:
         state = ops.cast(self.normed(state, embedded if self.recall else None), self.compute_dtype)
         state = dropout(state, self.embedding_dropout, seed, EMBEDDING_SITE)
         return self.on_tokens(hooks("input", state), 1.0, seed, hooks)
@@ -143,7 +175,13 @@ class ValueTokenBlock(_OnTokens):
     """The same layers with one state vector a node, added at the token that defines it."""
 
     def call(
-        self, state: Tensor, embedded: Tensor, defines: Tensor, sharpness: Tensor, seed: Tensor | None = None, hooks: Hooks = NO_HOOKS
+        self,
+        state: Tensor,
+        embedded: Tensor,
+        defines: Tensor,
+        sharpness: Tensor,
+        seed: Tensor | None = None,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         tokens = dropout(embedded, self.embedding_dropout, seed, EMBEDDING_SITE)
         hidden = tokens + ops.matmul(ops.swapaxes(defines, 1, 2), ops.cast(state, tokens.dtype))
@@ -161,7 +199,11 @@ class _ValueTokens(TokenFactors):
         inputs = inputs if "names" in inputs else model_inputs(inputs, ops)
         tokens, places = equation_tokens(inputs, self.vocabulary, ops)
         defines = ops.one_hot(places, ops.shape(tokens)[1], dtype=self.compute_dtype)
-        return {"embedded": self.token_embedding(tokens), "defines": defines, "mask": places != ABSENT}
+        return {
+            "embedded": self.token_embedding(tokens),
+            "defines": defines,
+            "mask": places != ABSENT,
+        }
 
     def factor_tables(self) -> list[list[np.ndarray]]:
         tokens = self.token_embedding

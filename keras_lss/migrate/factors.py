@@ -15,7 +15,20 @@ import numpy as np
 from keras import ops
 
 from keras_lss.layers.anchors import Anchor, FactorAnchor
-from keras_lss.layers.basics import ATTENTION_SITES, NO_HOOKS, Dense, Hooks, SwiGLU, at_places, join_heads, linear, normal, rms_norm, split_heads, times_matrix
+from keras_lss.layers.basics import (
+    ATTENTION_SITES,
+    NO_HOOKS,
+    Dense,
+    Hooks,
+    SwiGLU,
+    at_places,
+    join_heads,
+    linear,
+    normal,
+    rms_norm,
+    split_heads,
+    times_matrix,
+)
 from keras_lss.layers.tokens import TokenFactors
 from keras_lss.migrate.tables import FactorModel
 from keras_lss.runtime.backend import Tensor, uniform
@@ -38,10 +51,14 @@ class MarkedFactors(TokenFactors):
 
 
 class SideBySide(FactorAnchor):
-    def __init__(self, classes: Mapping[str, int], width: int, anchor: Callable[[int, int], Anchor]) -> None:
+    def __init__(
+        self, classes: Mapping[str, int], width: int, anchor: Callable[[int, int], Anchor]
+    ) -> None:
         spans = list(pairwise(round(edge * width) for edge in accumulate(_SHARES, initial=0)))
         pairs = zip(classes.items(), spans, strict=True)
-        super().__init__({name: anchor(count, end - start) for (name, count), (start, end) in pairs})
+        super().__init__(
+            {name: anchor(count, end - start) for (name, count), (start, end) in pairs}
+        )
         self.hidden_dim, self.spans, self.built = width, spans, True
 
     def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
@@ -55,8 +72,12 @@ class SideBySide(FactorAnchor):
 
     def embeddings(self) -> dict[str, np.ndarray]:
         return {
-            name: np.pad(np.asarray(rms_norm(anchor.table)), [(0, 0), (start, self.hidden_dim - end)])
-            for name, anchor, (start, end) in zip(self.factors, self.anchors, self.spans, strict=True)
+            name: np.pad(
+                np.asarray(rms_norm(anchor.table)), [(0, 0), (start, self.hidden_dim - end)]
+            )
+            for name, anchor, (start, end) in zip(
+                self.factors, self.anchors, self.spans, strict=True
+            )
         }
 
     def split(self, x: Tensor) -> list[Tensor]:
@@ -243,7 +264,12 @@ class FactorBlock(keras.layers.Layer):
         self.built = True
 
     def call(
-        self, state: Tensor, embedded: Tensor, mask: Tensor, seed: Tensor | None = None, hooks: Hooks = NO_HOOKS
+        self,
+        state: Tensor,
+        embedded: Tensor,
+        mask: Tensor,
+        seed: Tensor | None = None,
+        hooks: Hooks = NO_HOOKS,
     ) -> Tensor:
         (near, far), state = self.attentions, self.normed(state, embedded if self.recall else None)
         own = hooks("input", ops.cast(state, self.compute_dtype))

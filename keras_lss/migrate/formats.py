@@ -39,7 +39,11 @@ def model_tables(config: Mapping[str, Any]) -> Keys:
         return {"task": config.get("task", {}), "model": config["model"]}
     flat = () if "task" in config else _FLAT_TASK_KEYS
     task = config.get("task", {key: config[key] for key in flat if key in config})
-    model = {k: v for k, v in config.items() if k not in ("format", "task", *flat, *_KERAS_KEYS) and v is not None}
+    model = {
+        k: v
+        for k, v in config.items()
+        if k not in ("format", "task", *flat, *_KERAS_KEYS) and v is not None
+    }
     return {"task": task, "model": _merged_model(_respelled(model, old=True), old=True)}
 
 
@@ -63,7 +67,9 @@ def recipe_file(settings: Keys) -> Keys:
 
 def merged_recipe(settings: Keys, old: bool) -> Keys:
     """A recipe that has been merged with what it extends. `old` says that it is of an old format."""
-    settings = {key: value for key, value in settings.items() if not (key == "format" and is_old(value))}
+    settings = {
+        key: value for key, value in settings.items() if not (key == "format" and is_old(value))
+    }
     if isinstance(settings.get("model"), dict):
         settings["model"] = _merged_model(settings["model"], old)
     if old and isinstance(validation := settings.get("validation", {}), dict):
@@ -105,7 +111,9 @@ def _drop(table: object, key: str) -> None:
             _drop(inner, key)
 
 
-def as_begun(load: Callable[..., Any], source: object, changes: list[tuple[str, Any]], folder: Path) -> Any:
+def as_begun(
+    load: Callable[..., Any], source: object, changes: list[tuple[str, Any]], folder: Path
+) -> Any:
     """The recipe as it was when the run in `folder` began, if an earlier release began it."""
     stored = folder / "recipe.toml"
     try:
@@ -116,13 +124,20 @@ def as_begun(load: Callable[..., Any], source: object, changes: list[tuple[str, 
     if not is_old(stamp):
         return None
     hidden_arrays = (source, stamp, kind, model.get("anchor")) == ("arrays", 3, "arrays", "hidden")
-    if hidden_arrays or (stamp < 3 and isinstance(source, str) and re.fullmatch(r"paper/\w+", source)):
+    if hidden_arrays or (
+        stamp < 3 and isinstance(source, str) and re.fullmatch(r"paper/\w+", source)
+    ):
         return load(stored, changes)
     recipe, kept = load(source, changes, earlier=True), []
     if stamp == 3 and hasattr(recipe.model, "mark_definitions"):
         kept = [("seed", old["seed"])] * (recipe.seed == _FIRST_FRESH_SEED)
-        kept += [(f"model.{k}", model.get(k, v)) for k, v in _HINTED.items() if hasattr(recipe.model, k)]
+        kept += [
+            (f"model.{k}", model.get(k, v)) for k, v in _HINTED.items() if hasattr(recipe.model, k)
+        ]
     for name, (before, now) in _DS_EC_STEPS.items() if stamp < 3 else ():
-        steps = old["stages"].get(name, {}).get("steps"), getattr(recipe.stages.get(name), "steps", None)
+        steps = (
+            old["stages"].get(name, {}).get("steps"),
+            getattr(recipe.stages.get(name), "steps", None),
+        )
         kept += [(f"stages.{name}.steps", before)] * (steps == (before, now))
     return load(source, [*kept, *changes], earlier=True)

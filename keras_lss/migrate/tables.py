@@ -4,7 +4,18 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from keras_lss.recipe.models import CircuitModel, Heads, HeadWidth, LatentModel, Layers, ModelTable, Sharpness, TransformerSizes, Width, Window
+from keras_lss.recipe.models import (
+    CircuitModel,
+    Heads,
+    HeadWidth,
+    LatentModel,
+    Layers,
+    ModelTable,
+    Sharpness,
+    TransformerSizes,
+    Width,
+    Window,
+)
 from keras_lss.recipe.table import Fraction, Positive, Weight
 
 

@@ -69,14 +69,17 @@ def checkpoint_order(model: keras.Model) -> Iterator[keras.Variable]:
         weights.insert(next(i for i, w in enumerate(weights) if w is last) + 1, moved)
     yield from weights
     for pool in model.pools.values():
-        fields = {re.sub(r".*/", "", key).replace("values", "answers"): ring for key, ring in pool.examples.items()}
+        fields = {
+            re.sub(r".*/", "", key).replace("values", "answers"): ring
+            for key, ring in pool.examples.items()
+        }
         yield from (fields[key] for key in sorted(fields))
         yield from (*pool.states, pool.occupied, pool.turn)
 
     by_name = defaultdict(list)
     for variable in model.optimizer.variables:
         by_name[variable.name].append(variable)
-    keys = {key: value for key, value in model.optimizer.get_config().items() if key != "learning_rate"}
-    twin = type(model.optimizer)(keras.optimizers.schedules.ExponentialDecay(1.0, 1, 1.0), **keys)
+    rate = keras.optimizers.schedules.CosineDecay(1.0, 1)  # Any schedule: a number is a variable.
+    twin = type(model.optimizer).from_config(model.optimizer.get_config() | {"learning_rate": rate})
     twin.build([weight for weight in weights if weight.trainable])
     yield from (by_name[variable.name].pop(0) for variable in twin.variables)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import keras
@@ -18,7 +19,14 @@ from keras_lss.layers.graph import GraphEmbedding
 from keras_lss.layers.lookup import LookupBlock, LookupEmbedding
 from keras_lss.losses import LOSSES, Supervision
 from keras_lss.migrate.blocks import old_parts
-from keras_lss.recipe.settings import Loss, Optimizer, Recipe, Stage, UnrollTable, refuse_missing_fields
+from keras_lss.recipe.settings import (
+    Loss,
+    Optimizer,
+    Recipe,
+    Stage,
+    UnrollTable,
+    refuse_missing_fields,
+)
 from keras_lss.recipe.table import is_import_path
 from keras_lss.runtime.backend import Tensor, accelerator_bytes
 from keras_lss.runtime.importing import construct, imported
@@ -46,7 +54,9 @@ def make_parts(spec: ModelSpec) -> Parts:
     def anchor(classes: int, width: int = settings.hidden_dim) -> Anchor:
         with located(f"model.anchor {settings.anchor}"):
             kind = _ANCHORS.get(settings.anchor, settings.anchor)
-            made = construct(kind, settings.anchor_options, Anchor, hidden_dim=width, dtype="float32")
+            made = construct(
+                kind, settings.anchor_options, Anchor, hidden_dim=width, dtype="float32"
+            )
         return _built(made, (None, None, classes))
 
     shape = (None, *[None] * len(spec.axes), settings.hidden_dim)
@@ -54,7 +64,9 @@ def make_parts(spec: ModelSpec) -> Parts:
     if type(parts["embedding"]) is layers.TokenFactors and "head" not in parts:
         classes = parts["embedding"].classes
         parts["head"] = _built(layers.FactorHead(classes), shape)
-        parts["anchor"] = _built(layers.FactorAnchor({f: anchor(n) for f, n in classes.items()}), {})
+        parts["anchor"] = _built(
+            layers.FactorAnchor({f: anchor(n) for f, n in classes.items()}), {}
+        )
     if "head" not in parts:
         parts["head"] = _built(layers.ValueHead(spec.symbols, name="value_head"), shape)
     if "anchor" not in parts:
@@ -79,14 +91,21 @@ def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Part
         elif settings.block == "lookup":  # Muon leaves out whatever is named an embedding.
             embedding = LookupEmbedding(task.max_operands, **sizes, hidden_dim=width, name="inputs")
         else:
-            takes_codes = "codes" in inspect.signature(block.call).parameters if block else settings.recall
-            embedding = layers.CircuitEmbedding(**sizes, hidden_dim=width, project_names=not takes_codes, name="inputs")
+            takes_codes = (
+                "codes" in inspect.signature(block.call).parameters if block else settings.recall
+            )
+            embedding = layers.CircuitEmbedding(
+                **sizes, hidden_dim=width, project_names=not takes_codes, name="inputs"
+            )
     elif "twin" in spec.task.input_fields:
         embedding = GraphEmbedding(spec.input_symbols, width)
     elif settings.block == "tape":
         embedding = layers.TapeEmbedding(spec.input_symbols, width, settings.mlp_dim)
     elif settings.block == "candidates":
-        embedding, others = ClueEmbedding(3, width // 9), {"head": CandidateHead(settings.confidence)}
+        embedding, others = (
+            ClueEmbedding(3, width // 9),
+            {"head": CandidateHead(settings.confidence)},
+        )
     else:
         embedding = layers.CellEmbedding(spec.input_symbols, width)
     _built(embedding, None)
@@ -103,7 +122,11 @@ def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Part
         case "tape":
             block = layers.TapeBlock(**keys, rounds=settings.makes_up_symbols)
         case name:
-            plain = {"local": layers.LocalBlock, "transformer": layers.TransformerBlock, "candidates": CandidateBlock}
+            plain = {
+                "local": layers.LocalBlock,
+                "transformer": layers.TransformerBlock,
+                "candidates": CandidateBlock,
+            }
             block = plain[name](**keys)
     return {"embedding": embedding, "block": _built(block, *shapes), **others}
 
@@ -128,17 +151,23 @@ def short_cut(model: keras.Model) -> Callable[..., list[Ending]] | None:
 
 def _solve_cells(model: keras.Model, examples: list[object], caps: list[int]) -> list[Ending]:
     task = model.task
-    return solve_locally(model, [task.batch_of([e], task.shape_of(e))["x"][0] for e in examples], caps)
+    return solve_locally(
+        model, [task.batch_of([e], task.shape_of(e))["x"][0] for e in examples], caps
+    )
 
 
 def _solve_graphs(model: keras.Model, examples: list[object], caps: list[int]) -> list[Ending]:
-    return solve_by_change(model, [model.task.batch_of([e], model.task.shape_of(e)) for e in examples], caps)
+    return solve_by_change(
+        model, [model.task.batch_of([e], model.task.shape_of(e)) for e in examples], caps
+    )
 
 
 def make_loss(settings: Loss) -> Supervision:
     with located(f"loss.kind {settings.kind}"):
         kind = LOSSES.get(settings.kind, settings.kind)
-        return construct(kind, settings.options, Supervision, label_smoothing=settings.label_smoothing)
+        return construct(
+            kind, settings.options, Supervision, label_smoothing=settings.label_smoothing
+        )
 
 
 def make_unrolls(recipe: Recipe, stage: Stage) -> dict[str, Unroll]:
@@ -158,22 +187,28 @@ def make_unrolls(recipe: Recipe, stage: Stage) -> dict[str, Unroll]:
     return unrolls
 
 
+@dataclass(eq=False)
 class Trapezoid(keras.optimizers.schedules.LearningRateSchedule):
-    """A linear warm-up, a plateau, and a linear decay to zero at the last step."""
+    """A linear warm-up, a plateau, and a linear decay to zero over the last share of the steps."""
 
-    def __init__(self, settings: Optimizer, steps: int) -> None:
-        self.settings = settings
-        self.steps = steps
+    learning_rate: float
+    steps: int
+    warmup_steps: int
+    decay_share: float
 
     def __call__(self, step: Tensor) -> Tensor:
         step = ops.cast(step, "float32")
-        rise = (step + 1) / max(self.settings.warmup_steps, 1)
-        fall = (self.steps - step) / max(self.settings.decay_share * self.steps, 1)
-        return self.settings.learning_rate * ops.clip(ops.minimum(rise, fall), 0.0, 1.0)
+        rise = (step + 1) / max(self.warmup_steps, 1)
+        fall = (self.steps - step) / max(self.decay_share * self.steps, 1)
+        return self.learning_rate * ops.clip(ops.minimum(rise, fall), 0.0, 1.0)
+
+    def get_config(self) -> dict[str, float]:
+        return asdict(self)
 
 
 def make_optimizer(settings: Optimizer, steps: int) -> keras.optimizers.Optimizer:
-    schedule, clip = Trapezoid(settings, steps), settings.clip_norm
+    schedule = Trapezoid(settings.learning_rate, steps, settings.warmup_steps, settings.decay_share)
+    clip = settings.clip_norm
     if settings.kind == "adamw":
         return keras.optimizers.AdamW(
             schedule, weight_decay=settings.weight_decay, global_clipnorm=clip

@@ -8,8 +8,8 @@ from typing import Any
 
 import tomli_w
 
-from keras_lss.migrate import formats
 from keras_lss.errors import InputError, located, refuse_newer, refusing
+from keras_lss.migrate import formats
 from keras_lss.recipe.settings import FORMAT, Recipe
 from keras_lss.recipe.table import validate
 from keras_lss.runtime.files import open_text
@@ -27,7 +27,9 @@ Layers = list[tuple[Path, dict[str, Any]]]
 _LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 
 
-def load_recipe(source: RecipeSource, overrides: Overrides = (), *, earlier: bool = False) -> Recipe:
+def load_recipe(
+    source: RecipeSource, overrides: Overrides = (), *, earlier: bool = False
+) -> Recipe:
     """Read a recipe: a path, a shipped name, or a dict shaped like the TOML.
 
     With `earlier`, names and defaults mean what they did before this format.
@@ -54,7 +56,11 @@ def load_recipe(source: RecipeSource, overrides: Overrides = (), *, earlier: boo
 
     with located(source if path else "the recipe"):
         pairs = list(as_pairs(overrides))
-        layers = _read(path, (), earlier) if path else _with_bases(merged({}, given), Path(), (), earlier)
+        layers = (
+            _read(path, (), earlier)
+            if path
+            else _with_bases(merged({}, given), Path(), (), earlier)
+        )
         # Which of the tables `with_anchor` apply is known only once the rest are merged.
         recipe = load("")
         anchor = getattr(recipe.model, "anchor", "argmax")
@@ -112,10 +118,14 @@ def _read(path: Path, extended_by: tuple[Path, ...], earlier: bool) -> Layers:
         raise InputError(f"is longer than the limit of {MAX_CHARACTERS:,} characters")
     with refusing("is not valid TOML: {}", ValueError, RecursionError):
         settings = tomllib.loads(text.replace("\xa0", " "))
-    return _with_bases(formats.recipe_file(settings), path.parent, (*extended_by, path.resolve()), earlier)
+    return _with_bases(
+        formats.recipe_file(settings), path.parent, (*extended_by, path.resolve()), earlier
+    )
 
 
-def _with_bases(settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...], earlier: bool) -> Layers:
+def _with_bases(
+    settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...], earlier: bool
+) -> Layers:
     if not settings:
         raise InputError("the recipe is empty")
     refuse_newer(settings.get("format"), FORMAT)

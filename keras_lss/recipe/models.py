@@ -10,7 +10,15 @@ import numpy as np
 from pydantic import Field, JsonValue, model_validator
 
 from keras_lss.errors import InputError
-from keras_lss.recipe.table import Fraction, Options, Positive, Table, Weight, is_import_path, named_part
+from keras_lss.recipe.table import (
+    Fraction,
+    Options,
+    Positive,
+    Table,
+    Weight,
+    is_import_path,
+    named_part,
+)
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_CELLS, MAX_NODES
 from keras_lss.runtime.machine import refuse_over_memory, visible_gpus
 from keras_lss.tasks.circuits.circuit import Circuit
@@ -88,7 +96,11 @@ class ModelTable(Table):
             return 50 * nodes
         positions = nodes * self.positions_a_node
         queries = positions if self.whole_attention else min(positions, 128)
-        return 12 * positions * (self.hidden_dim + getattr(self, "mlp_dim", 0) + queries * self.attention_heads)
+        return (
+            12
+            * positions
+            * (self.hidden_dim + getattr(self, "mlp_dim", 0) + queries * self.attention_heads)
+        )
 
     def training_bytes(self, nodes: int) -> tuple[int, int]:
         """Low estimates for the weights, and for what one iteration of one example keeps."""
@@ -101,14 +113,20 @@ class ModelTable(Table):
         """Refuse an example that the model, or this machine, cannot take."""
         if count > self.most_positions:
             if self.needs == INPUT_FIELDS:
-                raise InputError(f"a circuit of {count:,} nodes is over the model's {self.most_positions:,} names")
+                raise InputError(
+                    f"a circuit of {count:,} nodes is over the model's {self.most_positions:,} names"
+                )
             raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}")
         if (needed := self.solving_bytes(count)) > 2**28 and not visible_gpus():
             refuse_over_memory(needed, f"an example of {count:,} positions", "use a smaller one")
 
     def why_slow(self, positions: int) -> str | None:
         """A warning, if an example of this size may take hours."""
-        if self.needs != INPUT_FIELDS or positions <= _SLOW_NODES or self.supports_incremental_solve:
+        if (
+            self.needs != INPUT_FIELDS
+            or positions <= _SLOW_NODES
+            or self.supports_incremental_solve
+        ):
             return None
         return (
             f"each iteration of this model takes time in the square of the {positions:,} "
@@ -139,7 +157,9 @@ class ModelTable(Table):
     def _sizes_fit(self) -> Self:
         turned = getattr(self, "rotary", False) or getattr(self, "mixing", 0)
         if self.hidden_dim % (multiple := getattr(self, self.divisor, 1) * (2 if turned else 1)):
-            raise ValueError(f"hidden_dim must be a multiple of {multiple}, for model.{self.divisor}")
+            raise ValueError(
+                f"hidden_dim must be a multiple of {multiple}, for model.{self.divisor}"
+            )
         if self.causal_tokens and self.most_positions > MAX_LEARNED_NAMES:
             raise ValueError(
                 "a model of tokens learns an embedding for each name; "
@@ -185,7 +205,9 @@ class LatentModel(ModelTable):
     @property
     def supports_incremental_solve(self) -> bool:
         """With more local layers, neighbourhoods are so large that the plain loop costs less."""
-        small = self.block in ("lookup", "graph") or (isinstance(self, LocalModel) and self.num_layers < 3)
+        small = self.block in ("lookup", "graph") or (
+            isinstance(self, LocalModel) and self.num_layers < 3
+        )
         return small and (self.anchor, self.stopping_name) == ("argmax", "fixed_point")
 
     @property

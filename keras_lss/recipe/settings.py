@@ -4,12 +4,42 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, SerializeAsAny, TypeAdapter, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    SerializeAsAny,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from keras_lss.errors import InputError
 from keras_lss.migrate.tables import OLD_TABLES
-from keras_lss.recipe.models import BASELINES, TABLES, ChainOfThoughtModel, HandBuiltModel, LatentModel, ModelTable, OwnBlockModel, OwnCircuitBlockModel
-from keras_lss.recipe.table import Count, Fraction, Options, Positive, Share, Size, Table, Weight, is_import_path, named_part
+from keras_lss.recipe.models import (
+    BASELINES,
+    TABLES,
+    ChainOfThoughtModel,
+    HandBuiltModel,
+    LatentModel,
+    ModelTable,
+    OwnBlockModel,
+    OwnCircuitBlockModel,
+    TokenModel,
+)
+from keras_lss.recipe.table import (
+    Count,
+    Fraction,
+    Options,
+    Positive,
+    Share,
+    Size,
+    Table,
+    Weight,
+    is_import_path,
+    named_part,
+)
 from keras_lss.recipe.tasks import CircuitTable, TaskTable, task_class, task_table
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
 
@@ -155,6 +185,8 @@ class CircuitExamples(Examples):
     """The odds of one, two and three operands."""
     repeats: Share = 0.05
     """The chance that an operand repeats an earlier one."""
+    tokens: Annotated[int, Field(ge=16)] | None = None
+    """For a model of tokens: the length of a row. Equations that do not fit are left out."""
     row_length: Annotated[int, Field(ge=32)] | None = None
     """For `cot` with `mixing`: circuits share rows of this many tokens, and `circuits` counts rows."""
 
@@ -203,6 +235,8 @@ class CircuitStage(Stage):
     """Each circuit's factor on attention logits is drawn from 1 to this."""
     similar_names: Share = 0.0
     """The share of circuits whose names are near each other in the code."""
+    names: Annotated[list[Positive], Field(min_length=2, max_length=2)] | None = None
+    """How many of the names are in use, at the stage's start and end. By default, all."""
     one_step: CircuitExamples | None = None
     unroll: CircuitUnroll | None = None
 
@@ -357,7 +391,9 @@ def _table_of(keys: dict[str, object], task: TaskTable) -> type[ModelTable]:
         if (layout := str(keys.get("layout", next(iter(layouts))))) not in layouts:
             raise ValueError(f"{kind} needs layout = {' or '.join(map(repr, layouts))}")
         tables: tuple[type[ModelTable], ...] = (layouts[layout],)
-    elif is_import_path(block := str(keys.setdefault("block", getattr(family, "default_block", "local")))):
+    elif is_import_path(
+        block := str(keys.setdefault("block", getattr(family, "default_block", "local")))
+    ):
         tables = (OwnCircuitBlockModel if isinstance(task, CircuitTable) else OwnBlockModel,)
     elif not (tables := (TABLES | OLD_TABLES | {"hand-built": (HandBuiltModel,)}).get(block, ())):
         raise ValueError(f"block is {', '.join(TABLES)} or an import path, not {block!r}")
@@ -368,7 +404,9 @@ def _table_of(keys: dict[str, object], task: TaskTable) -> type[ModelTable]:
 
 def refuse_missing_fields(table: ModelTable, fields: tuple[str, ...]) -> None:
     if missing := [field for field in table.needs if field not in fields]:
-        fitting = (name for name, each in TABLES.items() if any({*t.needs} <= {*fields} for t in each))
+        fitting = (
+            name for name, each in TABLES.items() if any({*t.needs} <= {*fields} for t in each)
+        )
         raise InputError(
             f"{table.title} needs the input field {missing[0]!r}, and this task has "
             f"{', '.join(fields)}; model.block can be {', '.join(fitting)}"
@@ -416,6 +454,8 @@ def _enough_names(recipe: Any) -> None:
     capacity = recipe.model.name_capacity
     if (largest := max([recipe.task.nodes, *recipe.validation.sizes])) > capacity:
         raise ValueError(f"model.name_capacity is too small for circuits of {largest} nodes")
+    if any(max(stage.names or [0]) > capacity for stage in recipe.stages.values()):
+        raise ValueError("a stage's names exceed model.name_capacity")
     whole_code = capacity >= DEFAULT_MAX_NODES and capacity.bit_count() == 1
     if not whole_code and any(stage.similar_names for stage in recipe.stages.values()):
         raise ValueError(
@@ -431,6 +471,8 @@ def _examples_suit_the_model(recipe: Any) -> None:
     for key, examples in recipe.all_examples():
         if examples.row_length and not getattr(recipe.model, "mixing", 0):
             raise ValueError(f'{key}.row_length needs model.kind = "cot" with model.mixing')
+        if examples.tokens and not isinstance(recipe.model, TokenModel):
+            raise ValueError(f'{key}.tokens needs model.block = "transformer"')
         if examples.faulty and not (latent and recipe.loss.sees_depths):
             raise ValueError(f"{key}.faulty needs a latent model and the supervised loss")
         if getattr(examples, "pool", None) and not latent:

@@ -16,7 +16,13 @@ from keras_lss.runtime.importing import construct
 from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
 from keras_lss.tasks.arrays import FUNCTIONS, Function, function_task, name_of
 from keras_lss.tasks.base import BaseTask, Dataset
-from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, MODULUS, OPERATORS, Signature, describe_task
+from keras_lss.tasks.circuits.circuit import (
+    MAX_OPERANDS,
+    MODULUS,
+    OPERATORS,
+    Signature,
+    describe_task,
+)
 from keras_lss.tasks.circuits.tables import with_plain_tables
 from keras_lss.tasks.circuits.task import Arithmetic, CircuitTask, Tables
 
@@ -135,7 +141,9 @@ class CircuitTable(Table):
         return describe_task(self.modulus, self.signature.words) + words, self.signature
 
     def config(self) -> dict[str, JsonValue]:
-        return self.model_dump(mode="json", exclude={"nodes", "leaves", "max_depth"}, exclude_none=True)
+        return self.model_dump(
+            mode="json", exclude={"nodes", "leaves", "max_depth"}, exclude_none=True
+        )
 
     @model_validator(mode="before")
     @classmethod
@@ -185,7 +193,11 @@ TaskTable = ClassTable | CircuitTable
 def task_table(keys: object) -> object:
     """The checked [task] table."""
     circuits = isinstance(keys, Mapping) and keys.get("kind", "circuits") == "circuits"
-    return keys if isinstance(keys, Table) else (CircuitTable if circuits else ClassTable).model_validate(keys)
+    return (
+        keys
+        if isinstance(keys, Table)
+        else (CircuitTable if circuits else ClassTable).model_validate(keys)
+    )
 
 
 def keys_of(task: BaseTask | Dataset | Function) -> dict[str, object]:
@@ -194,7 +206,10 @@ def keys_of(task: BaseTask | Dataset | Function) -> dict[str, object]:
         return {"kind": task.kind, **task.task_keys}
     if isinstance(task, CircuitTask):
         keys = {"kind": "circuits", "modulus": task.modulus, "operators": task.operators}
-        return keys | {"max_operands": task.signature.max_operands, "tables": getattr(task, "tables", None)}
+        return keys | {
+            "max_operands": task.signature.max_operands,
+            "tables": getattr(task, "tables", None),
+        }
     if callable(task) and not isinstance(task, BaseTask | type):
         return {"kind": name_of(task)}
     if not isinstance(task, BaseTask):
@@ -202,4 +217,8 @@ def keys_of(task: BaseTask | Dataset | Function) -> dict[str, object]:
         raise InputError(f"task takes {kinds}, not {type(task).__name__}")
     path = f"{type(task).__module__}.{type(task).__qualname__}"
     kind = next((name for name, each in TASKS.items() if path == f"keras_lss.tasks.{each}"), path)
-    return {"kind": kind, "options": getattr(task, "options", None), "size": getattr(task, "size", None)}
+    return {
+        "kind": kind,
+        "options": getattr(task, "options", None),
+        "size": getattr(task, "size", None),
+    }

@@ -44,7 +44,6 @@ def accelerator_bytes() -> int | None:
 # The operations that `keras.ops` lacks.
 
 
-
 def bounded_loop(
     body: Callable[[Tensor, Nest], Nest], carry: Nest, count: Tensor, bound: int
 ) -> Nest:
@@ -140,7 +139,9 @@ class CompiledFunctions:
         return self._functions[key]
 
 
-def attributes(layer: keras.Layer, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, object]]:
+def attributes(
+    layer: keras.Layer, path: str = "", above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, object]]:
     """All that `layer` and the layers inside it hold, each with its path, such as `mlps/0/up`."""
     held = {name: item for name, item in vars(layer).items() if not _is_bookkeeping(name)}
     if isinstance(layer, keras.Sequential | keras.Function):
@@ -174,7 +175,10 @@ def layers_in(layer: keras.Layer) -> list[keras.Layer]:
 
 def custom_objects(model: keras.Model) -> dict[str, type]:
     """The classes of a model's layers and rule, by the names under which Keras saves them."""
-    return {keras.saving.get_registered_name(type(x)): type(x) for x in (*layers_in(model), model.stopping)}
+    return {
+        keras.saving.get_registered_name(type(x)): type(x)
+        for x in (*layers_in(model), model.stopping)
+    }
 
 
 def code_of(layer: keras.Layer) -> Iterator[object]:

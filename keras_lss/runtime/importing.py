@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from keras_lss.errors import InputError, summary
 
-
 Part = TypeVar("Part")
 
 
@@ -19,7 +18,9 @@ def imported(path: str) -> object:
         ) from None
 
 
-def construct(path: object, options: Mapping[str, object] | None, base: type[Part], **given: object) -> Part:
+def construct(
+    path: object, options: Mapping[str, object] | None, base: type[Part], **given: object
+) -> Part:
     """An instance of a class, or of the one at an import path. It must be a subclass of `base`."""
     found = imported(path) if isinstance(path, str) else path
     if not (isinstance(found, type) and issubclass(found, base)):

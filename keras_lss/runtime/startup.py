@@ -20,7 +20,7 @@ from keras_lss.errors import InputError, refusing
 from keras_lss.runtime.machine import Cluster, better_backend, cores, processor, why_gpu_is_unused
 
 if TYPE_CHECKING:
-    from keras_lss.core.spec import ModelSpec
+    from keras_lss.spec import ModelSpec
 
 _ADVICE = "set KERAS_BACKEND to jax or tensorflow"
 
@@ -68,7 +68,7 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
     if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
         with _silence(), suppress(ImportError):
             import_module("tensorflow")
-    if model and model.architecture.needs_keras_nlp:
+    if model and model.kind in ("fixed_depth", "cot"):
         needs = f"the {model.kind} baseline needs keras_nlp, which does not import"
         with _silence(), refusing(needs + " ({}); run: pip install keras-nlp", ImportError):
             import_module("keras_nlp")

@@ -6,8 +6,8 @@ from itertools import tee
 from statistics import NormalDist
 from typing import Any
 
-from keras_lss.core.task import Attempt, BaseTask, Solution
 from keras_lss.errors import InputError
+from keras_lss.tasks.base import Attempt, BaseTask, Solution
 
 Solve = Callable[[Iterable[Any]], Iterator[Solution]]
 

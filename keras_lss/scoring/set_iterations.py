@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from itertools import tee
 from typing import Any, Literal
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import Ending, Solution
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
+from keras_lss.tasks.base import Ending, Solution
 
 
 def solve_for(

@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from keras_lss.core import loop
-from keras_lss.core.layers import everywhere
-from keras_lss.core.task import ABSENT, Solution
+from keras_lss import loop
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.base import Solution
 
 REQUEST_POSITIONS = 64 * 4_096  # Nodes, or cells.
 
@@ -23,12 +22,7 @@ class Endpoints:
 
     def answer(self, inputs: dict[str, Tensor], caps: Tensor) -> dict[str, Tensor]:
         """The whole solving loop. `values` has −1 wherever no answer stands."""
-        _, values, iterations, stopped = loop.solve(self.model, inputs, caps)
-        slots = self.model.task.slots_in(inputs)
-        filled = slots & (values != self.model.empty)
-        converged = stopped & everywhere(filled == slots)
-        values = tf.where(filled, values, ABSENT)
-        return {"values": values, "iterations": iterations, "converged": converged}
+        return loop.solve(self.model, inputs, caps)
 
     def trials(self, signatures: Any) -> Iterator[tuple[dict[str, Any], Any, Solution]]:
         """For some examples: the saved model's reply, the values of `solve`, and its solution."""

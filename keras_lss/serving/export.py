@@ -8,8 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import RunError
+from keras_lss.model import LatentSolver
 from keras_lss.runtime.files import new_folder, write_json
 from keras_lss.serving.endpoints import Endpoints
 

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_lss.core.task import ABSENT, Attempt, Ending, Ints, Shape, Solution, enclosing, padded
 from keras_lss.errors import InputError, located, users_code
-from keras_lss.recipe.registry import task_class
 from keras_lss.runtime.importing import imported
 from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.tasks.base import ABSENT, Attempt, Ending, Ints, Shape, Solution, enclosing, padded
 from keras_lss.tasks.files import Columns, Row, holds_arrays, read_arrays, read_rows
 from keras_lss.tasks.task import (
     AXES,
@@ -80,7 +79,7 @@ class Arrays(Task):
     def dataset(cls, rows: list[Row], options: Mapping[str, Any]) -> Examples:
         """`options` are a recipe's `task.options`."""
         if isinstance(rows[0].x, str):
-            return task_class("text").dataset(rows, options)
+            return __import__("keras_lss.tasks.text").tasks.text.Text.dataset(rows, options)
         known = {"positions", "symbols", "input_symbols", "columns", "open_ended", "room"}
         for key in options.keys() - known - {"lengths", "labels"}:
             raise InputError(f"task.options: unknown key {key!r}")

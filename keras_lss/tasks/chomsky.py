@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.core.task import ABSENT, Ending, Ints, Solution
 from keras_lss.errors import InputError
+from keras_lss.tasks.base import ABSENT, Ending, Ints, Solution
 from keras_lss.tasks.task import Task
 
 Symbols = list[int]

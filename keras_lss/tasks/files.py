@@ -13,11 +13,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from keras_lss.core.task import ABSENT, Ints
 from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime import files
 from keras_lss.runtime.limits import MAX_CELLS
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.base import ABSENT, Ints
 from keras_lss.tasks.grids.tables import as_squares
 
 IGNORED_BY_TORCH = -100

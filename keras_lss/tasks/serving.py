@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.core.task import ABSENT, Ints, Solution
 from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.endpoints import REQUEST_POSITIONS, Endpoints, require, require_each
+from keras_lss.tasks.base import ABSENT, Ints, Solution
 from keras_lss.tasks.task import Example, Task
 
 

@@ -18,22 +18,22 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_lss.core.curriculum import Dataset
 from keras_lss.core.layout import Layout
-from keras_lss.core.task import (
+from keras_lss.errors import InputError, located, refusing, users_code
+from keras_lss.runtime.limits import MAX_CELLS
+from keras_lss.tasks import files
+from keras_lss.tasks.base import (
     ABSENT,
     Attempt,
     BaseTask,
     Batch,
+    Dataset,
     Ending,
     Ints,
     Shape,
     Solution,
     padded,
 )
-from keras_lss.errors import InputError, located, refusing, users_code
-from keras_lss.runtime.limits import MAX_CELLS
-from keras_lss.tasks import files
 
 Draw = Callable[[np.random.Generator, int, int], tuple[ArrayLike, ArrayLike]]
 SolveMany = Callable[[Any], Iterator[Solution]]

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.task import ABSENT, Ending, Ints, Solution
 from keras_lss.errors import InputError, located, terminal_text
 from keras_lss.runtime.limits import MAX_MODULUS
 from keras_lss.tasks.arrays import OpenEnded, room_for
+from keras_lss.tasks.base import ABSENT, Ending, Ints, Solution
 from keras_lss.tasks.files import Columns, Row, check_cells, column_names, from_dict, read_rows
 from keras_lss.tasks.task import Example, Examples, SolveMany, rows_of
 

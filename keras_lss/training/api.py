@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any
 from keras_lss.errors import InputError, located
 from keras_lss.migrate.formats import as_begun
 from keras_lss.opening import Opened
-from keras_lss.recipe.loading import Overrides, RecipeSource, as_pairs, changed, load_recipe, with_steps
+from keras_lss.recipe.loading import (
+    Overrides,
+    RecipeSource,
+    as_pairs,
+    changed,
+    load_recipe,
+    with_steps,
+)
 from keras_lss.recipe.settings import Recipe
 from keras_lss.recipe.table import validate
 from keras_lss.recipe.tasks import CircuitTable, keys_of, task_class
@@ -102,7 +109,14 @@ def train(
         run = keras_lss.train("sequences", data="pairs.csv", out="run")
         print(run.verdict)
     """
-    flags = {"seed": seed, "steps": steps, "tries": tries, "init": init, "data": data, "columns": columns}
+    flags = {
+        "seed": seed,
+        "steps": steps,
+        "tries": tries,
+        "init": init,
+        "data": data,
+        "columns": columns,
+    }
     plan = plan_run(recipe, overrides, **flags, workers=workers, task=task, out=out)
     run = lead(plan, folder_for(recipe, plan, out), callbacks or (), verbose)
     if verbose and run.verdict:
@@ -148,18 +162,30 @@ def plan_run(
             loaded = _with_data(loaded, load_recipe(folder / "recipe.toml").task.model_dump())
         else:
             given = _read_data(loaded, Path(path))
-    plan = Plan(_with_data(loaded, given.task_keys) if given else loaded, given, cluster or Cluster(), workers)
+    plan = Plan(
+        _with_data(loaded, given.task_keys) if given else loaded,
+        given,
+        cluster or Cluster(),
+        workers,
+    )
     if isinstance(given, Dataset) and not loaded.validation.data and plan.split[1]:
         size = max(1, *map(plan.recipe.task.task.size_of, plan.split[0]))
         return replace(plan, recipe=_with_data(loaded, given.task_keys | {"size": size}))
     return plan
 
 
-def _as_overrides(task: BaseTask | Dataset | Function | None, **flags: Any) -> list[tuple[str, object]]:
+def _as_overrides(
+    task: BaseTask | Dataset | Function | None, **flags: Any
+) -> list[tuple[str, object]]:
     init, columns = flags.get("init"), flags.get("columns")
     if not isinstance(init := init.path if isinstance(init, Run) else init, str | Path | None):
         raise InputError("init takes a run, or a model's name or path; save the model first")
-    keys = {"seed": flags.get("seed"), "run.tries": flags.get("tries"), "run.init": init, "run.data": flags.get("data")}
+    keys = {
+        "seed": flags.get("seed"),
+        "run.tries": flags.get("tries"),
+        "run.init": init,
+        "run.data": flags.get("data"),
+    }
     if task is not None:
         named = {"kind": task.kind} if isinstance(task, Dataset) else keys_of(task)
         keys |= {f"task.{key}": value for key, value in named.items()}
@@ -180,7 +206,9 @@ def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
         with located("--init"):
             first = read_spec(find_model(recipe.run.init)).task_table
         kept = ("input_alphabet", "output_alphabet", "room", "symbols", "input_symbols")
-        options = {k: v for k, v in (getattr(first, "options", None) or {}).items() if k in kept} | options
+        options = {
+            k: v for k, v in (getattr(first, "options", None) or {}).items() if k in kept
+        } | options
     return task_class(table.kind).load(path, **options)
 
 
@@ -208,7 +236,11 @@ def folder_for(source: RecipeSource, plan: Plan, out: str | Path | None) -> RunF
 
 
 def lead(
-    plan: Plan, folder: RunFolder, callbacks: "Sequence[Callback]" = (), verbose: bool = True, may_give_up: bool = False
+    plan: Plan,
+    folder: RunFolder,
+    callbacks: "Sequence[Callback]" = (),
+    verbose: bool = True,
+    may_give_up: bool = False,
 ) -> Run:
     """Be the only process of a run, or its rank 0."""
     folder.refuse_other_content()
@@ -236,18 +268,30 @@ def _tries(plan: Plan) -> list[Plan]:
     if plan.cluster.processes > 1:
         raise InputError("--tries needs a run in one process")
     if not (recipe.validation.sizes or plan.split[1]):
-        raise InputError("--tries needs something to validate on: validation.sizes, data or hold_out")
+        raise InputError(
+            "--tries needs something to validate on: validation.sizes, data or hold_out"
+        )
     retries = [{}, *(recipe.run.retry or ())]
     for index in range(recipe.run.tries):
-        keys = {"seed": (recipe.seed + _SEEDS_APART * index) % 2**31, "run": {"tries": 1, "retry": None}}
+        keys = {
+            "seed": (recipe.seed + _SEEDS_APART * index) % 2**31,
+            "run": {"tries": 1, "retry": None},
+        }
         with located(f"run.retry, for try {index + 1}"):
-            plans.append(replace(plan, recipe=changed(changed(recipe, keys), retries[min(index, len(retries) - 1)])))
+            plans.append(
+                replace(
+                    plan,
+                    recipe=changed(changed(recipe, keys), retries[min(index, len(retries) - 1)]),
+                )
+            )
     for each in plans[: len(retries)]:
         each.check(fresh=False)
     return plans
 
 
-def _keep_the_best(folder: RunFolder, tries: list[Plan], callbacks: "Sequence[Callback]", verbose: bool) -> None:
+def _keep_the_best(
+    folder: RunFolder, tries: list[Plan], callbacks: "Sequence[Callback]", verbose: bool
+) -> None:
     """Each try is a run of its own inside `folder`, so the whole resumes as any run does."""
     folder.record_start(0, {})
     runs = []
@@ -262,7 +306,9 @@ def _keep_the_best(folder: RunFolder, tries: list[Plan], callbacks: "Sequence[Ca
     with replacing(folder.model) as scratch:
         shutil.copyfile(find_model(best.path), scratch)
     number = runs.index(best) + 1
-    verdict = f"Kept try {number} of {len(runs)}. " * (len(runs) > 1) + best.verdict.replace("--tries 3", "more --tries")
+    verdict = f"Kept try {number} of {len(runs)}. " * (len(runs) > 1) + best.verdict.replace(
+        "--tries 3", "more --tries"
+    )
     record = [{key: run.metrics[key] for key in _OF_A_TRY} for run in runs]
     folder.finish(best.metrics | {"verdict": verdict, "kept": number, "tries": record})
 

@@ -51,10 +51,14 @@ class Batches:
 
     def samples(self, stage: Stage) -> list[Pair]:
         """A batch of each shape that the stage has."""
-        buckets = [None] if isinstance(stage, CircuitStage) else self.buckets(stage.examples["unroll"])
+        buckets = (
+            [None] if isinstance(stage, CircuitStage) else self.buckets(stage.examples["unroll"])
+        )
         return [self._drawn(np.random.default_rng(0), stage, 0.0, bucket) for bucket in buckets]
 
-    def _drawn(self, rng: np.random.Generator, stage: Stage, done: float, bucket: Bucket | None = None) -> Pair:
+    def _drawn(
+        self, rng: np.random.Generator, stage: Stage, done: float, bucket: Bucket | None = None
+    ) -> Pair:
         task, x = self.recipe.task.task, {}
         if isinstance(stage, CircuitStage):
             y = circuit_batch(rng, self.recipe, stage, done, self.given)
@@ -63,10 +67,20 @@ class Batches:
             bucket = bucket or _choose(self.buckets(unroll), rng, unroll.grow, done)
             y = {"unroll": _batch_from(bucket, rng, task, unroll, done)}
         for kind, part in y.items():
-            x[kind] = part.pop("tokens") if "tokens" in part else {f: part.pop(f) for f in task.input_fields}
-            part["rows"] = np.arange(len(part["seed"]), dtype=np.int32)  # A replica's share of a pool.
+            x[kind] = (
+                part.pop("tokens")
+                if "tokens" in part
+                else {f: part.pop(f) for f in task.input_fields}
+            )
+            part["rows"] = np.arange(
+                len(part["seed"]), dtype=np.int32
+            )  # A replica's share of a pool.
             table = stage.examples[kind]
-            if not isinstance(table, UnrollTable) or (table.iterations and not table.min_iterations):
+            if getattr(table, "tokens", None) and not self.given:  # Its shape gives the length.
+                x[kind]["row"] = np.zeros((len(part["seed"]), table.tokens), np.int32)
+            if not isinstance(table, UnrollTable) or (
+                table.iterations and not table.min_iterations
+            ):
                 part.pop("iterations", None)  # The unroll knows their count.
         return x, y
 
@@ -79,17 +93,26 @@ class Batches:
         if self.given:
             shapes = np.array([task.shape_of(example) for example in self.given])
             buckets = [
-                Bucket(len(rows), (*shapes[rows].max(axis=0).tolist(),), partial(_pick, self.given, rows))
+                Bucket(
+                    len(rows),
+                    (*shapes[rows].max(axis=0).tolist(),),
+                    partial(_pick, self.given, rows),
+                )
                 for rows in _by_bucket(shapes.max(axis=1).tolist())
             ]
         else:
             sizes = np.arange(ends[0], ends[1] + 1)
             groups = (sizes[rows] for rows in _by_bucket(sizes.tolist()))
-            buckets = [Bucket(len(g), task.training_shape(int(g[-1])), partial(_draw, task, g)) for g in groups]
+            buckets = [
+                Bucket(len(g), task.training_shape(int(g[-1])), partial(_draw, task, g))
+                for g in groups
+            ]
         return self._buckets.setdefault(ends, buckets)
 
 
-def _pick(examples: Sequence[object], rows: list[int], rng: np.random.Generator, count: int) -> list[object]:
+def _pick(
+    examples: Sequence[object], rows: list[int], rng: np.random.Generator, count: int
+) -> list[object]:
     return [examples[rows[index]] for index in rng.integers(len(rows), size=count)]
 
 
@@ -107,7 +130,9 @@ def _by_bucket(sizes: list[int]) -> list[list[int]]:
     return [rows[number] for number in sorted(rows)]
 
 
-def _choose(buckets: Sequence[Bucket], rng: np.random.Generator, grow: list[float] | None, done: float) -> Bucket:
+def _choose(
+    buckets: Sequence[Bucket], rng: np.random.Generator, grow: list[float] | None, done: float
+) -> Bucket:
     """A bucket's chance follows the root of its weight, so that rare sizes are still seen."""
     if grow:
         buckets = buckets[: 1 + int(np.interp(done, [0, 1], grow) * (len(buckets) - 1))]
@@ -115,7 +140,9 @@ def _choose(buckets: Sequence[Bucket], rng: np.random.Generator, grow: list[floa
     return buckets[rng.choice(len(buckets), p=chances / chances.sum()) if buckets[1:] else 0]
 
 
-def _batch_from(bucket: Bucket, rng: np.random.Generator, task: BaseTask, unroll: BatchUnroll, done: float) -> Batch:
+def _batch_from(
+    bucket: Bucket, rng: np.random.Generator, task: BaseTask, unroll: BatchUnroll, done: float
+) -> Batch:
     count = unroll.rows(prod(bucket.shape))
     examples = bucket.draw(rng, count)
     shape = enclosing([bucket.shape, *map(task.shape_of, examples)])

@@ -10,7 +10,9 @@ from keras_lss.errors import InputError
 from keras_lss.runtime.progress import new_bar
 
 
-def checked_callbacks(callbacks: keras.callbacks.Callback | Sequence[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+def checked_callbacks(
+    callbacks: keras.callbacks.Callback | Sequence[keras.callbacks.Callback],
+) -> list[keras.callbacks.Callback]:
     listed = [callbacks] if isinstance(callbacks, keras.callbacks.Callback) else [*callbacks]
     for callback in listed:
         if not isinstance(callback, keras.callbacks.Callback):
@@ -29,11 +31,17 @@ class Relay(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, callbacks: Sequence[keras.callbacks.Callback], solver: keras.Model, step: int, **params: int
+        self,
+        callbacks: Sequence[keras.callbacks.Callback],
+        solver: keras.Model,
+        step: int,
+        **params: int,
     ) -> None:
         super().__init__()
         self.step, self._callbacks = step, callbacks
-        self.users = keras.callbacks.CallbackList(list(callbacks), model=solver, verbose=0, **params)
+        self.users = keras.callbacks.CallbackList(
+            list(callbacks), model=solver, verbose=0, **params
+        )
 
     def on_train_batch_begin(self, batch: int, logs: Mapping[str, float] | None = None) -> None:
         self.users.on_train_batch_begin(self.step, logs)

@@ -1,7 +1,5 @@
 """Where a run starts from: a checkpoint with its whole state, or another model's weights."""
 
-from keras_lss.migrate.weights import checkpoint_order
-from keras_lss.runtime.backend import attributes
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -9,12 +7,14 @@ from typing import NamedTuple
 import keras
 import numpy as np
 
-from keras_lss.core.model import Solver
-from keras_lss.core.storage import load
 from keras_lss.errors import InputError, RunError, located, refuse_newer, refusing
+from keras_lss.migrate.weights import checkpoint_order
 from keras_lss.recipe.loading import changed_keys
+from keras_lss.runtime.backend import attributes
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.parallel import from_rank_zero
+from keras_lss.solver import Solver
+from keras_lss.storage import load
 
 FORMAT = 2
 
@@ -28,8 +28,14 @@ def _variables(model: Solver) -> dict[str, keras.Variable]:
     """All that a step changes, by attribute path. `variable.path` would not be unique."""
     paths = {id(item): path for path, item in reversed(list(attributes(model)))}
     own = {paths.get(id(v), f"unnamed/{index}"): v for index, v in enumerate(model.variables)}
-    pools = {f"pools/{n}/{key}": v for n, pool in model.pools.items() for key, v in pool.variables.items()}
-    return own | pools | {f"optimizer/{index}": v for index, v in enumerate(model.optimizer.variables)}
+    pools = {
+        f"pools/{n}/{key}": v
+        for n, pool in model.pools.items()
+        for key, v in pool.variables.items()
+    }
+    return (
+        own | pools | {f"optimizer/{index}": v for index, v in enumerate(model.optimizer.variables)}
+    )
 
 
 def save_checkpoint(path: Path, model: Solver, position: Position) -> None:
@@ -76,7 +82,12 @@ def take_weights(solver: Solver, source: str) -> None:
         other = load(source, allow_import=solver.spec.imports)
         ours, theirs = ([(w.name, tuple(w.shape)) for w in m.weights] for m in (solver, other))
         if ours != theirs or type(other) is not type(solver) or _split_otherwise(solver, other):
-            changes = changed_keys(*(m.spec.task_table.config() | m.spec.architecture.config() for m in (other, solver)))
+            changes = changed_keys(
+                *(
+                    m.spec.task_table.config() | m.spec.architecture.config()
+                    for m in (other, solver)
+                )
+            )
             raise InputError(f"its weights do not fit the recipe's model ({'; '.join(changes)})")
         solver.set_weights(other.get_weights())
 

@@ -11,22 +11,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from keras_lss.core.faults import Occasion, schedule
-from keras_lss.core.spec import ModelSpec
 from keras_lss.errors import InputError
-from keras_lss.recipe.settings import UnrollTable
+from keras_lss.faults import Occasion, schedule
+from keras_lss.recipe.models import ChainOfThoughtModel
+from keras_lss.recipe.settings import CircuitExamples, CircuitStage, UnrollTable
 from keras_lss.runtime import progress
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Ints, stack
 from keras_lss.tasks.circuits.exact import depths
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.inputs import renamed_inputs
-from keras_lss.recipe.models import ChainOfThoughtModel
 from keras_lss.tasks.circuits.names import SHORT_CAPACITY, random_names, similar_names
 from keras_lss.tasks.circuits.working import token_rows
-
-from keras_lss.recipe.settings import CircuitExamples, CircuitStage
-
 
 # Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
 ITERATIONS_PAST_DEPTH = 2
@@ -102,7 +99,11 @@ def circuit_batch(
         if isinstance(recipe.model, ChainOfThoughtModel):
             tokens = token_rows(part, recipe.task.task, recipe.model.working, examples)
             weights = np.tile(np.float32([1, recipe.loss.number_weight]), (len(tokens), 1))
-            batch[kind] = {"tokens": tokens[:, :-1], "values": tokens[:, 1:], "kind_weights": weights}
+            batch[kind] = {
+                "tokens": tokens[:, :-1],
+                "values": tokens[:, 1:],
+                "kind_weights": weights,
+            }
             batch[kind]["seed"] = part["seed"][: len(tokens)]
     return batch
 
@@ -139,6 +140,9 @@ def _circuits(
     # The first n nodes of a circuit are a circuit.
     sizes = rng.integers(examples.min_nodes or nodes, nodes + 1, count)
     padding = np.arange(nodes) >= sizes[:, None]
+    if examples.tokens:  # Equations that do not fit are left out.
+        lengths = 2 + 2 * np.maximum((circuits["operands"] != ABSENT).sum(axis=-1), 1)
+        padding |= lengths.cumsum(axis=1) > examples.tokens
     for array in circuits.values():
         array[padding] = ABSENT
     return _Drawn(circuits, depths, padding, exponents, max_depth)
@@ -179,6 +183,8 @@ def _examples(
     scheduled = schedule(rng, examples, done, occasion, iterations)
 
     capacity = recipe.model.name_capacity
+    if stage.names:  # Few names at first, and then more by the same factor at every step.
+        capacity = max(nodes, round(stage.names[0] * (stage.names[1] / stage.names[0]) ** done))
     names = np.where(
         rng.random((count, 1)) < stage.similar_names,
         similar_names(rng, count, nodes, capacity if stage.similar_names else SHORT_CAPACITY),

@@ -40,7 +40,11 @@ class Plan:
         if settings.data:
             with located("validation.data"):
                 return self.given, ModelSpec.of(self.recipe).scorable(Path(settings.data))
-        if not (isinstance(self.given, Dataset) and settings.hold_out and len(self.given) >= _FEWEST_TO_SPLIT):
+        if not (
+            isinstance(self.given, Dataset)
+            and settings.hold_out
+            and len(self.given) >= _FEWEST_TO_SPLIT
+        ):
             return self.given, []
         held = _held_out(task, self.given, settings.hold_out, settings.seed)
         return tuple([self.given[row] for row in np.flatnonzero(flags)] for flags in (~held, held))  # type: ignore[return-value]
@@ -75,7 +79,10 @@ class Plan:
     def digests(self) -> dict[str, str]:
         """Of the files that the run reads, by which it knows them after they have moved."""
         digests = {"data": self.given.digest} if self.given else {}
-        for key, name in (("init", self.recipe.run.init), ("validation", self.recipe.validation.data)):
+        for key, name in (
+            ("init", self.recipe.run.init),
+            ("validation", self.recipe.validation.data),
+        ):
             with suppress(InputError, OSError):  # A run that has finished needs them no more.
                 if name and (path := find_model(name) if key == "init" else Path(name)).is_file():
                     digests[key] = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -97,12 +104,26 @@ class Plan:
             nodes = prod(shape) if self.given else task.task.positions_at(size)
             iterations = examples.length(shape)
         else:
-            nodes = examples.row_length // model.positions_a_node if examples.row_length else examples.nodes or task.nodes
+            nodes = (
+                examples.row_length // model.positions_a_node
+                if examples.row_length
+                else examples.nodes or task.nodes
+            )
             if isinstance(examples, UnrollTable) and isinstance(model, LatentModel):
-                iterations = examples.iterations or (examples.max_depth or task.max_depth) + ITERATIONS_PAST_DEPTH
-        drawn = examples.count * nodes * 100 + 4 * nodes * (getattr(examples, "pool", None) or 0) * model.hidden_dim
+                iterations = (
+                    examples.iterations
+                    or (examples.max_depth or task.max_depth) + ITERATIONS_PAST_DEPTH
+                )
+        drawn = (
+            examples.count * nodes * 100
+            + 4 * nodes * (getattr(examples, "pool", None) or 0) * model.hidden_dim
+        )
         iterations = min(iterations, getattr(examples, "gradient_iterations", None) or iterations)
-        kept = examples.count * (1 if getattr(examples, "remat", None) else iterations) * model.training_bytes(nodes)[1]
+        kept = (
+            examples.count
+            * (1 if getattr(examples, "remat", None) else iterations)
+            * model.training_bytes(nodes)[1]
+        )
         return drawn + (0 if visible_gpus() else kept)
 
 

@@ -26,7 +26,12 @@ from keras_lss.spec import ModelSpec
 from keras_lss.storage import build_model, save
 from keras_lss.training.batches import Batches, BatchPrefetcher
 from keras_lss.training.callbacks import Progress, Relay, ScalarLog, checked_callbacks
-from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint, take_weights
+from keras_lss.training.checkpoint import (
+    Position,
+    restore_checkpoint,
+    save_checkpoint,
+    take_weights,
+)
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import RunFolder
 from keras_lss.training.validation import Validator, as_scalars
@@ -57,7 +62,9 @@ def compiled_model(batches: Batches) -> Solver:
     return model
 
 
-def _compile(model: Solver, recipe: Recipe, step: int, optimizer: keras.optimizers.Optimizer) -> None:
+def _compile(
+    model: Solver, recipe: Recipe, step: int, optimizer: keras.optimizers.Optimizer
+) -> None:
     """For the stage of this step. Stages whose unrolls are alike share their compiled step."""
     unrolls = make_unrolls(recipe, recipe.stage_at(step)[1])
     if not (model.setup and model.setup.unroll == unrolls):
@@ -79,7 +86,9 @@ def _precision(policy: str) -> Iterator[None]:
 def prefetcher(plan: Plan) -> BatchPrefetcher:
     """By default, an accelerator gets a worker on each spare core, and a CPU none."""
     spare = 0 if accelerator_bytes() is None else min(max(len(cores()) - 2, 0), _MOST_WORKERS)
-    return BatchPrefetcher(plan.batches, plan.recipe.steps, spare if plan.workers is None else plan.workers)
+    return BatchPrefetcher(
+        plan.batches, plan.recipe.steps, spare if plan.workers is None else plan.workers
+    )
 
 
 def fit_steps(
@@ -90,7 +99,9 @@ def fit_steps(
     for progress in (each for each in callbacks if isinstance(each, Progress) and model.setup):
         model.setup.when_traced = progress.compiling
     batches = as_dataset(partial(ahead.batches, steps))
-    history = model.fit(batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks])
+    history = model.fit(
+        batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks]
+    )
     logs = {name: float(values[-1]) for name, values in history.history.items()}
     if not math.isfinite(logs["loss"]):
         raise RunError(f"the loss is NaN or infinite by step {steps.stop}")
@@ -128,7 +139,11 @@ def announce(recipe: Recipe, finished: bool) -> bool:
 
 
 def train(
-    folder: RunFolder, plan: Plan, callbacks: Callbacks = (), verbose: bool = True, may_give_up: bool = False
+    folder: RunFolder,
+    plan: Plan,
+    callbacks: Callbacks = (),
+    verbose: bool = True,
+    may_give_up: bool = False,
 ) -> None:
     """Train in a folder that the caller has claimed."""
     try:
@@ -154,7 +169,9 @@ def follow(plan: Plan) -> None:
 class _Lead:
     """The process that writes."""
 
-    def __init__(self, folder: RunFolder, plan: Plan, callbacks: Callbacks, verbose: bool, may_give_up: bool) -> None:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, callbacks: Callbacks, verbose: bool, may_give_up: bool
+    ) -> None:
         self.folder, self.plan, self.recipe = folder, plan, plan.recipe
         self.callbacks, self.verbose, self.may_give_up = callbacks, verbose, may_give_up
         self.validator, self.scored_at, self.gave_up = Validator(plan), -1, False

@@ -41,7 +41,9 @@ class Validator:
                 self._task.generate(larger)
                 self._sizes.append(larger)
         trained, held = plan.split
-        self._trained = self._sample(trained, self._settings.count) if isinstance(plan.given, Dataset) else []
+        self._trained = (
+            self._sample(trained, self._settings.count) if isinstance(plan.given, Dataset) else []
+        )
         self._held_out = held if self._settings.data else self._sample(held, _MOST_HELD_OUT)
         self._latest: tuple[int, list[Score]] = (-1, [])
         with blank_weights():  # Before `data_parallel`, which would spread it.
@@ -62,7 +64,10 @@ class Validator:
         if self._latest[0] != step:
             self.plain_copy(solver)
             scores = [self._at_size(size) for size in self._sizes]
-            given = (TRAINING_DATA, self._trained), (self._settings.data or HELD_OUT, self._held_out)
+            given = (
+                (TRAINING_DATA, self._trained),
+                (self._settings.data or HELD_OUT, self._held_out),
+            )
             scores += [self._score(title, each, len(each), title) for title, each in given if each]
             self._latest = step, scores
         return self._latest[1]
@@ -78,7 +83,9 @@ class Validator:
         examples = self._task.generate(size, self._settings.count, seed=self._settings.seed)
         return self._score(f"examples of size {size:,}", examples, self._settings.count)
 
-    def _score(self, title: str, examples: Iterable[object], count: int, file: str | None = None) -> Score:
+    def _score(
+        self, title: str, examples: Iterable[object], count: int, file: str | None = None
+    ) -> Score:
         with on_one_device(), progress.shown(f"scoring {title}", count):
             return summarise(attempts(self._twin.solve_many, examples, self._twin.task), file=file)
 
@@ -92,11 +99,23 @@ class Validator:
         least = worst.nodes
         if worst.file and not task.has_depths:
             least = min(map(task.size_of, self._held_out))
-        span = f"{sizes[:-1]} {least:,}" if least == worst.nodes else f"{sizes} {least:,} to {worst.nodes:,}"
-        count = f"All {worst.solved:,}" if worst.solved == worst.circuits else f"{worst.solved:,} of {worst.circuits:,}"
-        said.append(f"{count} {'held-out' if worst.file else 'new'} {task.noun}s of {span} are right.")
+        span = (
+            f"{sizes[:-1]} {least:,}"
+            if least == worst.nodes
+            else f"{sizes} {least:,} to {worst.nodes:,}"
+        )
+        count = (
+            f"All {worst.solved:,}"
+            if worst.solved == worst.circuits
+            else f"{worst.solved:,} of {worst.circuits:,}"
+        )
+        said.append(
+            f"{count} {'held-out' if worst.file else 'new'} {task.noun}s of {span} are right."
+        )
         if max(score.nodes for score in unseen) <= trained:
-            said.append(f"Larger {sizes} were not tested.".replace("Larger lengths", "Greater lengths"))
+            said.append(
+                f"Larger {sizes} were not tested.".replace("Larger lengths", "Greater lengths")
+            )
         fit = min((score.accuracy for score in scores if score.nodes <= trained), default=1.0)
         if not (passed := worst.accuracy >= self._settings.target):
             said.append(_advice(fit, worst.nodes > trained, sizes))
@@ -118,6 +137,11 @@ def _advice(fit: float, larger: bool, sizes: str) -> str:
 
 
 def as_scalars(scores: list[Score]) -> dict[str, float]:
-    names = ["train" if s.file == TRAINING_DATA else "held_out" if s.file else f"n{s.nodes}" for s in scores]
+    names = [
+        "train" if s.file == TRAINING_DATA else "held_out" if s.file else f"n{s.nodes}"
+        for s in scores
+    ]
     solved = {f"solved/{name}": s.accuracy for name, s in zip(names, scores, strict=True)}
-    return solved | {f"nodes_right/{name}": s.node_accuracy for name, s in zip(names, scores, strict=True)}
+    return solved | {
+        f"nodes_right/{name}": s.node_accuracy for name, s in zip(names, scores, strict=True)
+    }

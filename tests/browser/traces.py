@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from keras_lss.circuits import Circuit, depths
-from keras_lss.core.task import Solution
+from keras_lss.tasks.base import Solution
 from keras_lss.interpret.tracing import Trace, with_effects
 from keras_lss.interpret.views import as_json
 from keras_lss.tasks.circuits.circuit import OPERATORS, Signature

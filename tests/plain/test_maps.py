@@ -10,7 +10,7 @@ import pytest
 from scipy import ndimage
 from test_hrm import write_split
 
-from keras_lss.core.task import Ending
+from keras_lss.tasks.base import Ending
 from keras_lss.errors import InputError
 from keras_lss.tasks.grids import maps, routes
 from keras_lss.tasks.grids.maps import GOAL, MAX_CELLS, OPEN, START, WALL

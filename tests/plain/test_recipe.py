@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from keras_lss import InputError, compat
-from keras_lss.core.spec import ModelSpec, read_spec
+from keras_lss import InputError
+from keras_lss import compat
+from keras_lss.spec import ModelSpec
+from keras_lss.spec import read_spec
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 from keras_lss.training.run_folder import RunFolder

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from keras_lss import ArrayTask, InputError
-from keras_lss.api.training import plan_run
-from keras_lss.core.task import Ending, padded
+from keras_lss.training.api import plan_run
+from keras_lss.tasks.base import Ending
+from keras_lss.tasks.base import padded
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.tasks.chomsky import PROBLEMS, Chomsky
 from keras_lss.training.plan import training_batch

@@ -14,7 +14,7 @@ from keras_lss.comparison.plan import plan
 from keras_lss.comparison.results import Comparison, Result
 from keras_lss.comparison.study import study_of
 from keras_lss.comparison.tables import main_tables
-from keras_lss.core.task import Attempt
+from keras_lss.tasks.base import Attempt
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.scoring.rows import row_of, row_writer
 

@@ -5,7 +5,7 @@ import pytest
 from test_hrm import write_split
 
 from keras_lss import InputError
-from keras_lss.core.task import Ending
+from keras_lss.tasks.base import Ending
 from keras_lss.tasks.grids.sudoku import Sudoku, as_line, as_rows
 from keras_lss.tasks.grids.sudoku_generator import hard_puzzles, minimal_puzzles
 

@@ -9,8 +9,8 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from keras_lss.core.task import ABSENT, Batch, Ints
 from keras_lss.errors import InputError, refusing
+from keras_lss.tasks.base import ABSENT, Batch, Ints
 
 Operator = Literal["ADD", "SUB", "MUL"]
 OPERATORS: tuple[Operator, ...] = get_args(Operator)

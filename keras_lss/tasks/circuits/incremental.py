@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from keras_lss.core import following
-from keras_lss.core.task import Ending
 from keras_lss.runtime import progress
+from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit
 from keras_lss.tasks.circuits.network import Network
 

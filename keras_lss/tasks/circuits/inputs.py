@@ -1,9 +1,8 @@
 """The model's input: each node's equation, written with names."""
 
 import zlib
-from dataclasses import dataclass, fields
-from keras_lss.tasks.circuits.names import random_names
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from keras_lss.errors import InputError, located
 from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Circuit, Ints, Signature, stack
+from keras_lss.tasks.circuits.names import random_names
 
 # All that a network is ever given of a circuit.
 INPUT_FIELDS = ("names", "operand_names", "operators", "literals")
@@ -57,7 +57,9 @@ class NamedCircuit(Circuit):
 
 def with_random_names(circuit: Circuit, seed: int, capacity: int) -> NamedCircuit:
     """Each circuit gets other names, which follow from the seed and from itself alone."""
-    rng = np.random.default_rng([seed, zlib.crc32(circuit.operands.tobytes() + circuit.literals.tobytes())])
+    rng = np.random.default_rng(
+        [seed, zlib.crc32(circuit.operands.tobytes() + circuit.literals.tobytes())]
+    )
     parts = {each.name: getattr(circuit, each.name) for each in fields(Circuit)}
     return NamedCircuit(**parts, codes=random_names(rng, 1, len(circuit), capacity)[0])
 

@@ -13,7 +13,7 @@ import numpy as np
 from keras import ops
 
 from keras_lss.core.following import chunks
-from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.model import LatentSolver
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit, Ints, blank_batch
 from keras_lss.tasks.circuits.network import NAMES_AT_A_TIME, Lookup, Network
@@ -223,7 +223,7 @@ def _layer_logits(model: LatentSolver, symbols: Any) -> Any:
     """The step that traces and the export run. Its slots attend to a node for each symbol."""
     literals, operators, values = symbols[:, 0], symbols[:, 1:3], symbols[:, 3:]
     attention = ops.transpose(values[:, : model.spec.task_table.max_operands])[None, ..., None]
-    embedding = model.block.node_embedding(literals[None], operators[None])
+    embedding = model.embedding.node_embedding(literals[None], operators[None])
     state = model.anchor.embed(ops.arange(model.empty + 1, dtype="int32")[None])
     return model.step((embedding, attention), state)[0][0]
 

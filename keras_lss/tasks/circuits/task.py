@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from keras_lss.core.layout import Layout
-from keras_lss.core.task import Attempt, BaseTask, Ending, Solution, padded
 from keras_lss.errors import InputError
+from keras_lss.tasks.base import Attempt, BaseTask, Ending, Solution, padded
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
@@ -27,7 +27,13 @@ from keras_lss.tasks.circuits.circuit import (
     stack,
 )
 from keras_lss.tasks.circuits.generator import LEAVES, Sampler, Shape, draw
-from keras_lss.tasks.circuits.inputs import INPUT_FIELDS, NamedCircuit, model_inputs, renamed_inputs, unstack
+from keras_lss.tasks.circuits.inputs import (
+    INPUT_FIELDS,
+    NamedCircuit,
+    model_inputs,
+    renamed_inputs,
+    unstack,
+)
 from keras_lss.tasks.circuits.parser import parse_for
 from keras_lss.tasks.circuits.printer import node_names
 from keras_lss.tasks.circuits.reader import Record, as_record, read_circuits

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import OPERATORS, blank_batch
 from keras_lss.tasks.circuits.inputs import renamed_inputs

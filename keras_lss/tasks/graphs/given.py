@@ -8,9 +8,9 @@ from pathlib import Path
 import networkx as nx
 import numpy as np
 
-from keras_lss.core.curriculum import Dataset
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import source_name
+from keras_lss.tasks.base import Dataset
 from keras_lss.tasks.graphs.files import read_graphs
 from keras_lss.tasks.graphs.graph import Graph
 from keras_lss.tasks.graphs.task import Answers, TaskOnGraphs

@@ -17,9 +17,9 @@ import networkx as nx
 import numpy as np
 import scipy
 
-from keras_lss.core.task import ABSENT, Ints
 from keras_lss.errors import InputError
 from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.tasks.base import ABSENT, Ints
 
 MAX_EDGES = 4_000_000
 MAX_NODES = 2 * MAX_EDGES

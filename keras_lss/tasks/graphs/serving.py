@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.core import loop
-from keras_lss.core.task import Solution
+from keras_lss import loop
 from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.endpoints import REQUEST_POSITIONS, Endpoints, require
+from keras_lss.tasks.base import Solution
 from keras_lss.tasks.graphs.graph import Graph, lay_out
 
 

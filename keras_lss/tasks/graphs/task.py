@@ -13,7 +13,10 @@ import numpy as np
 import scipy
 
 from keras_lss.core.layout import Layout
-from keras_lss.core.task import (
+from keras_lss.errors import InputError, located, terminal_text, users_code
+from keras_lss.runtime.files import source_name
+from keras_lss.runtime.progress import say
+from keras_lss.tasks.base import (
     ABSENT,
     Attempt,
     BaseTask,
@@ -24,9 +27,6 @@ from keras_lss.core.task import (
     Solution,
     padded,
 )
-from keras_lss.errors import InputError, located, terminal_text, users_code
-from keras_lss.runtime.files import source_name
-from keras_lss.runtime.progress import say
 from keras_lss.tasks.graphs import graph as graphs
 from keras_lss.tasks.graphs.files import parse_graphs, read_graphs
 from keras_lss.tasks.graphs.graph import (

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
 from keras_lss.interpret.figures import Section, heat_map, panels
+from keras_lss.model import LatentSolver
 from keras_lss.tasks.circuits.analyses.fourier import GROUPS, Spectrum, fourier_spectrum
 from keras_lss.tasks.circuits.analyses.heads import (
     FACTORS,

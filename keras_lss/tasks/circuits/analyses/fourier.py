@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
+from keras_lss.model import LatentSolver
 from keras_lss.tasks.circuits.analyses.probes import (
     next_activations,
     probe_circuits,

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.interpret.ablation import all_heads, solved_without_each_head
 from keras_lss.interpret.activations import ablate, as_patches
+from keras_lss.model import LatentSolver
 from keras_lss.tasks.circuits.analyses.probes import (
     attention_names,
     next_activations,
@@ -108,9 +108,9 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
         return float(output / np.linalg.norm(directions)) if output else 0.0
 
     if model.factors:
-        tables = [[table] for table in model.factors.embeddings().values()]
+        tables = [[table] for table in model.anchor.embeddings().values()]
     else:
-        tables = [[model.anchor.table.numpy()], *model.block.factor_tables()]
+        tables = [[model.anchor.table.numpy()], *model.embedding.factor_tables()]
     factors = [
         np.concatenate([np.zeros((0, width)), *(table - table.mean(axis=0) for table in factor)])
         for factor in tables
@@ -119,7 +119,7 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
 
 
 def factor_names(model: LatentSolver) -> tuple[str, ...]:
-    return model.factors.names if model.factors else FACTORS
+    return model.factors if model.factors else FACTORS
 
 
 def _random_operators(model: LatentSolver, rng: np.random.Generator, count: int) -> np.ndarray:

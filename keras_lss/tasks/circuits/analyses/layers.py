@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.errors import InputError
 from keras_lss.interpret.ablation import all_heads
 from keras_lss.interpret.activations import as_patches, patch
 from keras_lss.interpret.figures import Analysis, Section, heat_map, panels
+from keras_lss.model import LatentSolver
 from keras_lss.tasks.circuits.analyses import findings
 from keras_lss.tasks.circuits.analyses.findings import SLOTS, stage_names
 from keras_lss.tasks.circuits.analyses.heads import (
@@ -198,4 +198,4 @@ def _outputs(model: LatentSolver) -> list[str]:
 
 def _defined_at(model: LatentSolver, batch: Batch) -> np.ndarray:
     """The token that defines each node of the batch's first circuit."""
-    return equation_tokens(model_inputs(batch), model.block.vocabulary)[1][0]
+    return equation_tokens(model_inputs(batch), model.embedding.vocabulary)[1][0]

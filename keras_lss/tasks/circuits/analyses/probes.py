@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.spec import ModelSpec
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
+from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.circuit import ABSENT, Batch, blank_batch
 from keras_lss.tasks.circuits.inputs import model_inputs
 
@@ -33,7 +33,7 @@ def with_leaves_filled(model: LatentSolver, batch: Batch) -> Rollout:
 def next_activations(rollout: Rollout, names: list[str]) -> list[np.ndarray]:
     """Take an iteration, and give these of its activations with one position for each node."""
     arrays = rollout.step(names).activations.values()
-    return [rollout.model.block.by_node(rollout.inputs, array) for array in arrays]
+    return [rollout.model.embedding.by_node(rollout.inputs, array) for array in arrays]
 
 
 def attention_names(model: LatentSolver) -> list[str]:

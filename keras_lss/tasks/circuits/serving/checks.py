@@ -6,9 +6,9 @@ from typing import Self
 
 import tensorflow as tf
 
-from keras_lss.core.spec import ModelSpec
 from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.endpoints import REQUEST_POSITIONS, require, require_each
+from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.parser import max_characters
 
@@ -115,7 +115,7 @@ def check_circuit(
     }
     if table.max_operands < MAX_OPERANDS:
         rules[f"the model takes at most {table.max_operands} operands"] = ~used[:, -1]
-    if spec.architecture.causal:
+    if spec.architecture.causal_tokens:
         earlier = operands < tf.range(nodes)[:, None]
         rules["an operand comes later, and the model is causal"] = each(earlier)
     not_empty = require(tf.reduce_any(present), "circuit ", number, " is empty")

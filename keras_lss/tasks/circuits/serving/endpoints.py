@@ -11,11 +11,11 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.layers import QUERY_CHUNK
-from keras_lss.core.task import Solution
+from keras_lss.layers.basics import QUERY_CHUNK
+from keras_lss.model import LatentSolver
 from keras_lss.runtime.backend import Tensor
 from keras_lss.serving.endpoints import Endpoints
+from keras_lss.tasks.base import Solution
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, stack
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.tasks.circuits.printer import to_text
