@@ -12,8 +12,7 @@ import numpy as np
 from measuring import start_as_a_command
 
 import keras_lss
-from keras_lss.api.suite import LENGTHS
-from keras_lss.comparison.study import TEST_SEED
+from keras_lss.comparison.studies import LENGTHS, TEST_SEED
 
 if __name__ == "__main__":
     start_as_a_command()

@@ -10,6 +10,7 @@ from helpers import AUTHORS, COMMAND, json_lines, run_process
 
 import keras_lss
 from keras_lss.cli.options import integers
+from keras_lss.recipe.loading import load_recipe
 
 
 def test_solve_prints_a_line_for_each_circuit(cli):
@@ -56,6 +57,12 @@ def test_eval_uses_a_files_values_and_warns_if_they_are_not_exact(cli):
         (["eval", "--sizes", "0"], "1 to 4,194,304"),
         (["eval", "--sizes", "1,024"], "ambiguous"),
         (["eval", "--sizes", "70000"], "65,536 names"),
+        (["eval", "--shape", "wide", "--leaves", "3"], "--leaves 3 cannot be met"),
+        (["generate", "--nodes", "8", "--depth", "6", "--leaves", "3"], "has 2"),
+        (["eval", "--data", AUTHORS, "--leaves", "3"], "no effect on --data"),
+        (["solve", AUTHORS, "--columns", "a,b"], "--columns has no effect"),
+        (["eval", "--data", AUTHORS, "--undirected"], "--undirected has no effect"),
+        (["recipe", "smoke", "--set", "model.heads=1"], "did you mean"),
         (["eval", "--sharpness", "0"], "sharpness"),
         (["eval", "--model", "provable", "--sharpness", "2"], "no effect"),
         (["prove", "--model", "ds_ec"], "prove needs"),
@@ -76,13 +83,11 @@ def test_bad_input_gets_one_line_and_status_2(cli, arguments, cause):
 @pytest.mark.parametrize(
     ("arguments", "status"),
     [
-        (["--help"], 0),
         (["generate", "--nodes", "8"], 0),
         (["solve", "-"], 2),
         (["eval", "--data", "-"], 2),
-        (["train", "-"], 2),
         (["simulate", "-"], 2),
-        (["compare", "ds", "ds"], 2),
+        (["compare", "smoke", "smoke"], 2),
     ],
 )
 def test_help_generate_and_input_errors_import_no_backend(arguments, status):
@@ -119,6 +124,12 @@ def test_sharpness_takes_the_place_of_the_models_own(cli):
     assert (row["sharpness"], row["solved"]) == (0.01, 0)
 
 
+def test_recipe_prints_every_default_as_a_recipe_that_loads(cli, tmp_path):
+    (printed := tmp_path / "r.toml").write_text(cli("recipe", "smoke", "--set=seed=4").out)
+    assert "checkpoint_every" in printed.read_text()
+    assert load_recipe(printed) == load_recipe("smoke", ["seed=4"])
+
+
 def test_list_and_completion_offer_what_is_shipped(cli):
     listed = {row["name"]: row for row in json_lines(cli("list", "--json").out)}
     assert (listed["ladder/ds"]["model"], listed["smoke"]["model"]) == (True, False)
@@ -127,11 +138,7 @@ def test_list_and_completion_offer_what_is_shipped(cli):
         [line.split()[0] for line in cli("list", *flag).out.splitlines()]
         for flag in ([], ["--all"])
     )
-    assert (short[1], "layout_nodes" in short, listed.keys() <= set(every)) == (
-        "smoke",
-        False,
-        True,
-    )
+    assert (short[1], "ladder/base" in short, listed.keys() <= set(every)) == ("smoke", False, True)
     words = {"COMP_WORDS": "keras-lss solve --model prov", "COMP_CWORD": "3"}
     environment = os.environ | words | {"_KERAS_LSS_COMPLETE": "complete_bash"}
     offered = subprocess.run(COMMAND, env=environment, capture_output=True, text=True).stdout
@@ -165,6 +172,16 @@ def test_solve_answers_while_its_input_is_open_and_long_work_shows_and_stops(cli
             assert process.wait() == 130
         finally:
             process.kill()
+
+
+def test_a_cache_with_half_an_entry_still_caches_and_gives_no_warning(tmp_path, monkeypatch):
+    (cache := tmp_path / "keras-lss").mkdir()
+    (cache / "old-cache").write_text("left by a kill")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    result = run_process("solve", "-", input="a = 1", backend="jax")
+    assert (result.returncode, "arning" in result.stderr) == (0, False)
+    assert len(list(cache.glob("*-cache"))) > 1
 
 
 def test_a_missing_keras_nlp_is_named(cli, monkeypatch):

@@ -8,7 +8,9 @@ import shutil
 import sys
 import threading
 import time
+import tomllib
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 import keras
@@ -21,18 +23,12 @@ from helpers import ROOT, resume_from, tiny_recipe
 import keras_lss
 from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import parse, stack
-from keras_lss.comparison import measuring
-from keras_lss.comparison.folder import rows_by
-from keras_lss.comparison.study import Study
-from keras_lss.core.layers import blank_weights
-from keras_lss.core.spec import ModelSpec
-from keras_lss.core.storage import build_model
+from keras_lss.comparison import studies
 from keras_lss.recipe.loading import load_recipe, to_toml
 from keras_lss.runtime.backend import compile_function
+from keras_lss.runtime.shipped import find_model
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.inputs import model_inputs
-from keras_lss.training.plan import training_flops
-from keras_lss.training.run_folder import RunFolder
 
 BLOCK = "gated_block.GatedBlock"
 PARTS = [BLOCK, "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
@@ -52,12 +48,11 @@ def in_process(monkeypatch):
 
     def run_jobs(jobs, *_):
         for job in jobs:
-            for call in pickle.loads(pickle.dumps(job.calls)):
-                call()
+            pickle.loads(pickle.dumps(job.call))()
             done.append(job.name)
         return {}
 
-    monkeypatch.setattr("keras_lss.comparison.folder.run_jobs", run_jobs)
+    monkeypatch.setattr("keras_lss.comparison.runs.run_jobs", run_jobs)
     return done
 
 
@@ -67,7 +62,8 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(
     for example in ("custom_block", "parts"):
         monkeypatch.syspath_prepend(ROOT / "examples" / example)
     sizes = {"hidden_dim": 16, "num_heads": 4, "value_dim": 24, "num_mlps": 4, "mlp_dim": 192}
-    block = {"block": BLOCK, "block_options": {"num_mlps": 1}, **sizes}
+    gated = tomllib.loads((ROOT / "examples/custom_block/gated.toml").read_text())["model"]
+    block = gated | sizes | {"block_options": gated.get("block_options", {}) | {"num_mlps": 1}}
     own = load_recipe({"extends": ROOT / "examples/parts/own_parts.toml", "model": block}, SHORT)
     recipe, first = tmp_path / ".own.toml", tmp_path / "runs" / "own-seed0"
     recipe.write_text(to_toml(own))
@@ -91,7 +87,7 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(
     assert cli(*command).out.endswith(result.table)
     assert in_process == ["own-seed0"]
     assert "different recipe" in cli(*command, "--set=loss.options.gamma=3").err
-    next((tmp_path / "scores").iterdir()).write_text("nodes\n8\n")
+    next(tmp_path.glob("scores/*.csv")).write_text("nodes\n8\n")
     assert "delete it" in cli(*command).err
 
     refused = cli("solve", "-", "--model", first, "--allow-import", BLOCK, stdin=b"a = 1")
@@ -103,12 +99,6 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(
     model = copy.deepcopy(keras_lss.load(first, allow_import=PARTS))
     assert not np.allclose(model.block.layer.gate.numpy(), 1)
     assert (model.anchor.temperature, model.stopping.threshold) == (0.5, 0.4)
-
-
-def test_each_example_of_a_part_is_short_and_its_recipe_loads():
-    files = list((ROOT / "examples" / "parts").glob("*.py"))
-    assert [len(file.read_text().splitlines()) < 40 for file in files] == [True] * 3
-    assert load_recipe(ROOT / "examples" / "custom_block" / "gated.toml").model.imports == [BLOCK]
 
 
 def test_a_plain_keras_layer_is_given_the_names():
@@ -203,53 +193,66 @@ def test_compare_takes_a_users_arrays_and_scores_again_only_what_is_new(tmp_path
         compare(task=keras_lss.ArrayTask(x, x), data=(longer, longer))
 
 
-def test_the_study_measures_sizes_depths_repair_and_filling(shipped, tmp_path):
-    study = Study({}, {32: 99, 2**30: 1}, {32: 8}, {6: 8, 20: 99}, large_nodes=32).with_at_most(8)
-    files = {key: tmp_path / key for key in ("solved", "depth", "sharpened", "inside")}
-    measuring.measure(shipped, study, files)
+def test_a_trained_models_scores_follow_its_weights(cli, tmp_path, in_process):
+    run = shutil.copytree(find_model("provable").parent, tmp_path / "mine-seed0")
+    lone = shutil.copy(run / "model.keras", tmp_path / "lone.keras")
+    compare = partial(keras_lss.compare, [run, lone], tmp_path / "out", sizes=[12], count=4)
+    for _ in range(2):
+        before = compare()
+    assert [(r.method, r.seed, r.solved(12)) for r in before.results] == [
+        ("mine", 0, 1),
+        ("lone", None, 1),
+    ]
+    assert in_process == ["mine-seed0", "lone"]
 
-    shallow, deep = rows_by("depth", files["depth"]).values()
-    assert [(row["nodes"], row["depth"], row["solved"]) for row in deep] == [(32, 20, 1)] * 8
-    assert max(row["iterations"] for row in shallow) < 20 < min(row["iterations"] for row in deep)
-    assert list(rows_by("nodes", files["solved"])) == [32]  # The other size has too many names.
-    assert files["sharpened"].read_text() == files["solved"].read_text()  # It ships sharpened.
-    inside = json.loads(files["inside"].read_text())
-    assert (set(inside["recovered"].values()), inside["never_filled"]) == ({1}, 0)
-    assert sum(inside["first_fill"][2]) == 8 * 32
-    assert inside["line"]["slope"] == pytest.approx(1, abs=0.05)
-
-
-def test_a_sweep_ends_where_none_is_solved(shipped, tmp_path, monkeypatch):
-    monkeypatch.setattr(measuring, "iteration_cap", lambda nodes: 2)
-    measuring.measure(shipped, Study({}, {32: 8, 64: 8}, {}, {}), {"solved": tmp_path / "s"})
-    assert list(rows_by("nodes", tmp_path / "s")) == [32]
+    model = keras_lss.load(run)
+    model.set_weights([0 * weight for weight in model.get_weights()])
+    model.save(run / "model.keras")
+    assert [result.solved(12) for result in compare().results] == [0, 1]
+    assert in_process[2:] == ["mine-seed0"]
 
 
-def save_untrained(recipe, out, task):
-    folder = RunFolder(out, load_recipe(recipe))
-    out.mkdir()
-    with blank_weights():
-        build_model(ModelSpec.of(folder.recipe)).save(out / "model.keras")
-    shutil.copy(recipe, out / "recipe.toml")
-    folder.finish({"parameters": 1, "training_seconds": 60})
+def test_the_shipped_study_trains_nothing_and_sets_the_authors_curve_beside_ours(
+    cli, tmp_path, monkeypatch, in_process
+):
+    monkeypatch.setattr(studies, "_SHIPPED_COUNTS", {8: 2, 16: 99, 2**30: 1})
+    result = cli("reproduce", "--shipped", "--rungs=ds", "--count=3", "--out", tmp_path)
+    assert (result.status, (tmp_path / "runs").exists()) == (0, False), result.err
+    with (tmp_path / "figure.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    ours = [(r["method"], r["nodes"], r["circuits"], r["solved"]) for r in rows[:2]]
+    assert ours == [("ladder-ds", "8", "2", "100.0"), ("ladder-ds", "16", "3", "100.0")]
+    assert [rows[-1][key] for key in ("source", "nodes", "all_factors")] == [
+        "authors",
+        "128",
+        "94.1",
+    ]
 
 
-def test_the_suite_gives_up_on_a_transformer_that_never_stops(tmp_path, monkeypatch, in_process):
-    def never_stopping(examples):
-        return (keras_lss.Solution(np.array([-1]), 9, False) for _ in examples)
-
-    monkeypatch.setattr("keras_lss.api.comparing.train", save_untrained)
-    monkeypatch.setattr("keras_lss.api.scoring._solver", lambda *_: never_stopping)
-    rungs = ["parity_check-unrounded", "parity_check-transformer"]
-    study = keras_lss.reproduce(tmp_path, family="chomsky", quick=True, rungs=rungs, count=2)
-    assert [[*map(len, run.sets.values())] for run in study.results] == [[2, 2], [2, 0]]
-    assert "count as 0 past the first size at which no example stopped" in study.table
-    assert [len(axes.lines) for axes in study.figures["rounding"].axes] == [2]
+def test_the_study_measures_repair_and_when_nodes_first_fill(shipped):
+    found = studies._repair_and_fill(shipped, faults=(32, 8), fills=(32, 8))
+    assert (set(found["recovered"].values()), found["never_filled"]) == ({1}, 0)
+    assert sum(found["first_fill"][2]) == 8 * 32
+    assert found["line"]["slope"] == pytest.approx(1, abs=0.05)
 
 
-def test_flops_count_each_weight_and_attention():
-    recipe = load_recipe("smoke")  # 500 steps of 48 circuits of 12 nodes; heads of 32 + 12.
-    assert training_flops(recipe, 1_000) == 500 * 48 * 3 * 2 * 12 * (1_000 + 12 * 4 * 44)
+def test_names_are_drawn_on_request_and_all_factors_is_the_stricter_score(
+    shipped, monkeypatch, tmp_path
+):
+    @dataclass(frozen=True)
+    class OfTokens(keras_lss.Solution):
+        factors_right: bool = True
+
+    def solve_many(self, circuits, max_iterations, names_seed):
+        for number, circuit in enumerate(circuits):
+            yield OfTokens(self.task.answers(circuit), names_seed, number != 0, number != 1)
+
+    monkeypatch.setattr(type(shipped), "solve_many", solve_many)
+    (result,) = keras_lss.score(shipped, 8, 4, names_seed=7, csv=tmp_path / "rows.csv")
+    assert (result.solved, result.all_factors, result.names_seed) == (3, 2, 7)
+    assert result.max_iterations == 7
+    with (tmp_path / "rows.csv").open() as file:
+        assert [row["all_factors"] for row in csv.DictReader(file)] == ["0", "0", "1", "1"]
 
 
 def test_the_diagnostic_runs_a_set_number_of_iterations(cli, tmp_path):

@@ -1,22 +1,39 @@
-"""The list of commands. Each imports what it needs when it runs, to start quickly."""
+"""The list of commands, and the four that neither solve nor score.
 
+Each command imports what it needs when it runs, to start quickly.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from keras_lss import __version__
-from keras_lss.cli import (
-    comparing,
-    deployment,
-    inside,
-    listing,
-    proving,
-    scoring,
-    simulating,
-    solving,
-    tracing,
-    training,
+from keras_lss.cli import inside, options, proving, scoring, solving, tracing, training
+from keras_lss.errors import InputError, RunError
+from keras_lss.runtime.files import refuse_occupied
+from keras_lss.runtime.shipped import DEFAULT_MODEL, description, shipped_models, shipped_recipes
+from keras_lss.runtime.startup import describe_environment, start_backend, unused_gpu
+
+_FIRST = (
+    *("smoke", "tokens/ds_own", "ds_ec", "provable"),
+    *("arrays", "sequences", "transformer", "graphs"),
+    *("maze", "shortest_path", "sudoku", "bfs", "mis"),
 )
+_HEADINGS = {
+    "first": "Start here",
+    "other": "Your own operators, and netlists",
+    "tokens": "The paper's study, on the paper's model",
+    "ladder": "The same study, on our variant",
+    "chomsky": "The Chomsky suite, with symbols that the model makes up",
+    "transformer": "Sequences, on the paper's recurrent Transformer",
+    "paper": "At the authors' sizes, for a GPU",
+    "base": "What other recipes extend",
+}
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,18 +45,15 @@ app.command()(solving.solve)
 app.command()(training.train)
 app.command("eval")(scoring.evaluate)
 app.command()(solving.generate)
-app.command()(comparing.compare)
-app.command()(comparing.reproduce)
-app.command(hidden=True)(comparing.work)
+app.command()(scoring.compare)
+app.command()(scoring.reproduce)
+app.command(hidden=True)(scoring.work)
 app.command()(proving.prove)
 app.command()(proving.verify)
-app.command()(simulating.simulate)
+app.command()(solving.simulate)
 app.command()(tracing.trace)
 app.command()(inside.stress)
 app.command()(inside.interpret)
-app.command()(deployment.export)
-app.command("list")(listing.list_shipped)
-app.command()(deployment.doctor)
 
 
 def _print_version(wanted: bool) -> None:
@@ -54,4 +68,113 @@ def _program(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Train a recurrent network on small circuits, mazes or arrays, and solve far larger ones."""
+    """Train a recurrent network on small examples of a task, and solve far larger ones."""
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    model: options.Model = DEFAULT_MODEL,
+    max_size: Annotated[
+        int | None,
+        typer.Option(
+            "--max-nodes",
+            "--max-cells",
+            min=1,
+            help="Refuse larger examples.  [default: up to 4096 nodes, or 262144 cells]",
+        ),
+    ] = None,
+    max_iterations: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=2**31 - 1, help="Stop any example after this many.  [default: as solve does]"
+        ),
+    ] = None,
+    allow_import: options.AllowImport = None,
+) -> None:
+    """Write a TensorFlow SavedModel with the whole solving loop inside."""
+    from keras_lss.api.opening import Opened
+
+    refuse_occupied(out)
+    opened = Opened(model, allow_import)
+    unit = opened.spec.task.unit
+    if max_size and max_size > (most := opened.spec.architecture.most_positions):
+        raise InputError(f"--max-{unit} {max_size} is over the model's limit of {most:,}")
+
+    # From JAX the graph would be bound to one platform, and could not parse strings.
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    solver = opened.latent("export")
+    from keras_lss.serving.export import export as write
+
+    max_size, max_iterations, compared = write(solver, out, max_size, max_iterations)
+    print(
+        f"wrote {out}, for up to {max_size} {unit} and {max_iterations} iterations; "
+        f"it agrees with `solve` in {compared} trials",
+        file=sys.stderr,
+    )
+
+
+@app.command("list")
+def list_shipped(
+    every: Annotated[bool, typer.Option("--all", help="Also those that others extend.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Show the shipped recipes, and which of them come trained. --json shows them all."""
+    recipes, models = shipped_recipes(), shipped_models()
+    if as_json:
+        for name, path in recipes.items():
+            about = {"model": name in models, "about": description(path), "group": _group(name)}
+            print(json.dumps({"name": name, **about}))
+        return
+    width = max(map(len, recipes)) + 2
+    for group, heading in _HEADINGS.items():
+        names = [
+            n for n in dict.fromkeys((*_FIRST, *recipes)) if n in recipes and _group(n) == group
+        ]
+        if names and (every or group != "base"):
+            print(f"{heading}:")
+            for name in names:
+                trained = "trained" * (name in models)
+                print(f"  {name:<{width}}{trained:<9}{description(recipes[name])}")
+
+
+def _group(name: str) -> str:
+    family, _, last = name.rpartition("/")
+    return "first" if name in _FIRST else "base" if last == "base" else family or "other"
+
+
+@app.command()
+def recipe(recipe: options.Recipe, overrides: options.Overrides = None) -> None:
+    """Print a recipe as TOML, with all that it extends and every default."""
+    from keras_lss.recipe.loading import load_recipe, to_toml
+
+    print(to_toml(load_recipe(recipe, overrides or ())), end="")
+
+
+@app.command()
+def doctor(as_json: options.Json = False) -> None:
+    """Print versions and devices, and take a training step."""
+    start_backend()
+    from keras.callbacks import LambdaCallback
+
+    from keras_lss.api.training import train
+
+    report = describe_environment()
+    if advice := unused_gpu():
+        report["unused_gpu"] = advice
+    if not as_json:  # Before the step, so that it shows even if the step fails.
+        facts = {"backend": report["backend"], **report["versions"], **report["hardware"]}
+        for key, value in facts.items():
+            print(f"{key:<14}{', '.join(value) if isinstance(value, list) else value}", flush=True)
+
+    device, logs = report["hardware"]["devices"][0], {}
+    listener = LambdaCallback(on_epoch_end=lambda _, scalars: logs.update(scalars))
+    one_step = {"stages.all.steps": 1, "validation.sizes": []}
+    try:
+        with tempfile.TemporaryDirectory() as out:
+            train("smoke", out, overrides=one_step, callbacks=[listener], verbose=False)
+    except Exception as error:  # Drivers fail in many ways, and naming them is this command's job.
+        raise RunError(f"the training step on {device} failed: {error}") from None
+    step = {"device": device, "loss": float(logs["loss"])}
+    said = "training step ok on {device}, loss {loss:.3f}".format(**step)
+    print(json.dumps(report | {"training_step": step}) if as_json else said)

@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -24,10 +24,14 @@ class ShapeName(StrEnum):
 complete_recipe = shipped_recipes  # Typer itself keeps the names that fit what has been typed.
 
 
-def model_option(help: str) -> Any:
+def model_option(help: str) -> object:
     return typer.Option(metavar="M", help=help, autocompletion=shipped_models)
 
 
+Recipe = Annotated[
+    str,
+    typer.Argument(help="A TOML file, or a shipped recipe's name.", autocompletion=complete_recipe),
+]
 Model = Annotated[str, model_option("A shipped model's name, a run folder or a .keras file.")]
 AllowImport = Annotated[
     list[str] | None,

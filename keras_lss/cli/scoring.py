@@ -1,17 +1,38 @@
-"""`eval`."""
+"""`eval`, `compare` and `reproduce`."""
 
 import json
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from keras_lss.cli import options
+from keras_lss.cli import options, process
 from keras_lss.cli.tables import ScoreTable
+from keras_lss.errors import InputError, summary
+from keras_lss.runtime import progress
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.scoring.scores import Score
+    from keras_lss.comparison.results import Comparison
+
+_CONNECT_SECONDS = 4
+
+Count = Annotated[int, typer.Option(min=1, help="Examples of each size.")]
+Data = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Score this; repeatable.")]
+Shipped = Annotated[bool, typer.Option("--shipped", help="Take the shipped models; train nothing.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(min=1, help="Runs at a time on a machine.  [default: one a GPU, or one a core]"),
+]
+Dask = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers share --out."),
+]
 
 
 def evaluate(
@@ -19,14 +40,15 @@ def evaluate(
     sizes: Annotated[
         str | None, typer.Option(help="Sizes to draw.  [default: 32,128 nodes, without --data]")
     ] = None,
-    count: Annotated[int, typer.Option(min=1, help="Circuits of each size.")] = 256,
-    data: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Score this file; repeatable.")
-    ] = None,
+    count: Count = 256,
+    data: Data = None,
     shape: options.Shape = options.ShapeName.random,
     depth: options.Depth = None,
     leaves: options.Leaves = None,
     seed: options.Seed = 0,
+    names_seed: Annotated[
+        int | None, typer.Option(min=0, help="For a model of tokens: draw random names with this.")
+    ] = None,
     sharpness: options.Sharpness = None,
     max_iterations: options.MaxIterations = None,
     iterations: Annotated[
@@ -51,16 +73,7 @@ def evaluate(
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)
-    flags = {"start": start, "goal": goal, "scenarios": scenarios, "source": source}
-    flags |= {"columns": columns, "undirected": undirected or None}
-    reading: dict[str, Any] = {flag: value for flag, value in flags.items() if value is not None}
-
-    def show(result: "Score") -> None:
-        if as_json:
-            print(json.dumps(result.as_dict()), flush=True)
-        else:
-            table.add(result.as_dict())
-
+    show = (lambda row: print(json.dumps(row), flush=True)) if as_json else table.add
     score(
         model,
         None if sizes is None else options.integers("--sizes", sizes),
@@ -70,11 +83,156 @@ def evaluate(
         depth=depth,
         leaves=leaves,
         seed=seed,
+        names_seed=names_seed,
         max_iterations=max_iterations,
         iterations=int(number) if (number := (iterations or "")[:12]).isdecimal() else iterations,
         sharpness=sharpness,
         csv=csv,
         allow_import=allow_import,
-        on_score=show,
-        **reading,
+        on_score=lambda result: show(result.as_dict()),
+        start=start,
+        goal=goal,
+        scenarios=scenarios,
+        source=source,
+        columns=columns,
+        undirected=undirected or None,
     )
+
+
+def compare(
+    recipes: Annotated[
+        list[str],
+        typer.Argument(
+            help="Recipes, run folders or .keras files. RECIPE@0,1 gives one its own seeds.",
+            autocompletion=options.complete_recipe,
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Runs found here are reused.")] = Path(
+        "comparison"
+    ),
+    seeds: Annotated[str, typer.Option(help="Training seeds, such as 0,1,2.")] = "0",
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SECTION.KEY=A,B", help="Try each value; repeat for a product."),
+    ] = None,
+    overrides: options.Overrides = None,
+    shipped: Shipped = False,
+    sizes: Annotated[
+        str | None,
+        typer.Option(
+            help="Sizes to score at.  [default, without --data: 32,64,128,256 for circuits, "
+            "and validation.sizes for other tasks]"
+        ),
+    ] = None,
+    count: Count = 256,
+    data: Data = None,
+    max_iterations: options.MaxIterations = None,
+    eval_seed: options.Seed = 0,
+    sharpness: options.Sharpness = None,
+    allow_import: options.AllowImport = None,
+    jobs: Jobs = None,
+    dask: Dask = None,
+) -> None:
+    """Train what is missing, score every model on the same examples, and write a report.
+
+    Exit status: 0 on success, 1 if a run failed, 2 for bad input.
+    """
+    from keras_lss.api import comparing
+
+    study = partial(
+        comparing.compare,
+        recipes,
+        out,
+        seeds=options.integers("--seeds", seeds),
+        grid=grid or [],
+        overrides=overrides or [],
+        sizes=None if sizes is None else options.integers("--sizes", sizes),
+        data=data or (),
+        max_iterations=max_iterations,
+        count=count,
+        eval_seed=eval_seed,
+        shipped=shipped,
+        allow_import=allow_import,
+        sharpness=sharpness,
+    )
+    _run(study, jobs, dask)
+
+
+def reproduce(
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Runs found here are reused.  [default: the family]"),
+    ] = None,
+    family: Annotated[
+        str, typer.Option(help="tokens, the paper's model; ladder, our variant; or chomsky.")
+    ] = "ladder",
+    quick: Annotated[
+        bool, typer.Option("--quick", help="The same study, on a smaller task.")
+    ] = False,
+    shipped: Shipped = False,
+    seeds: Annotated[
+        str | None, typer.Option(help="Training seeds.  [default: two or three a rung; --quick: 0]")
+    ] = None,
+    rungs: Annotated[
+        str | None, typer.Option(help="Only these, such as ds,ds_own.  [default: all]")
+    ] = None,
+    count: Annotated[
+        int | None, typer.Option(min=1, help="At most this many circuits in each measurement.")
+    ] = None,
+    jobs: Jobs = None,
+    dask: Dask = None,
+) -> None:
+    """Train and measure the paper's ladder of methods, and draw its figures.
+
+    Exit status: 0 on success, 1 if a run failed, 2 for bad input.
+    """
+    from keras_lss.api import comparing
+
+    study = partial(
+        comparing.reproduce,
+        out,
+        family=family,
+        quick=quick,
+        shipped=shipped,
+        count=count,
+        seeds=None if seeds is None else options.integers("--seeds", seeds),
+        rungs=None if rungs is None else [name.strip() for name in rungs.split(",")],
+    )
+    _run(study, jobs, dask)
+
+
+def work() -> None:
+    """The process of one run of a study. Its worker starts it."""
+    from keras_lss.comparison.jobs import serve
+
+    serve()
+
+
+def _run(study: Callable[..., "Comparison"], jobs: int | None, dask: str | None) -> None:
+    process.when_stopped_say("stopped; the same command resumes")
+    with nullcontext() if dask is None else _dask_executor(dask) as executor:
+        comparison = study(jobs=jobs, executor=executor)
+    print(comparison.table, end="")
+    pictures = ", ".join(f"{stem}.png" for stem in comparison.figures)
+    progress.say(f"wrote table.md, {pictures}, figure.csv and circuits.csv in {comparison.out}")
+    if comparison.failures:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def _dask_executor(address: str) -> Iterator[Executor]:
+    if not re.fullmatch(r"((tcp|tls)://)?[^\s/]+:[0-9]{1,5}", address):
+        raise InputError(f"--dask takes a scheduler's address, as tcp://HOST:PORT, not {address!r}")
+    try:
+        from distributed import Client
+
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except ImportError:
+        raise InputError("--dask needs Dask; run: pip install 'keras-lss[dask]'") from None
+    except Exception as error:
+        cause = summary(error.__cause__ or error)
+        raise InputError(f"--dask {address}: no scheduler answers there ({cause})") from None
+    with client:
+        if not client.nthreads():
+            progress.warn(f"{address} has no workers yet; the runs wait for one")
+        yield client.get_executor(pure=False)

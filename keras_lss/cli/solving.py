@@ -1,19 +1,24 @@
-"""`solve` and `generate`."""
+"""`solve`, `simulate` and `generate`."""
 
 import json
 import sys
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError
+from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file, replacing
 from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
-from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
+from keras_lss.runtime.pipes import in_groups
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 def solve(
@@ -39,24 +44,27 @@ def solve(
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
-    """Solve each circuit, maze, puzzle, graph or array in FILE.
+    """Solve each circuit, maze, puzzle, graph, array or line of text in FILE.
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
     from keras_lss.api.opening import Opened
-    from keras_lss.runtime import progress
-    from keras_lss.runtime.pipes import in_groups
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
     task: Any = opened.spec.task
     if image and not (hasattr(task, "pictured") and image.suffix.lower() == ".png"):
         raise InputError(f"--image {image}: takes a .png file, for a task on sequences or grids")
+    inputs = file, scenarios, find_model(model)
     if image:
-        check_output_file("--image", image, file, scenarios, find_model(model))
-    flags = {"start": start, "goal": goal, "scenarios": scenarios, "answer_length": answer_length}
-    records = opened.records(
-        file, source=source, columns=columns, undirected=undirected or None, **flags
-    )
+        check_output_file("--image", image, *inputs)
+    flags: dict[str, object] = {
+        "start": start,
+        "goal": goal,
+        "scenarios": scenarios,
+        "source": source,
+    }
+    flags |= {"answer_length": answer_length, "columns": columns, "undirected": undirected or None}
+    records = opened.records(file, **flags)
     for group in in_groups(_with_hint(records) if model == DEFAULT_MODEL else records, file):
         solutions = opened.solver.solve_many(group, max_iterations)
         with progress.shown("solving", len(group)):
@@ -72,8 +80,7 @@ def solve(
                 if problem := getattr(solution, "problem", None):
                     progress.say(f"{record.place}: {problem}")
                 if image:
-                    path = image.with_stem(f"{image.stem}-{number}") if number > 1 else image
-                    _save_picture(task.pictured(record, solution), path)
+                    _save_picture(task.pictured(record, solution), image, number, *inputs)
     if unconverged:
         print(f"{unconverged} of {number} {task.noun}s did not converge", file=sys.stderr)
         raise typer.Exit(1)
@@ -90,11 +97,73 @@ def _with_hint(records: Iterator[Any]) -> Iterator[Any]:
     yield from records
 
 
-def _save_picture(pixels: Any, path: Path) -> None:
-    from PIL import Image
+def _save_picture(pixels: "np.ndarray", path: Path, number: int, *inputs: Path | None) -> None:
+    """The user named only the first file. A later one is replaced only if it bears our mark."""
+    from PIL import Image, PngImagePlugin
 
+    (mark := PngImagePlugin.PngInfo()).add_text("Software", "keras-lss")
+    if number > 1:
+        check_output_file("--image", path := path.with_stem(f"{path.stem}-{number}"), *inputs)
+        if path.is_file() and b"Software\0keras-lss" not in path.read_bytes():
+            raise InputError(f"{path} was not written by keras-lss; choose another --image")
     with replacing(path) as scratch:
-        Image.fromarray(pixels).save(scratch)
+        Image.fromarray(pixels).save(scratch, pnginfo=mark)
+
+
+def simulate(
+    file: Annotated[
+        Path, typer.Argument(help=".bench, BLIF, AIGER or Bristol Fashion, gzipped or not.")
+    ],
+    inputs: options.NetlistInputs = None,
+    vectors: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Many runs: a line holds the inputs of one, with spaces between. "
+            "- is standard input.",
+        ),
+    ] = None,
+    model: options.Model = BOOLEAN_MODEL,
+    max_iterations: options.MaxIterations = None,
+    as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
+) -> None:
+    """Have the network work out every gate of a Boolean netlist, and print its outputs.
+
+    Exit status: 0 if every run converged, 1 if not, 2 for bad input.
+    """
+    from keras_lss.api import simulating
+    from keras_lss.tasks.circuits.netlists import format_value
+
+    if vectors and inputs:
+        raise InputError("give the inputs once: by --input, or by --vectors")
+    if vectors == file:
+        raise InputError("the netlist and --vectors must be two different files")
+    settings: dict = {"max_iterations": max_iterations, "allow_import": allow_import}
+    if vectors:
+        results = simulating.simulate_many(file, vectors, model, **settings)
+    else:
+        results = iter([simulating.simulate(file, inputs or [], model, **settings)])
+
+    runs = unconverged = iterations = 0
+    for result in results:
+        runs, unconverged = runs + 1, unconverged + (not result.converged)
+        iterations = max(iterations, result.iterations)
+        outputs = [
+            None if value is None else format_value(value, width)
+            for value, width in zip(result.outputs, result.widths, strict=True)
+        ]
+        if as_json:
+            ending = {"iterations": result.iterations, "converged": result.converged}
+            print(json.dumps({"outputs": outputs, **ending}))
+        else:
+            print(*(output or "empty" for output in outputs), sep=" " if vectors else "\n")
+    if not as_json:
+        which = f"{unconverged or runs:,} of {runs:,} runs " if vectors else ""
+        outcome = "did not converge" if unconverged else "converged"
+        print(f"{which}{outcome} in {iterations} iterations", file=sys.stderr)
+    if unconverged:
+        raise typer.Exit(1)
 
 
 def generate(
@@ -127,41 +196,28 @@ def generate(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Print random examples as `solve` and `eval --data` read them: circuits as JSON Lines."""
-    from keras_lss.runtime import progress
-
-    if sum(map(bool, (model, recipe, modulus or operators))) > 1:
-        raise InputError(
-            "name the task once: by --model, by --recipe, or by --modulus and --operators"
-        )
-    table = _task_table(model, recipe, allow_import, modulus, operators)
-    if not (size := nodes or table.usual.get("generate", table.size)):
-        raise InputError(f"say how large the {table.task.noun}s are, with --nodes")
-    drawn = table.task.generate(
-        size, count, seed=seed, **table.task.how_drawn(shape.value, depth, leaves)
-    )
-    with progress.shown("generating", count):
-        for example in drawn:
-            print(table.task.to_text(example))
-            progress.advance(1)
-
-
-def _task_table(
-    model: str | None,
-    recipe: str | None,
-    allow_import: list[str] | None,
-    modulus: int | None,
-    operators: str | None,
-) -> Any:
+    from keras_lss.api.scoring import draw
     from keras_lss.core.spec import read_allowed_spec, read_spec
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
     from keras_lss.tasks.circuits.settings import CircuitTable
 
+    if sum(map(bool, (model, recipe, modulus or operators))) > 1:
+        raise InputError("name the task once: by --model, --recipe, or --modulus and --operators")
     if model:  # Only the task is imported.
         allowed = [*(allow_import or ()), *read_spec(find_model(model)).architecture.imports]
-        return read_allowed_spec(find_model(model), allowed).task_table
-    if recipe:
-        return load_recipe(recipe).task
-    words = OPERATORS if operators is None else [w.strip().upper() for w in operators.split(",")]
-    return CircuitTable(modulus=modulus or MODULUS, operators=arithmetic_operators(words))
+        table = read_allowed_spec(find_model(model), allowed).task_table
+    elif recipe:
+        table = load_recipe(recipe).task
+    else:
+        words = OPERATORS if operators is None else operators.replace(" ", "").upper().split(",")
+        table = CircuitTable(modulus=modulus or MODULUS, operators=arithmetic_operators(words))
+    task = table.task
+    if not (size := nodes or table.usual.get("generate", table.size)):
+        raise InputError(f"say how large the {task.noun}s are, with --nodes")
+    drawn = draw(task, size, count, seed=seed, **task.how_drawn(shape.value, depth, leaves))
+    with progress.shown("generating", count):
+        for example in drawn:
+            print(task.to_text(example))
+            progress.advance(1)

@@ -17,21 +17,15 @@ class ScoreTable:
         size = "nodes" if task.unit == "nodes" else "size"
         middle = ("solved", "accuracy", "95% interval")
         headings = (size, f"{task.noun}s", *middle, f"{task.unit} right", "iterations")
-        self._unprinted = [*([note] if note else []), _ROW.format(*headings)]
+        self._headings = "\n".join(filter(None, (note, _ROW.format(*headings))))
 
     def add(self, score: Mapping[str, Any]) -> None:
-        print(*self._unprinted, _ROW.format(*_cells(score)), sep="\n", flush=True)
-        self._unprinted = []
-
-
-def _cells(score: Mapping[str, Any]) -> tuple[object, ...]:
-    low, high = score["interval"]
-    return (
-        score["nodes"],
-        score["circuits"],
-        score["solved"],
-        f"{score['accuracy']:.2%}",
-        f"{low:.2%}-{high:.2%}",
-        f"{score['node_accuracy']:.3%}",
-        f"{score['mean_iterations']:.1f}",
-    )
+        strict = "all_factors" in score
+        if self._headings:
+            print(self._headings + "  all factors" * strict)
+            self._headings = ""
+        counts = (score[key] for key in ("nodes", "circuits", "solved"))
+        shares = f"{score['accuracy']:.2%}", "{:.2%}-{:.2%}".format(*score["interval"])
+        means = f"{score['node_accuracy']:.3%}", f"{score['mean_iterations']:.1f}"
+        last = f"{score['all_factors']:>13}" if strict else ""
+        print(_ROW.format(*counts, *shares, *means) + last, flush=True)

@@ -1,7 +1,8 @@
 """A comparison's figures."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import cycle
+from functools import partial
+from itertools import compress, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,19 @@ from matplotlib import color_sequences, colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator
 
-from keras_lss.comparison import published
-from keras_lss.comparison.results import Result, by_method, files_of, sets_of, sizes_of
-from keras_lss.comparison.study import SHARPENED, Study
+from keras_lss.comparison.results import (
+    PUBLISHED_SIZES,
+    Result,
+    by_method,
+    files_of,
+    paper_method,
+    published_for,
+    sets_of,
+    sizes_of,
+)
 
 _SOLVED = "solved, %: the mean, and lowest to highest seed"
 _MOST_PANELS = 4
@@ -32,21 +41,26 @@ class Curve(NamedTuple):
 
 
 def against_size(results: Sequence[Result]) -> Figure:
-    """Beside it stand the authors' curves, for recipes with their methods' names and modulus."""
-    sizes, files = sizes_of(results), files_of(results)
-    comparable = (result.method for result in results if result.entry.recipe.task.is_the_papers)
-    theirs = [m for m in dict.fromkeys(map(published.method, comparable)) if m and m.means]
-    widths = [width for width, shown in ((8, sizes), (6, files), (5, sizes and theirs)) if shown]
+    """Beside it stand the authors' curves. A model of tokens is drawn by their score too."""
+    sizes, files, theirs = sizes_of(results), files_of(results), published_for(results)
+    widths = [width for width, shown in ((8, sizes), (6, files), (6, sizes and theirs)) if shown]
     figure, panels = _panels(widths, _SOLVED, height=5)
     if sizes:
-        trained = max(result.entry.recipe.task.size for result in results)
-        _labelled_curves(panels[0], _swept(results), trained, "size, N", "Ours" * bool(theirs))
+        trained, title = max(result.entry.trained_size for result in results), "Ours" * bool(theirs)
+        curves = _swept(results)
+        if all(result.has_factors for result in results):
+            for curve in curves:
+                panels[0].plot(curve.points, curve.mean, color=curve.colour, ls=":", lw=1)
+            curves, title = (
+                _swept(results, "all_factors"),
+                "Ours: all factors right (dotted: values)",
+            )
+        _labelled_curves(panels[0], curves, trained, "size, N", title)
     if files:
         _bars(panels[int(bool(sizes))], _curves(results, files, Result.solved))
     if sizes and theirs:
-        curves = [Curve(m.title, m.colour, published.SIZES, np.array([m.means])) for m in theirs]
-        title = "The authors, on ADD alone: mean of 5 seeds"
-        _labelled_curves(panels[-1], curves, published.TRAINED_SIZE, "size, N", title)
+        curves = [Curve(m.title, m.colour, PUBLISHED_SIZES, np.array([m.means])) for m in theirs]
+        _labelled_curves(panels[-1], curves, 32, "size, N", "The authors, on ADD: mean of 5 seeds")
     return figure
 
 
@@ -62,10 +76,11 @@ def side_by_side(groups: Mapping[str, Sequence[Result]]) -> Figure:
     return figure
 
 
-def against_depth(results: Sequence[Result], study: Study) -> Figure:
-    figure, (axes,) = _panels([8], _SOLVED, height=5)
-    title = f"Circuits of {study.large_nodes} nodes"
-    _labelled_curves(axes, _swept(results), study.trained_depth, "depth", title)
+def sweeps(titled: Mapping[str, Sequence[Result]], trained: int, label: str) -> Figure:
+    """A panel of curves for each title, against a size or a depth."""
+    figure, panels = _panels([7] * len(titled), _SOLVED, height=5)
+    for axes, (title, results) in zip(panels, titled.items(), strict=True):
+        _labelled_curves(axes, _swept(results), trained, label, title)
     return figure
 
 
@@ -105,42 +120,28 @@ def sizes_against_iterations(results: Sequence[Result]) -> Figure:
     return figure
 
 
-def sharpening(results: list[Result], sharpened: list[Result]) -> Figure:
-    names = {run.entry.name for run in sharpened}
-    plain = [run for run in results if run.entry.name in names]
-    figure, panels = _panels([6.5] * 2, f"solved by seed {plain[0].seed}, %")
-    sizes, trained = sizes_of([*plain, *sharpened]), plain[0].entry.recipe.task.size
-    titles = "As trained: sharpness 1", f"The same weights, at sharpness {SHARPENED:g}"
-    for axes, title, runs in zip(panels, titles, (plain, sharpened), strict=True):
-        _labelled_curves(axes, _swept(runs), trained, "size, N", title, ticks=sizes)
-    return figure
-
-
-def first_fills(
-    runs: list[Result], inside: Mapping[str, Mapping[str, Any]], study: Study
-) -> Figure:
+def first_fills(runs: list[Result], trained_depth: int) -> Figure:
     figure, panels = _panels([4] * len(runs), "iteration at which a node first fills")
-    method = published.METHODS["self_scheduled"]
     for axes, run in zip(panels, runs, strict=True):
-        found = inside[run.entry.name]
-        (depths, iterations, nodes), never = np.array(found["first_fill"]), found["never_filled"]
-        axes.axvspan(-0.5, study.trained_depth + 0.5, color=_SHADE, lw=0)
-        axes.scatter(depths, iterations, s=6 + 4 * np.sqrt(nodes), color=method.colour, lw=0)
+        depths, iterations, nodes = np.array(run.facts["first_fill"])
+        axes.axvspan(-0.5, trained_depth + 0.5, color=_SHADE, lw=0)
+        axes.scatter(depths, iterations, s=6 + 4 * np.sqrt(nodes), lw=0)
+        never = run.facts["never_filled"]
         notes = [f"{never:,} of {nodes.sum() + never:,.0f} nodes never fill"]
-        if line := found["line"]:
+        if line := run.facts["line"]:
             axes.axline((0, line["intercept"]), slope=line["slope"], color="#1c2330", lw=0.8)
             notes.insert(0, f"slope {line['slope']:.2f}, R² = {line['r_squared']:.3f}")
         axes.text(0.04, 0.96, "\n".join(notes), transform=axes.transAxes, va="top", fontsize=9)
-        axes.set(title=f"{method.title}, seed {run.seed}", xlabel="depth (trained depths shaded)")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(integer=True))
+        title = f"{_title(run.method)}, seed {run.seed}"
+        axes.set(title=title, xlabel="depth (trained depths shaded)")
+        axes.locator_params(integer=True)
     return figure
 
 
 def _title(method: str) -> str:
     """A study's rungs take the paper's names for their methods."""
     rung, recall, _ = method.partition(" model.recall=true")
-    theirs = published.method(rung) if rung.startswith(("ladder-", "tokens-")) else None
+    theirs = paper_method(rung) if rung.startswith(("ladder-", "tokens-")) else None
     return theirs.title + ", with recall" * bool(recall) if theirs and not _ else method
 
 
@@ -151,7 +152,7 @@ def _curves(
     curves: list[Curve] = []
     spare_colours = cycle(map(to_hex, color_sequences["tab10"]))
     for method, runs in by_method(results).items():
-        theirs, taken = published.method(method), [curve.colour for curve in curves]
+        theirs, taken = paper_method(method), [curve.colour for curve in curves]
         colour = theirs.colour if theirs and theirs.colour not in taken else next(spare_colours)
         title = _title(method) + " (undertrained)" * any(run.undertrained for run in runs)
         shares = np.array([[solved(run, point) for point in points] for run in runs])
@@ -159,48 +160,43 @@ def _curves(
     return curves
 
 
-def _swept(results: Sequence[Result]) -> list[Curve]:
+def _swept(results: Sequence[Result], by: str = "solved") -> list[Curve]:
     """Each curve ends where its method's sweep did."""
-    curves = _curves(results, sizes_of(results), Result.solved)
-    ends = [len(sizes_of(runs)) for runs in by_method(results).values()]
+    sizes = sizes_of(results)
+    curves = _curves(results, sizes, partial(Result.solved, by=by))
+    scored = [np.isin(sizes, sizes_of(runs)) for runs in by_method(results).values()]
     return [
-        curve._replace(points=curve.points[:end], solved=curve.solved[:, :end])
-        for curve, end in zip(curves, ends, strict=True)
+        curve._replace(points=[*compress(sizes, own)], solved=curve.solved[:, own])
+        for curve, own in zip(curves, scored, strict=True)
     ]
 
 
-def _labelled_curves(
-    axes: Axes,
-    curves: Sequence[Curve],
-    trained: int,
-    label: str,
-    title: str,
-    ticks: Sequence[int] = (),
-) -> None:
+def _labelled_curves(axes: Axes, curves: list[Curve], trained: int, label: str, title: str) -> None:
     """On a logarithmic axis, which is shaded up to `trained`, with a legend below."""
-    ticks = ticks or sorted({point for curve in curves for point in curve.points})
-    left, right = min(*ticks, trained) / 1.15, max(*ticks, trained) * 1.15
-    axes.axvspan(left, trained, color=_SHADE, lw=0)
-    axes.text(left * 1.02, 103, "trained", fontsize=8, color="#5a6270", va="bottom")
+    ticks = sorted({point for curve in curves for point in curve.points})
+    left, right = min(ticks[0], trained or np.inf) / 1.15, max(ticks[-1], trained) * 1.15
+    if trained:
+        axes.axvspan(left, trained, color=_SHADE, lw=0)
+        axes.text(left * 1.02, 103, "trained", fontsize=8, color="#5a6270", va="bottom")
     axes.set_xscale("log")
     axes.minorticks_off()
     if len(ticks) >= 8:
         ticks = [n for n in ticks if n.bit_count() == 1] or ticks
     axes.set_xticks(ticks, [f"{n:,}" for n in ticks])
     axes.set(xlim=(left, right), ylim=(-4, 109), xlabel=label, title=title)
-    for curve in curves:
-        _draw(axes, curve)
+    lines = [_draw(axes, curve) for curve in curves]
     below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.12), "ncols": 2}
-    legend = axes.legend(axes.lines, [curve.title for curve in curves], frameon=False, **below)
+    legend = axes.legend(lines, [curve.title for curve in curves], frameon=False, **below)
     for text in legend.get_texts():
         text.set_parse_math(False)
 
 
-def _draw(axes: Axes, curve: Curve, marker: str = "o") -> None:
+def _draw(axes: Axes, curve: Curve, marker: str = "o") -> Line2D:
     """The mean, and a band from the lowest seed to the highest."""
-    axes.plot(curve.points, curve.mean, color=curve.colour, marker=marker, ms=3, label=curve.title)
+    points, colour = curve.points, curve.colour
     low, high = curve.solved.min(axis=0), curve.solved.max(axis=0)
-    axes.fill_between(curve.points, low, high, color=curve.colour, alpha=0.15, lw=0)
+    axes.fill_between(points, low, high, color=colour, alpha=0.15, lw=0)
+    return axes.plot(points, curve.mean, color=colour, marker=marker, ms=3, label=curve.title)[0]
 
 
 def _bars(axes: Axes, curves: list[Curve]) -> None:

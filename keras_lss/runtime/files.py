@@ -5,9 +5,9 @@ the user named as the output and that the command does not read. `check_output_f
 rule to a named file, and `check_output_folder` to the files that we name inside a folder.
 """
 
-import gzip
 import io
 import json
+import math
 import os
 import shutil
 import sys
@@ -17,9 +17,11 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
-from keras_lss.errors import InputError, RunError, located
+from xopen import xopen
+
+from keras_lss.errors import InputError, RunError, located, refusing
 
 STANDARD_INPUT = Path("-")
 MAX_UNPACKED = 2**30
@@ -27,12 +29,10 @@ MAX_SKIPPED_LINES = 500_000
 
 Lines = Iterator[tuple[int, str]]  # Each with its number.
 
-_GZIP = b"\x1f\x8b"
 _NOT_TEXT = {  # By their first four bytes.
     b"PK\x03\x04": "a zip archive, or a workbook such as .xlsx; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Office file, such as .xls; save it as CSV or as text",
     b"\x93NUM": "a NumPy array; write a .npz with numpy.savez(path, x=x)",
-    b"\xfd7zX": "packed with xz; unpack it",
 }
 _scratch: set[Path] = set()  # Every scratch file and folder in use.
 
@@ -41,27 +41,20 @@ class Readable(Protocol):
     def readline(self, size: int, /) -> str: ...
 
 
-class _Arriving(io.RawIOBase):
-    """Hands on bytes as they arrive. The first four come together, to tell the format by."""
+class _Stream(io.RawIOBase):
+    """The bytes that `read` gives. It has no name to tell a format by, and closes nothing."""
 
-    def __init__(self, read: Callable[[int], bytes], limit: int | None = None) -> None:
-        self.read_some, self.limit, self.count, self.head = read, limit, 0, b""
-        while len(self.head) < 4 and (more := read(4 - len(self.head))):
-            self.head += more
-        self.ended = len(self.head) < 4  # A terminal says so only once.
+    def __init__(self, read: Callable[[int], bytes], limit: float = math.inf) -> None:
+        self.read_some, self.limit, self.count = read, limit, 0
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        data, self.head = self.head[: len(buffer)], self.head[len(buffer) :]
-        if not data and not self.ended:
-            data = self.read_some(len(buffer))
-            self.ended = not data
-        self.count += len(data)
-        if self.limit is not None and self.count > self.limit:
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self.read_some(len(buffer))
+        buffer[: len(data)], self.count = data, self.count + len(data)
+        if self.count > self.limit:
             raise InputError(f"unpacks to more than the limit of {self.limit:,} bytes; unpack it")
-        buffer[: len(data)] = data
         return len(data)
 
 
@@ -82,25 +75,29 @@ def source_of(path: Path) -> Path | IO[bytes]:
         return path
     if sys.stdin is None or sys.stdin.closed:
         raise InputError("is closed; name a file, or pipe one in")
-    # Unbuffered, since Python cannot exit while a thread waits inside the buffer.
+    # Unbuffered, since Python cannot exit while a thread waits inside its own buffer.
     return getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
 
 
 @contextmanager
 def open_bytes(source: Path | IO[bytes]) -> Iterator[io.BufferedReader]:
-    """Open a file or a pipe, and unpack it if it is gzipped. A stream is left open."""
+    """Open a file or a pipe, and unpack it if its content is compressed. A stream is left open."""
+    with (
+        refusing("cannot be read: {}", OSError),
+        source.open("rb", 0) if isinstance(source, Path) else nullcontext(source) as stream,
+    ):
+        file = io.BufferedReader(_Stream(stream.read))
+        if (content := xopen(file, "rb", threads=0)) is not file:
+            file = io.BufferedReader(_Stream(partial(_unpack, content), MAX_UNPACKED))
+        yield file
+
+
+def _unpack(file: IO[bytes], size: int) -> bytes:
     try:
-        with source.open("rb", 0) if isinstance(source, Path) else nullcontext(source) as file:
-            raw = _Arriving(file.read)
-            if raw.head.startswith(_GZIP):
-                raw = _Arriving(gzip.GzipFile(fileobj=raw, mode="rb").read1, MAX_UNPACKED)
-            yield io.BufferedReader(raw)
-    except EOFError:
-        raise InputError("is a truncated gzip file: it ends before its data does") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"is a damaged gzip file ({error})") from None
-    except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}") from None
+        return file.read(size)
+    except Exception as error:  # Each format has its own.
+        state = "truncated" if isinstance(error, EOFError) else "damaged"
+        raise InputError(f"is a {state} gzip file, or other packed file ({error})") from None
 
 
 def as_text(file: io.BufferedReader) -> IO[str]:

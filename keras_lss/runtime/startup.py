@@ -9,6 +9,7 @@ import os
 import platform
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module, metadata
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from keras_lss.core.spec import ModelSpec
 
 _ADVICE = "set KERAS_BACKEND to jax or tensorflow"
+_CACHE_BYTES = 2**29
 
 _owns_process = False
 _backend_said = ""  # What was silenced, in case it explains an unused GPU.
@@ -42,7 +44,9 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
     if _owns_process:
         _keep_compiled_programs()
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # keras-nlp starts it under JAX.
+        # Take a GPU's memory only as it is needed, so that processes can share one.
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if "keras" not in sys.modules and (better := better_backend()):
         os.environ["KERAS_BACKEND"] = better
     try:
@@ -103,18 +107,24 @@ def describe_environment() -> dict[str, Any]:
 
 
 def _keep_compiled_programs() -> None:
-    """Have JAX keep them between commands, unless the user has chosen a place or none."""
+    """Have JAX keep them between commands, unless the user has chosen a place or none.
+
+    The cache is emptied here when it is full. JAX's own cap stops all caching once a killed
+    process has left half an entry.
+    """
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
-    try:
+    with suppress(OSError, RuntimeError):  # No home, or a read-only one.
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "keras-lss")
         cache.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):  # No home, or a read-only one.
-        return
-    if os.access(cache, os.W_OK):
+        tempfile.TemporaryFile(dir=cache).close()
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**29))
+        warnings.filterwarnings("ignore", "Error reading persistent compilation cache entry")
+        programs = list(cache.glob("*-cache"))
+        if sum(program.stat().st_size for program in programs) > _CACHE_BYTES:
+            for program in programs:
+                program.unlink()
 
 
 def _reuse_freed_memory() -> None:

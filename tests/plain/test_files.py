@@ -1,4 +1,7 @@
+import bz2
 import gzip
+import io
+import lzma
 import os
 import subprocess
 import sys
@@ -12,6 +15,7 @@ from keras_lss.cli.options import integers
 from keras_lss.errors import located
 from keras_lss.runtime import files, progress
 from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
+from keras_lss.runtime.pipes import in_groups
 from keras_lss.tasks.circuits.circuit import Signature
 from keras_lss.tasks.circuits.reader import read_circuits
 
@@ -138,3 +142,49 @@ def test_a_flood_of_blank_lines_is_refused_early(tmp_path, monkeypatch, start):
     records = read_circuits(path, Signature())
     with pytest.raises(InputError, match=r"line 1\d\d: the file is nearly all blank lines"):
         read_netlist(path) if start.startswith(b"INPUT") else next(records)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_a_file_is_unpacked_by_its_content_and_not_its_name(tmp_path, pack):
+    (path := tmp_path / "file.gz").write_bytes(pack("α\r\n".encode("utf-16")))
+    with files.open_text(path) as file:
+        assert file.read() == "α\n"
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_packed_file_that_is_cut_short_or_too_large_is_refused(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(files, "MAX_UNPACKED", 1_000)
+    for content, cause in ((pack(b"text")[:-9], "truncated"), (pack(bytes(1_001)), "limit of")):
+        with pytest.raises(InputError, match=cause), files.open_bytes(io.BytesIO(content)) as file:
+            file.read()
+
+
+LINE = b'{"circuit": "a = 1"}\n'
+
+
+def read_in_groups(path):
+    return in_groups(read_circuits(path, Signature()), path)
+
+
+def test_a_regular_file_is_one_group(tmp_path):
+    (tmp_path / "input").write_bytes(LINE * 3)
+    assert list(map(len, read_in_groups(tmp_path / "input"))) == [3]
+
+
+def test_a_pipe_gives_records_and_errors_while_it_is_open(monkeypatch):
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb") as source, os.fdopen(writing, "wb", 0) as sink:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(source))
+        groups = read_in_groups(Path("-"))
+        for line in (1, 2):
+            sink.write(LINE)
+            assert [record.place for record in next(groups)] == [f"standard input: line {line}"]
+        sink.write(b'{"circuit": \n')
+        with pytest.raises(InputError, match="line 3: not JSON"):
+            next(groups)
+
+
+def test_closed_standard_input_is_refused(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(InputError, match="standard input: is closed"):
+        next(read_in_groups(Path("-")))

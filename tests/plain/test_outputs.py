@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import COMMAND, ROOT
 
 from keras_lss import InputError
+from keras_lss.cli.solving import _save_picture
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime import files
 from keras_lss.runtime.shipped import find_model
@@ -22,6 +24,8 @@ MAP_INPUTS = ("m.map", "m.scen", "run/model.keras")
 INPUTS_OF = {
     f"eval --data {ON_A_MAP} --csv": MAP_INPUTS,
     f"solve {ON_A_MAP} --image": MAP_INPUTS,
+    "trace m.map --model run --start 0,0 --goal 1,1 --html": ("m.map", "run/model.keras"),
+    "trace m.map --model run --start 0,0 --goal 1,1 --image": ("m.map", "run/model.keras"),
     "eval --model run --data set --csv": ("set/dataset.json",),
 }
 
@@ -55,6 +59,15 @@ def test_no_output_flag_replaces_an_input(cli, project, command, source, link):
     assert_refused(cli, f"{command} out.png", "would overwrite")
     if not command.endswith("--image"):
         assert_refused(cli, f"{command} set/../{source}", "would overwrite")
+
+
+def test_a_further_picture_replaces_only_one_that_we_drew(project):
+    pixels = np.zeros((2, 2, 3), np.uint8)
+    for _ in range(2):
+        _save_picture(pixels, Path("a.png"), 2)
+    Path("a-2.png").write_text("precious")
+    with pytest.raises(InputError, match="not written by keras-lss"):
+        _save_picture(pixels, Path("a.png"), 2)
 
 
 def test_a_file_on_standard_input_is_an_input(project, monkeypatch):
