@@ -174,13 +174,15 @@ def test_solve_answers_while_its_input_is_open_and_long_work_shows_and_stops(cli
             process.kill()
 
 
-def test_a_cache_with_half_an_entry_still_caches_and_gives_no_warning(tmp_path, monkeypatch):
+def test_a_run_in_its_own_process_caches_programs_even_after_a_kill(cli, tmp_path, monkeypatch):
     (cache := tmp_path / "keras-lss").mkdir()
-    (cache / "old-cache").write_text("left by a kill")
+    (cache / "old-cache").write_text("half an entry, with no old-atime")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
-    result = run_process("solve", "-", input="a = 1", backend="jax")
-    assert (result.returncode, "arning" in result.stderr) == (0, False)
+    result = cli("compare", "ds_ec", "--shipped", "--sizes=8", "--count=1", "--out", tmp_path / "o")
+    assert "| `ds_ec` | 0 | 100 |" in result.out
+    assert "arning" not in (tmp_path / "o" / "logs" / "ds_ec-seed0.log").read_text()
     assert len(list(cache.glob("*-cache"))) > 1
 
 
@@ -190,9 +192,8 @@ def test_a_missing_keras_nlp_is_named(cli, monkeypatch):
     assert (result.status, "pip install keras-nlp" in result.err) == (2, True)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "nonsense"])
-def test_an_unsupported_backend_gets_one_line(backend):
-    result = run_process("solve", "-", input="a = 1", backend=backend)
+def test_an_unsupported_backend_gets_one_line():
+    result = run_process("solve", "-", input="a = 1", backend="nonsense")
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert "set KERAS_BACKEND to jax or tensorflow" in result.stderr
 

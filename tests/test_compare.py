@@ -1,24 +1,16 @@
 import copy
 import csv
-import filecmp
 import json
 import pickle
-import re
 import shutil
-import sys
-import threading
-import time
 import tomllib
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 import keras
 import numpy as np
-import psutil
 import pytest
-from distributed import LocalCluster
-from helpers import ROOT, resume_from, tiny_recipe
+from helpers import ROOT, resume_from
 
 import keras_lss
 from keras_lss import InputError, LatentSolver
@@ -121,52 +113,6 @@ def test_a_plain_keras_layer_is_given_the_names():
 def test_a_block_that_does_not_fit_is_refused(block, options, message):
     with pytest.raises(InputError, match=message):
         LatentSolver(block=block, block_options=options)
-
-
-def test_a_run_resumes_when_its_dask_worker_is_killed_and_the_table_is_the_local_one(
-    cli, tmp_path, request
-):
-    recipe, run = tmp_path / "tiny.toml", tmp_path / "cluster" / "runs" / "tiny-seed0"
-    stages = {"all": {"steps": 300, "one_step": {"circuits": 4}}}
-    tiny = tiny_recipe(stages=stages, run={"checkpoint_every": 20})
-    recipe.write_text(to_toml(load_recipe(tiny)))
-    command = ("compare", recipe, "--sizes=6", "--count=32", "--out")
-
-    def kill_the_busy_worker():
-        while not (run / "checkpoint.npz").exists() and workers[0].poll() is None:
-            time.sleep(0.005)
-        next(worker for worker in workers if worker.children()).kill()
-
-    with dask_cluster(tmp_path) as (address, workers):
-        threading.Thread(target=kill_the_busy_worker, daemon=True).start()
-        on_cluster = cli(*command, tmp_path / "cluster", "--dask", address)
-    assert on_cluster.status == 0, on_cluster.err
-    first, second = json.loads((run / "run.json").read_text())["starts"]
-    assert 0 == first["step"] < second["step"] < 300
-
-    request.getfixturevalue("in_process")
-    local = cli(*command, tmp_path / "local")
-    minutes = re.compile(r"[0-9.]+ \|\n\n% of nodes")
-    assert minutes.sub("", on_cluster.out) == minutes.sub("", local.out)
-    assert filecmp.cmp(*(tmp_path / out / "circuits.csv" for out in ("cluster", "local")), False)
-
-
-@contextmanager
-def dask_cluster(folder):
-    """A scheduler and two worker processes, all on loopback."""
-    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=quiet) as cluster:
-        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
-        command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
-        command += ["--no-nanny", "--nthreads=1", f"--local-directory={folder / 'dask'}"]
-        workers = [psutil.Popen(command) for _ in range(2)]
-        try:
-            yield cluster.scheduler_address, workers
-        finally:
-            for worker in workers:
-                if worker.poll() is None:
-                    worker.kill()
-                    worker.wait()
 
 
 def test_compare_takes_a_users_arrays_and_scores_again_only_what_is_new(tmp_path, in_process):

@@ -140,9 +140,8 @@ def first_fills(runs: list[Result], trained_depth: int) -> Figure:
 
 def _title(method: str) -> str:
     """A study's rungs take the paper's names for their methods."""
-    rung, recall, _ = method.partition(" model.recall=true")
-    theirs = paper_method(rung) if rung.startswith(("ladder-", "tokens-")) else None
-    return theirs.title + ", with recall" * bool(recall) if theirs and not _ else method
+    theirs = paper_method(method) if method.startswith(("ladder-", "tokens-")) else None
+    return theirs.title if theirs else method
 
 
 def _curves(

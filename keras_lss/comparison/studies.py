@@ -28,7 +28,6 @@ LENGTHS = range(41, 501, 51)  # At which the suite is scored.
 class Rung(NamedTuple):
     recipe: str
     seeds: Sequence[int]
-    switch: Sequence[str] = ()  # A setting that makes this rung of another's recipe.
     counts: Mapping[int, int] = {}  # At some sizes, more circuits than the study's.
     quick: Mapping[str, object] | None = None  # Its changes under --quick; by default, fewer steps.
 
@@ -115,8 +114,8 @@ def paper_study(
         raise InputError(f"no family {family!r}; choose {', '.join(_FAMILIES)} or chomsky")
     study, entries = _FAMILIES[family], []
     if shipped:
-        trained = {n: r for n, r in study.rungs.items() if r.recipe in shipped_models()}
-        plain = {name: Rung(rung.recipe, ()) for name, rung in trained.items() if not rung.switch}
+        recipes = {name: rung.recipe for name, rung in study.rungs.items()}
+        plain = {name: Rung(each, ()) for name, each in recipes.items() if each in shipped_models()}
         study = Study(plain, _SHIPPED_COUNTS, names_seed=study.names_seed, fault_count=0)
     elif quick:
         sharpened = {64: 32, 128: 32, 256: 16, 512: 8} if study.sharpened_counts else {}
@@ -127,7 +126,7 @@ def paper_study(
         rung = study.rungs[name]
         changes = (rung.quick or _fewer_steps(rung.recipe)) if quick else {}
         own_seeds = seeds or rung.seeds or (0,)
-        runs = entries_of([rung.recipe], out, own_seeds, rung.switch, changes, shipped=shipped)
+        runs = entries_of([rung.recipe], out, own_seeds, (), changes, shipped=shipped)
         for place, entry in enumerate(runs):
             study.examine(entry, rung, place, most)
         entries += runs
@@ -190,7 +189,7 @@ _LADDER = Study(
     sharpened_counts={128: 128, 256: 64, 512: 32, 1_024: 32, 2_048: 16, 4_096: 8, 8_192: 4},
     depth_counts=dict.fromkeys((6, 12, 25, 50, 75, 100), 64),
 )
-_FRESH_SEEDS = (10, 11, 12)  # Lower ones guided the design.
+_FRESH_SEEDS = (20, 21, 22)  # Lower ones guided the design.
 _MORE = {32: 1_024, 128: 1_024, 256: 32}  # To tell 99.6% from 99.
 _TOKEN_RUNGS = {
     "ds_own": Rung("tokens/ds_own", _FRESH_SEEDS, counts=_MORE),
@@ -198,7 +197,6 @@ _TOKEN_RUNGS = {
     "ds_ec": Rung("tokens/ds_ec", _FRESH_SEEDS, counts=_MORE),
     "continuous": Rung("tokens/continuous", _FRESH_SEEDS),
     "self_scheduled": Rung("tokens/self_scheduled", _FRESH_SEEDS),
-    "recall": Rung("tokens/continuous", _FRESH_SEEDS, ["model.recall=true"]),
     "all_operators": Rung("tokens/all_operators", _FRESH_SEEDS[:1], counts=_MORE),
 }
 _TOKENS = Study(  # A circuit of 128 nodes takes over half a second, and it has 256 names.

@@ -11,9 +11,11 @@ from functools import partial
 from multiprocessing import get_context
 
 import pytest
+from distributed import LocalCluster
 
 import keras_lss
 from keras_lss import InputError, RunError
+from keras_lss.cli.scoring import _dask_executor
 from keras_lss.comparison import jobs
 from keras_lss.comparison.jobs import Job, run_jobs, share_of_the_machine
 from keras_lss.runtime.machine import cores
@@ -73,6 +75,19 @@ except KeyboardInterrupt:
         assert process.stdout.readline() == b"begun\n"
         process.send_signal(stop)
         assert process.communicate(timeout=20)[0] == b""
+
+
+def test_a_job_goes_on_when_its_dask_worker_is_killed(out):
+    script = "import os, time; os.write(1, b'x')\n"
+    script += "if os.fstat(1).st_size == 1: os.kill(os.getppid(), 9); time.sleep(60)"
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "worker_dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=1, scheduler_kwargs=quiet, **local) as cluster,
+        _dask_executor(cluster.scheduler_address) as executor,
+    ):
+        assert run_jobs([job("a", script)], out, executor) == {}
+    assert (out / "logs" / "a.log").read_text().count("x") == 2
 
 
 def test_a_worker_starts_nothing_for_a_caller_that_was_killed_or_a_folder_it_cannot_see(out):
