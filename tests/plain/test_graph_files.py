@@ -397,10 +397,10 @@ SAVED_FORMS = {  # These must be read.
     "quotes": partial(table, quoting=csv.QUOTE_ALL),
     "space after separator": lambda rows: table(rows, delimiter="|").replace("|", "; "),
     "sep line": lambda rows: "sep=;\n" + table(rows, delimiter=";"),
+    "code fence": lambda rows: f"```csv\n{table(rows)}```\n",
     "12.0": with_numbers("{}.0".format),
 }
 DOUBTFUL_FORMS = {
-    "code fence": lambda rows: f"```csv\n{table(rows)}```\n",
     "units": lambda rows: table([rows[0], ["-", "-", "km"], *rows[1:]]),
     "total": lambda rows: table([*rows, ["Total", "", "12"]]),
     "unknown header": lambda rows: table([["who", "whom"], *(row[:2] for row in rows[1:])]),

@@ -22,7 +22,7 @@ _MOST_LINES = 200_000
 _BUILT_IN = dict(zip(OPERATORS, (operator.add, operator.sub, operator.mul), strict=True))
 
 # 7, and also 7.0, 7,0 and 7.000e+00, as spreadsheets and NumPy write it.
-_NUMBER = re.compile(r"[-+]?[0-9]{1,18}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?")
+_NUMBER = re.compile(r"[-+]?\d{1,18}(?:\.[0-9]*|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?")
 # A comment (but not #DIV/0!), a code fence, or a rule such as |---|---|.
 _REMARK = re.compile(r"\s*+(?:#+(?: |$)|```|(?=.*(?:--|==))[-=+|:\s]*$)")
 

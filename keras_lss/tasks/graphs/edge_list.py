@@ -73,7 +73,7 @@ def read_edge_list(text: str, directed: bool, columns: str | None) -> tuple[Grap
 
 def _content(lines: list[str], start: int) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(islice(lines, start, None), start + 1):
-        if (stripped := line.strip()) and stripped[0] not in "#%":
+        if (stripped := line.strip()) and not stripped.startswith(("#", "%", "```")):
             yield number, line.strip(" ")
 
 

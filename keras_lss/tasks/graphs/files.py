@@ -50,6 +50,7 @@ _NOT_READ = {  # By a line near the start, or by the end of the file's name.
     "a UCINET DL file": r"\Adl\s+n\s*=",
     "a GDF file": r"^nodedef>",
     "a drawing of a graph": r"\A([╙╟]──|\+--) ",
+    "JSON under a comment or a code fence": r"\A(//|```).*\s+\{",
     "a JSON list": r"\A\[\s*[\[{]",
 }
 
@@ -131,7 +132,7 @@ def _parsing(form: str) -> Iterator[None]:
 
 
 def _matrix_market(text: str) -> Graph:
-    text = "%%" + text.lstrip().lstrip("%")  # Network Repository writes a banner with one %.
+    text = "%%" + text.replace("\xa0", " ").lstrip().lstrip("%")  # Some banners have one %.
     size = re.search(r"(?m)^[ \t]*[^%\s].*", text)
     if "coordinate" in text[:50] and not (size and len(size[0].split()) == 3):
         raise InputError(

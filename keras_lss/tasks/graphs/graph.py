@@ -47,22 +47,26 @@ class Positions(NamedTuple):
 def lay_out(
     x: Array, edges: Array, edge_x: Array, directed: bool, xp: ModuleType = np
 ) -> Positions:
-    """All are int64. `xp` is `numpy` or `keras.ops`. With no direction, the tail comes earlier."""
-    tails = edges[:, 0] if directed else xp.min(edges, axis=1)
-    heads = xp.sum(edges, axis=1) - tails
-    node_count, edge_count = xp.sum(xp.ones_like(x)), xp.sum(xp.ones_like(edge_x))
-    nodes = xp.cumsum(xp.ones_like(x)) - 1
-    firsts = node_count + xp.cumsum(xp.ones_like(edge_x)) - 1
+    """`xp` is `numpy`, or `keras.ops` with int64. With no direction, the tail comes earlier."""
+    tails, heads = edges[:, 0], edges[:, 1]
+    if not directed:
+        tails, heads = xp.minimum(tails, heads), xp.maximum(tails, heads)
+    nodes = xp.cumsum(xp.ones_like(x), dtype=x.dtype) - 1
     node, neighbour = xp.concatenate([nodes, tails, heads]), xp.concatenate([nodes, heads, tails])
-    role = xp.concatenate([0 * x + NODE, 0 * edge_x + TAIL, 0 * edge_x + HEAD])
-    rank = xp.where(role == NODE, 0, neighbour + 1)
-    order = xp.argsort((node * (node_count + 1) + rank) * ROLES + role)
-    places = xp.argsort(order)
-    feature = xp.concatenate([x, edge_x, edge_x])
-    symbol = ROLES * feature + xp.where(neighbour < node, role + 1, role)
-    twin = xp.take(places, xp.concatenate([nodes, firsts + edge_count, firsts]))
-    fields = symbol, xp.take(places, node), twin, node, neighbour
-    return Positions(*(xp.take(field, order) for field in fields), places)  # type: ignore[call-arg]
+    halves = ROLES * edge_x + TAIL, ROLES * edge_x + HEAD
+    symbol = xp.concatenate([ROLES * x + NODE, *halves])
+    symbol = xp.where(neighbour < node, symbol + 1, symbol)
+    rank = xp.concatenate([0 * x, 2 * heads + 1, 2 * tails + 2])
+    order = xp.argsort(node * (2 * xp.sum(xp.ones_like(x)) + 1) + rank)  # The sum is int64.
+    if xp is np:  # Several times quicker than a second sort.
+        places = np.empty_like(node)
+        places[order] = np.arange(len(order), dtype=node.dtype)
+    else:
+        places = xp.argsort(order)
+    firsts, seconds = xp.shape(x)[0], xp.shape(x)[0] + xp.shape(edges)[0]
+    twin = xp.concatenate([places[:firsts], places[seconds:], places[firsts:seconds]])
+    symbol, twin, node, neighbour = (xp.take(f, order) for f in (symbol, twin, node, neighbour))
+    return Positions(symbol, xp.take(places, node), twin, node, neighbour, places)
 
 
 def node_sums(layout: Positions, values: Array, nodes: Array, xp: ModuleType) -> Array:
@@ -91,9 +95,8 @@ class Graph:
 
     @cached_property
     def layout(self) -> Positions:
-        x, edge_x = self.features
-        fields = lay_out(x, self.edges, edge_x, self.directed)
-        return Positions(*(field.astype(np.int32) for field in fields))
+        x, edge_x, edges = (array.astype(np.int32) for array in (*self.features, self.edges))
+        return lay_out(x, edges, edge_x, self.directed)
 
     @property
     def edge_names(self) -> list[tuple[Hashable, Hashable]]:
