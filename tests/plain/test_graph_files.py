@@ -150,6 +150,12 @@ def test_the_reader_says_what_it_read(capsys):
     ) in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("columns", ["a", "a,b,c", "a,A", "1,01", "0,1", "a,"])
+def test_columns_must_name_two_different_columns(tmp_path, columns):
+    with pytest.raises(InputError, match="--columns takes two names, or two numbers from 1"):
+        read(tmp_path, "a,b\n1,2", columns=columns)
+
+
 def test_a_matrix_keeps_its_lone_nodes(tmp_path):
     graph = read(tmp_path, MATRIX + "3 3 2\n2 1\n2 2")
     assert (graph.names, np.sort(graph.edges).tolist()) == (["1", "2", "3"], [[0, 1]])
@@ -189,6 +195,7 @@ def test_a_model_of_directed_graphs_follows_what_a_file_declares(tmp_path):
         ("person,friend\nann,bob", "line 1: .* could be a header or an edge"),
         ("source a\nsource target", "line 2: could be a header or an edge"),
         ("source target\nsource a", "line 1: .* could be a header or an edge"),
+        ("ann,bob\ncy,3", "line 1: .* is not plainly a header"),
         ("0,10,20\n1,20,30", "has 3 columns"),
         ("5 4\n4 1,200", "'1,200' is not a plain integer"),
         ("7 1\n007 2\n2 3", "'7' and '007' could be one node"),

@@ -111,7 +111,9 @@ def _named_ends(row: list[str], wanted: list[str]) -> list[list[int]]:
 
 def _table(lines: list[str], top: list[tuple[int, str]], columns: str | None) -> _Table:
     wanted = [name.strip() for name in columns.split(",")] if columns else []
-    if columns and not (len(wanted) == len(set(wanted) - {"", "0"}) == 2):
+    if columns and not (
+        len(wanted) == len({name.lower().lstrip("0") for name in wanted} - {""}) == 2
+    ):
         raise InputError(f"--columns takes two names, or two numbers from 1, not {columns!r:.80}")
     by_number = [int(name) - 1 for name in wanted if name.isdecimal()]
     by_name = [] if len(by_number) == 2 else wanted
@@ -172,8 +174,8 @@ def _read_columns(lines: list[str], table: _Table, prefix: str) -> tuple[Graph, 
             row += [""] * (width - len(row))
         if not tail < len(row) == width > head:
             raise InputError(
-                f"line {number}: expected {max(width, tail + 1, head + 1)} fields, with the same "
-                f"separator as the first row's, not {line!r:.80}"
+                f"line {number}: expected {max(width, tail + 1, head + 1)} fields, not "
+                f"{line!r:.80}; each row is an edge, split by tabs, commas, semicolons or spaces"
             )
         if not (row[tail] and row[head]) or _NOT_TEXT.search(row[tail] + row[head]):
             raise InputError(f"line {number}: expected two names in UTF-8, not {line!r:.80}")
@@ -227,8 +229,10 @@ def _refuse_unclear_rows(line: int, table: _Table, graph: Graph, others: Columns
             )
     if table.header:
         tails, heads = _named_ends(first, [])
-        if not (tails and heads) and (tails or heads or any(map(_WEIGHT.search, first))):
-            raise InputError(f"{place} does not name both ends; {_SAY_COLUMNS}")
+        # An unknown header is plain only above numbers.
+        plain = all(map(_NUMBER.fullmatch, names)) and not any(map(_WEIGHT.search, first))
+        if not (tails and heads) and (tails or heads or not plain):
+            raise InputError(f"{place} is not plainly a header of two ends; {_SAY_COLUMNS}")
         if not {first[at] for at in table.columns}.isdisjoint(names):
             raise InputError(f"{place} could be a header or an edge; {_SAY_COLUMNS}")
     elif rest and all(map(str.isdecimal, chain(first, rest))):
