@@ -17,7 +17,7 @@ from mlserver.types import (
 )
 from mlserver.utils import get_model_uri
 
-_DATATYPES = {tf.string: "BYTES", tf.int32: "INT32", tf.bool: "BOOL"}
+_DATATYPES = {tf.string: "BYTES", tf.int32: "INT32", tf.int64: "INT64", tf.bool: "BOOL"}
 
 
 class CircuitSolver(MLModel):

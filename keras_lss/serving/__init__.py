@@ -1,1 +1,1 @@
-"""Export to a SavedModel. Needs the TensorFlow backend, whichever one trained the model."""
+"""The export is in `keras_lss.export`."""

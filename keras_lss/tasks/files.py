@@ -140,7 +140,8 @@ def _read_table(file: IO[str], columns: Columns, name: str) -> Iterator[Row]:
             place = f"line {reader.line_num}"
             if reader.line_num > files.MAX_SKIPPED_LINES + 100 * count:
                 raise InputError(f"{place}: the file is nearly all blank lines")
-            if not any(fields) or fields == header:  # Joined files repeat it.
+            is_blank = not any(fields) or (len(fields) == 1 < len(header) and fields[0].isspace())
+            if is_blank or fields == header:  # Joined files repeat it.
                 continue
             if len(fields) < len(header) or any(fields[len(header) :]):
                 raise InputError(f"{place}: has {len(fields)} fields, and the header {len(header)}")

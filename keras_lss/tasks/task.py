@@ -96,7 +96,6 @@ class Task(BaseTask):
     input_fields = ("x",)
     flags: tuple[str, ...] = ("answer_length",)
     reads_npz = False  # Whether its own `read` is asked for a .npz file too.
-    endpoints = "keras_lss.tasks.serving.ArrayEndpoints"
 
     def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
         task = super().__new__(cls)

@@ -170,6 +170,8 @@ class TextTask(Examples):
                 for character in set(row.y) - set(output_alphabet or row.y):
                     raise InputError(f"the answer holds {character!r}, which output_alphabet lacks")
         texts, answers = [row.x for row in rows], [row.y for row in rows]
+        if not any(texts):
+            raise InputError("every input is empty")
         task = Text(
             input_alphabet=_alphabet_of([input_alphabet] if input_alphabet else texts),
             output_alphabet=_alphabet_of([output_alphabet] if output_alphabet else answers),
@@ -193,7 +195,7 @@ def _from_entry(row: Row, columns: Columns) -> Row:
 
 def _check_text(name: str, given: object) -> None:
     if given is None:
-        raise InputError(f"has no {name}; in a file, name its column with --columns A,B")
+        raise InputError(f"has no {name}; give --columns A,B, with the names exactly as they stand")
     if not isinstance(given, str):
         raise InputError(f"the {name} must be a string, in quotes, not {given!r:.40}")
     check_cells(len(given))

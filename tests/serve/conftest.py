@@ -11,3 +11,13 @@ def exported(tmp_path_factory):
     assert (result.returncode, result.stderr.count("\n")) == (0, 1), result.stderr
     assert list(out.parent.iterdir()) == [out]
     return out
+
+
+@pytest.fixture(scope="session")
+def exported_bfs(tmp_path_factory):
+    import keras_lss
+    from keras_lss.export import export
+
+    out = tmp_path_factory.mktemp("graphs") / "export"
+    export(keras_lss.load("bfs"), out, max_size=8, max_iterations=4)
+    return out

@@ -10,9 +10,8 @@ from graph_mode import GraphMode
 from helpers import authors_circuits
 
 from keras_lss.circuits import generate, parse, stack, to_text
+from keras_lss.export.circuits import CircuitEndpoint
 from keras_lss.tasks.circuits.circuit import blank_batch
-from keras_lss.tasks.circuits.serving.checks import Limits
-from keras_lss.tasks.circuits.serving.text import one_equation_a_line
 
 
 @pytest.fixture(scope="module")
@@ -147,11 +146,12 @@ def test_a_request_over_the_limits_is_refused_before_its_circuits_are_read(saved
             saved.solve_arrays(blank_batch(count, nodes))
 
 
-def test_a_request_has_room_for_64_circuits_of_4096_nodes_and_for_one_of_any_size():
-    limits = Limits.of(4_096, 1)
-    assert 64 * len(to_text(next(generate(4_096)))) <= limits.max_request_bytes
+def test_a_request_has_room_for_64_circuits_of_4096_nodes_and_for_one_of_any_size(shipped):
+    endpoint = CircuitEndpoint(shipped, 4_096, 1)
+    assert 64 * len(to_text(next(generate(4_096)))) <= endpoint.limits["max_request_bytes"]
     text = "1=a;" * 4_096 + " <EQ_SEP> \n\n# Blank lines; and comments, are no nodes."
-    texts = one_equation_a_line(tf.constant([text] * 64), limits)
+    texts = endpoint.one_equation_a_line(tf.constant([text] * 64))
     assert [text.count(b"\n") + 1 for text in texts.numpy()] == [4_096] * 64
-    limits = Limits.of(2**22, 1)
-    assert (limits.max_request_nodes, limits.max_request_bytes) == (2**22, limits.max_circuit_bytes)
+    limits = CircuitEndpoint(shipped, 2**22, 1).limits
+    assert limits["max_request_nodes"] == 2**22
+    assert limits["max_request_bytes"] == limits["max_circuit_bytes"]

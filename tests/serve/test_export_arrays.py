@@ -10,8 +10,8 @@ import tensorflow as tf
 from graph_mode import GraphMode
 
 from keras_lss import LatentSolver, RunError
-from keras_lss.serving.export import compare
-from keras_lss.tasks.serving import ArrayEndpoints
+from keras_lss.export import compare, export
+from keras_lss.export.arrays import ArrayEndpoint
 
 SEQUENCES = {"kind": "arrays", "size": 6, "options": {"symbols": 2, "input_symbols": 3}}
 
@@ -21,16 +21,16 @@ def tiny(task):
     return LatentSolver(task=task, hidden_dim=8, num_layers=1, mlp_dim=8)
 
 
-def traced(endpoints):
-    function, inputs = endpoints.signatures["serving_default"]
+def traced(endpoint):
+    function, inputs = endpoint.signatures["serving_default"]
     return tf.function(function, inputs, autograph=False)
 
 
 @pytest.fixture(scope="module")
 def sequences():
     model = tiny(SEQUENCES)
-    endpoints = ArrayEndpoints(model, 50, None)
-    return model, endpoints, traced(endpoints)
+    endpoint = ArrayEndpoint(model, 50, None)
+    return model, endpoint, traced(endpoint)
 
 
 def test_an_exported_model_takes_any_length_and_agrees_with_predict(cli, sequences, tmp_path):
@@ -49,7 +49,7 @@ def test_an_exported_model_takes_any_length_and_agrees_with_predict(cli, sequenc
 
 
 def test_padding_lets_a_request_hold_several_lengths(sequences):
-    solve = traced(ArrayEndpoints(sequences[0], 50, 4))
+    solve = traced(ArrayEndpoint(sequences[0], 50, 4))
     alone, padded = solve([[0, 1, 2]]), solve([[0, 1, 2, -1, -1], [2] * 5])
     assert padded["values"].numpy()[0].tolist() == [*alone["values"].numpy()[0], -1, -1]
 
@@ -60,7 +60,7 @@ def test_padding_lets_a_request_hold_several_lengths(sequences):
         ([[0, 1], [3, 0]], "example 1: x must be 0 to 2, or -1 for padding"),
         ([[-2]], "example 0: x must be"),
         ([[0], [-1]], "example 1: it is all padding"),
-        (np.zeros((2, 0), np.int32), "x is empty"),
+        (np.zeros((2, 0), np.int32), "the request is empty"),
         (np.zeros((1, 51), np.int32), "51 cells are over the limit of 50"),
         (np.zeros((6_000, 50), np.int32), "300000 cells are over the limit of 262144 in one"),
     ],
@@ -71,13 +71,13 @@ def test_a_bad_request_fails_with_a_message(sequences, x, cause):
 
 
 def test_a_reply_that_differs_from_solve_is_caught(sequences):
-    _, endpoints, solve = sequences
-    with pytest.raises(RunError, match="disagree on an answer"):
-        compare(endpoints, {"serving_default": lambda x: solve((x + 1) % 3)})
+    _, endpoint, solve = sequences
+    with pytest.raises(RunError, match="disagree on"):
+        compare(endpoint, {"serving_default": lambda x: solve((x + 1) % 3)})
 
 
 def test_a_task_of_one_shape_takes_no_other_and_sets_its_own_cap():
-    solve = traced(ArrayEndpoints(tiny({"kind": "served_parts.Squares", "size": 4}), 100, None))
+    solve = traced(ArrayEndpoint(tiny({"kind": "served_parts.Squares", "size": 4}), 100, None))
     assert solve(np.ones((2, 4, 4), np.int32))["iterations"].numpy().max() <= 3
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"must have the shape \[4, 4\]"):
         solve(np.ones((2, 4, 5), np.int32))
@@ -91,13 +91,28 @@ def test_an_export_lays_out_answers_of_another_length_and_ignores_padding(length
         task={"kind": "arrays", "size": 4, "options": options},
         **{"block": "tape", "anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8},
     )
-    function, inputs = ArrayEndpoints(model, 64, None).signatures["serving_default"]
+    function, inputs = ArrayEndpoint(model, 64, None).signatures["serving_default"]
     served, x = tf.function(function, inputs), np.array([[1, 0, -1, -1], [0, 1, 1, -1]], "int32")
     told = {} if lengths else {"answer_length": np.array([5, 2], "int32")}
-    reply = served(x, **told)
+    reply = served(x, *told.values())
     np.testing.assert_array_equal(reply["values"], model.predict(x, **told))
     assert reply["iterations"].numpy().tolist() == [
         s.iterations for s in model.solve_many(x, **told)
     ]
     with pytest.raises(tf.errors.InvalidArgumentError, match="padding must come last"):
-        served(x[:, ::-1], **told)
+        served(x[:, ::-1], *told.values())
+
+
+def test_a_model_of_text_takes_and_gives_text(tmp_path):
+    options = {"input_alphabet": " 07é😀", "output_alphabet": "8αβ", "room": [2, 1]}
+    model = tiny({"kind": "text", "size": 4, "options": options})
+    export(model, tmp_path / "export", max_size=40)
+    saved, texts = GraphMode(tmp_path / "export"), ["007", "", "😀 é7 70é", "é0 "]
+    reply = saved.run("solve_text", {"text": [text.encode() for text in texts]})
+    reply["text"] = [text.decode() for text in reply["text"]]
+    solutions = [solution.as_dict() for solution in model.solve_many(texts)]
+    assert reply == {key: [solution[key] for solution in solutions] for key in solutions[0]}
+    assert any("α" in text or "β" in text for text in reply["text"])
+    for bad, cause in (("é0ü", "example 1: character 3 is ü"), ("0" * 40, "over the limit of 40")):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=cause):
+            saved.run("solve_text", {"text": [b"00", bad.encode()]})

@@ -1,20 +1,14 @@
 """Models of graphs. `export` itself compares the signature with `solve`."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
-import keras_lss
-from keras_lss.serving.export import export
-
 
 @pytest.fixture(scope="module")
-def solve(tmp_path_factory):
-    out = tmp_path_factory.mktemp("graphs") / "export"
-    export(keras_lss.load("bfs"), out, max_size=8, max_iterations=4)
-    saved = tf.saved_model.load(str(out))
+def solve(exported_bfs):
+    saved = tf.saved_model.load(str(exported_bfs))
     return lambda x, edges: saved.signatures["serving_default"](
-        x=np.int32(x), edges=np.int32(edges).reshape(-1, 2)
+        x=tf.constant(x, tf.int32), edges=tf.constant(edges, tf.int32)
     )
 
 
@@ -22,6 +16,7 @@ def test_a_reply_holds_the_parents_and_says_if_they_are_right(solve):
     reply = solve([0, 1, 0, 0], [[1, 0], [0, 2]])
     assert (reply["values"].numpy().tolist(), bool(reply["converged"])) == ([1, 1, 0, -1], True)
     assert not solve([1, *[0] * 7], [[node, node + 1] for node in range(7)])["converged"]
+    assert solve([1], [])["values"].numpy().tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -31,6 +26,7 @@ def test_a_reply_holds_the_parents_and_says_if_they_are_right(solve):
         ([0, 0], [[0, 1]], "one source"),
         ([1, 0], [[0, 2]], "numbers of nodes"),
         ([1, 0], [[0, 1], [1, 0]], "repeated"),
+        ([1, 0], [0, 1], r"edges must have the shape \[any, 2\]"),
         ([1, 0], [[1, 1]], "no loops"),
     ],
 )

@@ -14,10 +14,8 @@ import keras_lss
 from keras_lss import LatentSolver, RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
 from keras_lss.core.spec import ModelSpec
-from keras_lss.serving import export as exporting
-from keras_lss.serving.export import export
-from keras_lss.tasks.circuits.serving.checks import check_circuit
-from keras_lss.tasks.circuits.serving.endpoints import TENSOR_SIGNATURE, CircuitEndpoints
+from keras_lss.export import export
+from keras_lss.export.circuits import CircuitEndpoint, check_circuit, parse_text
 
 TABLES = {"MAX": [[0, 1, 2], [1, 1, 2], [2, 2, 2]], "ODD_1": [[2, 0, 1], [1, 1, 0], [0, 2, 1]]}
 
@@ -76,6 +74,20 @@ def test_text_outside_the_models_task_is_refused(saved, text, cause):
         solve_text(saved, text)
 
 
+def test_one_string_is_a_batch_of_one_and_another_shape_is_refused(saved):
+    solve = saved.signatures["solve_text"]
+    assert solve(circuit=tf.constant("0 = a"))["names"].numpy().tolist() == [[b"a"]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"circuit must have the shape \[any"):
+        solve(circuit=tf.constant([["0 = a"]]))
+
+
+def test_advice_names_only_the_operators_that_the_model_knows():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="joined by ADD, then"):
+        parse_text(
+            tf.constant("1 = a\na + a = b"), 0, ModelSpec.from_config({"operators": ["ADD"]})
+        )
+
+
 def test_the_tables_are_in_neither_the_graph_nor_the_variables(custom, saved):
     ops = [op for function in saved.signatures.values() for op in every_op(function)]
     constants = [tf.make_ndarray(op.attr["value"].tensor) for op in ops if op.op == "Const"]
@@ -89,8 +101,8 @@ def test_the_tables_are_in_neither_the_graph_nor_the_variables(custom, saved):
 def test_an_export_that_disagrees_with_solve_leaves_nothing(custom, saved, tmp_path, monkeypatch):
     writes_nothing, loads_saved = mock.Mock(), mock.Mock(constant=tf.constant)
     loads_saved.saved_model.load.return_value = saved
-    monkeypatch.setattr(exporting, "keras", writes_nothing)
-    monkeypatch.setattr(exporting, "tf", loads_saved)
+    monkeypatch.setattr("keras_lss.export.keras", writes_nothing)
+    monkeypatch.setattr("keras_lss.export.tf", loads_saved)
     weights = custom.head.get_weights()
     custom.head.set_weights([-weight for weight in weights])  # `saved` has the earlier ones.
     try:
@@ -118,10 +130,12 @@ def test_arrays_are_checked_against_the_models_task(task, cause):
 
 
 def test_the_provable_model_looks_names_up_once_outside_the_solving_loop():
-    endpoints = CircuitEndpoints(keras_lss.load("provable"), 256, 264)
-    solve = tf.function(endpoints.solve_tensors, TENSOR_SIGNATURE, autograph=False)
+    endpoint = CircuitEndpoint(keras_lss.load("provable"), 256, 264)
+    solve = tf.function(*endpoint.signatures["serving_default"], autograph=False)
     circuit = next(generate(200))  # More than one chunk of queries.
-    assert solve(**stack([circuit]))["values"].numpy().tolist() == [evaluate(circuit).tolist()]
+    assert solve(*stack([circuit]).values())["values"].numpy().tolist() == [
+        evaluate(circuit).tolist()
+    ]
 
     products = [op.name for op in every_op(solve.get_concrete_function()) if "MatMul" in op.op]
     (head,) = [name for name in products if "value_head" in name]
@@ -133,7 +147,9 @@ def test_the_provable_model_looks_names_up_once_outside_the_solving_loop():
 
 
 def test_the_papers_model_solves_in_a_graph():
-    endpoints = CircuitEndpoints(model := keras_lss.load("tokens/ds_ec"), 32, 40)
-    solve = tf.function(endpoints.solve_tensors, TENSOR_SIGNATURE, autograph=False)
+    endpoint = CircuitEndpoint(model := keras_lss.load("tokens/ds_ec"), 32, 40)
+    solve = tf.function(*endpoint.signatures["serving_default"], autograph=False)
     circuit = next(model.task.generate(12))
-    assert solve(**stack([circuit]))["values"].numpy().tolist() == [evaluate(circuit).tolist()]
+    assert solve(*stack([circuit]).values())["values"].numpy().tolist() == [
+        evaluate(circuit).tolist()
+    ]

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import socket
@@ -28,11 +29,15 @@ def free_ports(count):
 
 
 @pytest.fixture(scope="module")
-def client(exported, tmp_path_factory):
+def client(exported, exported_bfs, tmp_path_factory):
     """A client of the example server, which listens on loopback and has TensorFlow alone."""
     folder = tmp_path_factory.mktemp("server") / "mlserver"
     shutil.copytree(ROOT / "examples" / "mlserver", folder)
     shutil.copytree(exported, folder / "export")
+    (folder / "bfs").mkdir()
+    settings = {"name": "bfs", "implementation": "runtime.CircuitSolver"}
+    settings["parameters"] = {"uri": str(exported_bfs)}
+    (folder / "bfs" / "model-settings.json").write_text(json.dumps(settings))
     missing = tmp_path_factory.mktemp("missing")
     for package in ("keras_lss", "keras", "jax"):
         (missing / f"{package}.py").write_text("raise ImportError('not installed')")
@@ -50,7 +55,10 @@ def client(exported, tmp_path_factory):
             for _ in range(600):
                 assert server.poll() is None
                 with suppress(httpx.TransportError):
-                    if all(client.get(f"{url}/ready").is_success for url in urls(client)):
+                    if all(
+                        client.get(f"{url}/ready").is_success
+                        for url in [*urls(client), bfs_url(client)]
+                    ):
                         break
                 time.sleep(0.3)
             yield client
@@ -61,6 +69,10 @@ def client(exported, tmp_path_factory):
 def urls(client):
     """Of the model that takes text, and of the one that takes arrays."""
     return [str(client.base_url).rstrip("/") + ending for ending in ("", "-arrays")]
+
+
+def bfs_url(client):
+    return urls(client)[0].removesuffix("lss") + "bfs"
 
 
 def text_input(*texts):
@@ -90,6 +102,17 @@ def test_text_and_tensors_are_both_served(client):
         "converged": [True, True],
     }
     assert infer(client, *tensor_inputs("a = 3; b = a * a"))["values"] == [3, 9]
+
+
+@pytest.mark.parametrize(("edges", "parents"), [([1, 0], [0, 0]), ([], [0, -1])])
+def test_a_graph_is_served(client, edges, parents):
+    inputs = [
+        {"name": "x", "shape": [2], "datatype": "INT32", "data": [1, 0]},
+        {"name": "edges", "shape": [len(edges) // 2, 2], "datatype": "INT32", "data": edges},
+    ]
+    reply = client.post(f"{bfs_url(client)}/infer", json={"inputs": inputs}).json()
+    found = {output["name"]: output["data"] for output in reply["outputs"]}
+    assert (found["values"], found["converged"]) == (parents, [True])
 
 
 def test_data_may_be_nested(client):

@@ -1,1 +1,0 @@
-"""The signatures of an exported circuit model."""
