@@ -12,10 +12,9 @@ import keras_lss
 from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.core.layers import blank_weights
-from keras_lss.interpret.report import write_report
-from keras_lss.interpret.symbols import palette
-from keras_lss.tasks.circuits.analyses import findings
-from keras_lss.tasks.circuits.analyses.fourier import powers_of_a_generator, spectrum_of
+from keras_lss.interpret import report
+from keras_lss.interpret.circuits import powers_of_a_generator, spectrum_of
+from keras_lss.interpret.tracing import palette
 
 CHAIN = "a = 3; b = a; c = b; d = c"
 
@@ -54,6 +53,38 @@ def copier():
 def untrained():
     keras.utils.set_random_seed(0)
     return LatentSolver(modulus=7, hidden_dim=32, num_heads=2, num_mlps=1, mlp_dim=32)
+
+
+@pytest.fixture(scope="module")
+def tokens():
+    return keras_lss.load("tokens/ds_own")
+
+
+def test_a_trace_gives_a_dict_and_rows_for_a_table(copier):
+    traced = interpret.trace(copier, "a = 3; b = a", ["b=1@2"])
+    assert json.loads(json.dumps(traced.as_dict()))["nodes"][1]["values"] == [None, None, 1, 3, 3]
+    rows = traced.rows()
+    assert (len(rows), rows[2]["confidence"] > 0.5) == (10, True)
+    assert rows[5] == {
+        "iteration": 2,
+        "node": "b",
+        "value": 1,
+        "confidence": None,
+        "status": "wrong",
+    }
+
+
+def test_a_lookup_models_trace_equals_that_of_its_layers(provable, monkeypatch):
+    (circuit,) = generate(32)
+    faults = [f"{circuit.names[0]}=5@3", f"{circuit.names[9]}=empty@4"]
+    by_layers = interpret.trace(provable, circuit, faults, attention=True)
+    monkeypatch.delattr("keras_lss.core.rollout.Rollout.step")
+    quick = interpret.trace(provable, circuit, faults)
+    assert (quick.values.tolist(), quick.solution) == (
+        by_layers.values.tolist(),
+        by_layers.solution,
+    )
+    np.testing.assert_allclose(quick.confidence, by_layers.confidence, atol=1e-3)
 
 
 def test_a_trace_agrees_with_solve_and_shows_a_repair(shipped):
@@ -120,10 +151,13 @@ def test_made_up_symbols_are_traced_and_drawn(cli, tmp_path):
     assert (picture.n_frames, picture.width > 1_000) == (1, True)
 
 
-def test_a_list_of_edges_is_traced_as_a_graph_and_not_as_a_netlist(cli, tmp_path):
-    (tmp_path / "g.edges").write_text("0 1\n1 2\n2 3\n3 0\n3 4\n")
-    result = cli("trace", tmp_path / "g.edges", "--model", "bfs", "--source", 3, "--json")
-    assert (result.status, json.loads(result.out)["converged"]) == (0, True)
+def test_a_list_of_edges_is_traced_as_a_graph_with_a_name_for_each_position(cli, tmp_path):
+    (tmp_path / "g.csv").write_text("year,p,q\n1,a,b\n2,b,a>b\n")
+    flags = ("--model", "mis", "--columns", "p,q", "--undirected", "--json")
+    result = cli("trace", tmp_path / "g.csv", *flags)
+    assert result.status == 0, result.err
+    names = [node["name"] for node in json.loads(result.out)["nodes"]]
+    assert len(names) == len(set(names)) == 7
 
 
 def test_similar_symbols_get_similar_colours():
@@ -215,14 +249,14 @@ def test_switching_that_head_off_confirms_it(copier):
     ablation = interpret.head_ablation(copier)
     assert ablation[[0, 1, 2, 4], 0].tolist() == [1, 1, 1, 1]
     assert ablation[3, 0] < 0.3
-    assert findings.slots_served(interpret.relative_variance(copier), ablation) == [(2, 0, True)]
+    assert report.slots_served(interpret.relative_variance(copier), ablation) == [(2, 0, True)]
     assert all(map(np.array_equal, before, copier.get_weights()))
 
 
 def test_norm_amplification_finds_the_factor_that_was_set(copier):
     gains = interpret.norm_amplification(copier)
     assert gains[2, 0] == pytest.approx((32 / 6) ** 0.5)
-    assert findings.factors_carried(gains) == [(2, "value")]
+    assert report.factors_carried(gains, ["value", "others"]) == [(2, "value")]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -237,7 +271,7 @@ def test_the_spectrum_finds_planted_sinusoids(sign):
     spectrum = spectrum_of(np.array(planted)[..., None], sign)
     np.testing.assert_allclose(spectrum.groups, np.eye(4), atol=1e-9)
     assert np.argwhere(spectrum.result > 1e-9).tolist() == [[2, 4]]
-    assert findings.result_stage(spectrum) == 2
+    assert report.result_stage(spectrum) == 2
 
 
 def test_a_product_is_a_sum_over_discrete_logarithms():
@@ -263,14 +297,14 @@ def short_report(monkeypatch):
         monkeypatch.setattr(f"keras_lss.interpret.report.{name}", value)
     monkeypatch.setattr("keras_lss.cli.inside._REPORT_EXAMPLES", 4)
     for name, value in {"_BASES": 2, "_ABLATION_PROBES": 16}.items():
-        monkeypatch.setattr(f"keras_lss.tasks.circuits.analyses.heads.{name}", value)
+        monkeypatch.setattr(f"keras_lss.interpret.circuits.{name}", value)
 
 
 def claims_on(model, folder, monkeypatch):
     """The report's claims. Drawing its figures would take most of the time."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
     circuits = list(model.task.generate(16, 4))
-    text = write_report({"new": model}, folder / "out", circuits, trained_depth=3, seed=0)
+    text = report.write_report({"new": model}, folder / "out", circuits, trained_depth=3, seed=0)
     return [line[2:] for line in text.splitlines() if line.startswith("- ")]
 
 
@@ -285,30 +319,38 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path, monkeypatch
 
 @pytest.mark.usefixtures("short_report")
 def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
-    result = cli("interpret", "--out", tmp_path, "--nodes", 16)
+    fetcher(state="continuous").save(tmp_path / "beside.keras")
+    result = cli(
+        "interpret",
+        "--out",
+        out := tmp_path / "out",
+        "--nodes",
+        16,
+        "--beside",
+        tmp_path / "beside.keras",
+    )
     assert result.out.count("Confirmed") == 3
     assert result.out.count("the result appears after MLP") == 3
     assert "(continuous)" in result.out
     for stem in ("slots", "factors", "fourier", "first_fill", "drift"):
-        assert (tmp_path / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
-        assert json.loads((tmp_path / f"{stem}.json").read_text())["format"] == 1
-    assert cli("interpret", "--out", tmp_path).status == 2
+        assert (out / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
+        assert json.loads((out / f"{stem}.json").read_text())["format"] == 1
+    assert cli("interpret", "--out", out).status == 2
 
 
-@pytest.mark.parametrize(
-    ("settings", "skipped"),
-    [
-        ({"layout": "tokens", "name_capacity": 32, "num_layers": 1, "num_heads": 2}, 0),
-        ({"block": "keras.layers.Identity"}, 3),
-    ],
-    ids=["tokens", "own block"],
-)
 @pytest.mark.usefixtures("short_report")
-def test_the_report_takes_every_latent_model(settings, skipped, tmp_path, monkeypatch):
-    keras.utils.set_random_seed(0)
-    model = LatentSolver(modulus=3, operators=["ADD"], hidden_dim=32, **settings)
-    starts = [claim.split()[0] for claim in claims_on(model, tmp_path, monkeypatch)]
-    assert (starts.count("Skipped:"), starts.count("Nothing")) == (skipped, 6 - skipped)
+def test_the_report_says_what_it_cannot_see_in_a_users_block(tmp_path, monkeypatch):
+    with blank_weights():
+        model = LatentSolver(modulus=3, hidden_dim=32, block="keras.layers.Identity")
+    model.head.read_out.kernel.assign(np.eye(32, 4))
+    model.anchor.table.assign(np.tile(np.eye(32)[0], (4, 1)))  # Every node always says 0.
+    *skipped, inside, _, drift = claims_on(model, tmp_path, monkeypatch)
+    assert skipped == 3 * [
+        "Skipped: the heads and MLPs inside keras.layers.Identity cannot be inspected."
+    ]
+    assert "first fill does not follow depth" in inside
+    assert drift.endswith("it solves none of 4.")
+    assert set(json.loads((tmp_path / "out" / "first_fill.json").read_text())["iteration"]) == {1}
 
 
 def test_the_cache_holds_every_activation_of_every_iteration(shipped):
@@ -445,31 +487,33 @@ def test_stress_and_interpret_read_given_arrays(cli, tmp_path):
     model, data = ("--model", tmp_path / "echo.keras"), ("--data", tmp_path / "d.npz")
     *faults, drift = json_lines(cli("stress", *model, *data, "--drift-iterations=2", "--json").out)
     assert ([row["recovered"] for row in faults], drift["solved_throughout"]) == ([4] * 5, 4)
-    report = cli("interpret", *model, *data, "--out", tmp_path / "out").out
-    assert "iterations 1 to 1; 0 of 24 never fill" in report
-    assert "solves 4 of 4 examples" in report
+    said = cli("interpret", *model, *data, "--out", tmp_path / "out").out
+    assert "iterations 1 to 1; 0 of 24 never fill" in said
+    assert "solves 4 of 4 examples" in said
     refused = cli("stress", *model)
     assert (refused.status, "pass --data" in refused.err) == (2, True)
 
 
-def test_token_attention_is_summed_by_equation():
-    with blank_weights():  # Every token attends evenly to those up to itself.
-        model = LatentSolver(layout="tokens", name_capacity=8, num_layers=2, num_heads=2)
-    traced = interpret.trace(model, "a = 1; b = a + a", attention=True, max_iterations=1)
-    # `b` is the ninth token, and four of the nine spell `1 = a <EQ_SEP>`.
-    assert traced.attended[0, :, 1].tolist() == [[1, 0]] * 4
-    np.testing.assert_allclose(traced.attention[0, :, 1], [[5 / 9, 4 / 9]] * 4, rtol=1e-5)
+def test_token_attention_is_summed_by_equation(tokens):
+    text = "a = 1; b = a + a"
+    traced = interpret.trace(tokens, text, attention=True, max_iterations=1)
+    _, cache = interpret.run_with_cache(tokens, text, "attention_0", max_iterations=1)
+    from_b = cache["attention_0"][
+        0, :, 8
+    ]  # `b` is the ninth token, and four spell `1 = a <EQ_SEP>`.
+    summed = np.c_[from_b[:, :4].sum(axis=1), from_b[:, 4:].sum(axis=1)]
+    found = traced.attention[0, : len(summed), 1]
+    np.testing.assert_allclose(found, -np.sort(-summed), atol=1e-4)
 
 
-def test_a_token_models_cache_and_hooks_hold_no_padding():
-    model = keras_lss.load("tokens/ds_own")
+def test_a_token_models_cache_and_hooks_hold_no_padding(tokens):
     short, long, seen = "a = 3; b = a", "a = 3; b = a + a", []
     hooks = {"input": lambda x, _: seen.append(len(x))}
-    _, cache = interpret.run_with_cache(model, short, hooks=hooks, max_iterations=1)
+    _, cache = interpret.run_with_cache(tokens, short, hooks=hooks, max_iterations=1)
     assert (len(cache.tokens), seen, cache.mask.tolist()) == (8, [8], [True] * 8)
     assert all(x.shape[-2] == (2 if name == "logits" else 8) for name, x in cache.items())
     assert cache["attention_0"].shape[-1] == 8
-    _, both = interpret.run_with_cache(model, [short, long], "state", max_iterations=1)
+    _, both = interpret.run_with_cache(tokens, [short, long], "state", max_iterations=1)
     assert (both["state"].shape[1:3], both.mask.sum(axis=1).tolist()) == ((2, 10), [8, 10])
 
 

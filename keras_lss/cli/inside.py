@@ -1,4 +1,4 @@
-"""`stress` and `interpret`."""
+"""`trace`, `stress` and `interpret`."""
 
 import json
 import sys
@@ -11,14 +11,19 @@ import typer
 from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import refuse_occupied
+from keras_lss.runtime.files import check_output_file, refuse_occupied, source_name, write_text
 from keras_lss.runtime.limits import MAX_NODES
-from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
     from keras_lss.api.opening import Opened
+    from keras_lss.interpret.dynamics import Outcome
+
+MAX_PAGE_POSITIONS = 4_096  # The page of a graph draws a part at a time, and so takes more.
+MAX_ATTENDING = 1_024  # Attention takes memory in the square of the positions.
 
 _REPORT_EXAMPLES = 32
+_STRESS_ROW = "{:<13} {:>8} {:>9} {:>8} {:>16} {:>17}"
 
 Data = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Examples to use, such as a .npz of x and y.")
@@ -27,6 +32,106 @@ Data = Annotated[
 
 def size_option(help: str) -> Any:
     return typer.Option("--size", "--nodes", min=1, max=MAX_NODES, help=help)
+
+
+def trace(
+    file: Annotated[Path, typer.Argument(help="Examples, or a netlist; - is standard input.")],
+    model: Annotated[
+        str | None, options.model_option("As for solve.  [default: ds_ec; for a netlist, boolean]")
+    ] = None,
+    inputs: options.NetlistInputs = None,
+    number: Annotated[
+        int, typer.Option("--circuit", "--example", min=1, help="Which one of the file.")
+    ] = 1,
+    faults: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--fault",
+            metavar="NODE=VALUE@ITERATION",
+            help="Overwrite a node, or the cell X,Y, after that iteration. VALUE may be 'empty'.",
+        ),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a page in place of the table.")
+    ] = None,
+    image: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Animate an array; in a .png, draw made-up symbols."),
+    ] = None,
+    start: options.Start = None,
+    goal: options.Goal = None,
+    source: options.Source = None,
+    columns: options.Columns = None,
+    undirected: options.Undirected = False,
+    max_iterations: options.MaxIterations = None,
+    as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
+) -> None:
+    """Show each position's value and confidence at each iteration.
+
+    Exit status: 0 if it converged, 1 if not, 2 for bad input.
+    """
+    from keras_lss.api.opening import Opened
+    from keras_lss.api.simulating import netlist_circuit
+    from keras_lss.tasks.circuits.netlists import is_netlist
+
+    wired = bool(inputs) or is_netlist(file)
+    opened = Opened(model := model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
+    wired &= "operators" in opened.spec.task.input_fields  # A list of edges looks like a netlist.
+    flags = {"start": start, "goal": goal, "source": source, "columns": columns}
+    if inputs and not wired:
+        raise InputError("--input is for a netlist, which this model cannot read")
+    if wired and (undirected or any(flags.values())):
+        raise InputError("the flags for maps and graphs have no effect on a netlist")
+    netlist, circuit = netlist_circuit(file, inputs or [], opened) if wired else (None, None)
+    examples = [circuit] if wired else opened.records(file, **flags, undirected=undirected or None)
+    if (example := next(islice(examples, number - 1, None), None)) is None:
+        raise InputError(f"{file}: holds fewer than {number} {opened.spec.task.noun}s")
+    layout = opened.spec.task.layout_of(opened.spec.example(example))
+    layout.faults(faults or [])
+    size, is_array = len(layout.positions), layout.x is not None
+    if html and size > MAX_PAGE_POSITIONS and opened.spec.task.noun != "graph":
+        raise InputError(f"--html draws up to {MAX_PAGE_POSITIONS:,} positions, not {size:,}")
+    if image and not (is_array and image.suffix.lower() in (".gif", ".png")):
+        raise InputError(f"--image {image}: takes a .gif or a .png file, for a sequence or a grid")
+    if html:
+        check_output_file("--html", html, file, find_model(model))
+    if image:
+        check_output_file("--image", image, file, find_model(model), html)
+
+    solver = opened.latent("trace")
+    from keras_lss.interpret import insides, tracing, views
+
+    whole = bool(html or (as_json and not is_array))
+    attention = whole and size <= MAX_ATTENDING and bool(insides.per_layer(solver, "attention"))
+    result = tracing.trace(
+        solver,
+        example,
+        faults or [],
+        max_iterations=max_iterations,
+        attention=attention,
+        effects=whole,
+    )
+
+    def as_written(data: tracing.Json) -> tracing.Json:
+        return views.as_wired(data, netlist) if netlist else data
+
+    if html:
+        name = source_name(Path(file.name or file)) + (f", example {number}" if number > 1 else "")
+        title = f"{Path(model).name if Path(model).is_absolute() else model} on {name}"
+        write_text(html, views.as_html(as_written(views.page_data(result)) | {"title": title}))
+    if image:
+        views.write_image(result, image)
+    for path in filter(None, (html, image)):
+        print(f"wrote {path}", file=sys.stderr)
+    if as_json:
+        print(json.dumps(as_written(result.as_dict())))
+    elif not (html or image):
+        print(views.drawings(result) if is_array else views.as_table(as_written(result.as_dict())))
+    if not result.converged:
+        usual = f"the {opened.spec.task.noun} did not converge"
+        print(getattr(result.solution, "problem", None) or usual, file=sys.stderr)
+        raise typer.Exit(1)
 
 
 def stress(
@@ -57,16 +162,57 @@ def stress(
         count = count or opened.spec.task_table.usual.get("stress_count", 128)
     examples = _examples(opened, data, size, "stress", count and max(count, drift_count), seed)
     solver = opened.latent("stress")
-    from keras_lss.interpret.stress import drift_row, recovery_rows, stress_table
+    from keras_lss.interpret import fault_recovery, state_drift
 
-    recoveries = recovery_rows(solver, examples[:count], seed, max_iterations)
-    drifted = drift_row(solver, examples[:drift_count], drift_iterations)
+    with progress.shown("faults", len(examples[:count])):
+        runs = fault_recovery(solver, examples[:count], seed=seed, max_iterations=max_iterations)
+    with progress.shown("drift", followed := len(examples[:drift_count])):
+        distance, right = state_drift(solver, examples[:drift_count], drift_iterations)
+    rows = [{"fault": fault, **_recovery(run, runs["clean"])} for fault, run in runs.items()]
+    drift = {
+        "fault": "drift",
+        "circuits": followed,
+        "iterations": drift_iterations,
+        "solved_at_stop": len(right),
+        "solved_throughout": int((right == 1).all(axis=1).sum()),
+        "distance": float(distance[:, -1].mean()) if len(right) else None,
+    }
     if as_json:
         nodes = max(map(opened.spec.task.size_of, examples))
-        for row in (*recoveries, drifted):
-            print(json.dumps({"nodes": nodes, **row}))
+        print("\n".join(json.dumps({"nodes": nodes, **row}) for row in (*rows, drift)))
     else:
-        print(stress_table(recoveries, drifted, opened.spec.task.noun))
+        print(_stress_table(rows, drift, opened.spec.task.noun))
+
+
+def _recovery(run: "Outcome", clean: "Outcome") -> dict[str, Any]:
+    """Extra iterations are averaged over the examples that both runs solve."""
+    from keras_lss.scoring.scores import wilson_interval
+
+    extra, solved = (run.iterations - clean.iterations)[run.solved & clean.solved], run.solved
+    return {
+        "circuits": len(solved),
+        "recovered": int(solved.sum()),
+        "share": float(solved.mean()),
+        "interval": wilson_interval(int(solved.sum()), len(solved)),
+        "extra_iterations": round(float(extra.mean()), 2) if len(extra) else None,
+    }
+
+
+def _stress_table(recoveries: list[dict[str, Any]], drift: dict[str, Any], noun: str) -> str:
+    headings = ("fault", f"{noun}s", "recovered", "share", "95% interval", "extra iterations")
+    lines = [_STRESS_ROW.format(*headings)]
+    for row in recoveries:
+        extra = "-" if row["extra_iterations"] is None else f"{row['extra_iterations']:+.1f}"
+        interval = "{:.2%}-{:.2%}".format(*row["interval"])
+        counts = (row["fault"], row["circuits"], row["recovered"])
+        lines.append(_STRESS_ROW.format(*counts, f"{row['share']:.2%}", interval, extra))
+    summary = "drift: {solved_at_stop} of {circuits} {noun}s solved"
+    if drift["solved_at_stop"]:
+        summary += (
+            "; {solved_throughout} stay so for {iterations} more iterations, "
+            "and the state moves by {distance:.3f} of its norm"
+        )
+    return "\n".join([*lines, summary.format(**drift, noun=noun)])
 
 
 def interpret(

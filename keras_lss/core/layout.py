@@ -11,14 +11,13 @@ from keras_lss.errors import InputError, located
 
 LATEST_FAULT = 10_000
 
-_FAULT = re.compile(r"(.+)=\s*(\S{1,40}?)\s*@\s*([0-9]{1,18})\s*")
+_FAULT = re.compile(r"(.+)=\s*(\S{1,40}?|\s)\s*@\s*([0-9]{1,18})\s*")
 
 
 class Fault(NamedTuple):
     iteration: int  # It replaces what this iteration wrote; 0 is the starting state.
     node: int  # The position's number, in reading order.
     value: int  # −1 is empty.
-    position: tuple[int, ...] | None = None  # In an array: (x, y), or the one index.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +25,15 @@ class Layout:
     """Each position is a dict for the page, in reading order. Only its `name` is required.
 
     given      text for its input
-    place      (x, y) in cells; without it, positions stand in bands by `depth`, or by their links
+    place      (x, y) in cells; without it, positions stand in bands by `depth`, or in a row
     shade      "light" or "dark", as for a clue or a wall
-    links      the names of its neighbours; `operands` instead, for those that it is computed from
+    operands   the names of those that it is computed from
     glyphs     a short text for each value, if they differ from the layout's own
     """
 
     positions: list[dict[str, Any]]
     value_names: Sequence[str]  # As a fault spells them.
-    facts: dict[str, Any] = field(default_factory=dict)  # More for the page, such as `glyphs`.
+    facts: dict[str, Any] = field(default_factory=dict)  # For the page: `glyphs`, `end`, and so on.
     wraps: bool = False  # Whether any whole number is a value, modulo their count.
     # An array is printed and animated as one drawing for each iteration, and not as a table.
     x: np.ndarray | None = None
@@ -64,5 +63,4 @@ class Layout:
             raise InputError(f"{value} is not a symbol; it is one of {', '.join(values):.200}")
         if iteration > LATEST_FAULT:
             raise InputError(f"is past the limit of {LATEST_FAULT:,} iterations")
-        position = None if self.x is None else tuple(map(int, name.split(",")))
-        return Fault(iteration, names.index(name), values[value], position)
+        return Fault(iteration, names.index(name), values[value])

@@ -1,14 +1,14 @@
 """Look inside a latent model. Each analysis is a function that returns arrays."""
 
 from keras_lss.interpret.activations import ablate, patch, run_with_cache, run_with_hooks
-from keras_lss.interpret.dynamics import fault_recovery, first_fill, fit_line, state_drift
-from keras_lss.interpret.tracing import Trace, trace, trace_array
-from keras_lss.tasks.circuits.analyses.fourier import fourier_spectrum
-from keras_lss.tasks.circuits.analyses.heads import (
+from keras_lss.interpret.circuits import (
+    fourier_spectrum,
     head_ablation,
     norm_amplification,
     relative_variance,
 )
+from keras_lss.interpret.dynamics import fault_recovery, first_fill, fit_line, state_drift
+from keras_lss.interpret.tracing import Trace, trace
 
 __all__ = [
     "Trace",
@@ -25,5 +25,4 @@ __all__ = [
     "run_with_hooks",
     "state_drift",
     "trace",
-    "trace_array",
 ]

@@ -1,6 +1,6 @@
 """How a solve unfolds, for any task: when answers fill, how faults heal, and what drifts.
 
-`examples` are circuits. For a task on arrays they are what the task draws, an `ArrayTask`, or a
+`circuits` are the examples. For a task on arrays they are what the task draws, an `ArrayTask`, or a
 tuple `(x, y)`. A node is then a position of the sequence or the grid.
 """
 
@@ -13,6 +13,8 @@ from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.rollout import Rollout
 from keras_lss.core.task import ABSENT, Attempt, Ending, Ints
 from keras_lss.errors import InputError
+from keras_lss.interpret import insides
+from keras_lss.interpret.activations import ablate, run_with_hooks
 from keras_lss.runtime import progress
 
 _WRONG_SHARES = {"one_node": 0.0, "10_percent": 0.1, "50_percent": 0.5}
@@ -44,10 +46,14 @@ class Drift(NamedTuple):
 
 
 def first_fill(model: LatentSolver, circuits: Iterable[Any]) -> FirstFill:
-    """When each node first holds a value. A model that works depth by depth draws a line."""
+    """Find when each node first holds a value. A model that works depth by depth draws a line.
+
+    Example:
+        fit_line(*first_fill(model, model.task.generate(64, 8)))
+    """
     all_depths: list[np.ndarray] = []
     all_fills = []
-    for batch in batches_of(model, circuits, "first_fill"):
+    for batch in _batches(model, circuits, "first_fill"):
         rollout, running = Rollout.of(model, batch), np.ones(len(batch), bool)
         fills, present = np.full(rollout.values.shape, np.nan), rollout.slots
         for step in rollout.steps(_cap(model, batch)):
@@ -90,12 +96,16 @@ def fault_recovery(
       with it. Training never does this.
     - `random_start`: every node starts from a random symbol.
 
-    `max_iterations` caps the clean run, and a faulted one from its fault on.
+    Args:
+        model: A latent model.
+        circuits: The examples.
+        seed: Draws the faults.
+        max_iterations: Caps the clean run, and a faulted one from its fault on.
     """
     rng = np.random.default_rng(seed)
     batches = [
         _paired_runs(model, batch, max_iterations or _cap(model, batch), rng)
-        for batch in batches_of(model, circuits, "fault_recovery")
+        for batch in _batches(model, circuits, "fault_recovery")
     ]
     return {
         kind: Outcome(*map(np.concatenate, zip(*(batch[kind] for batch in batches), strict=True)))
@@ -157,7 +167,7 @@ def _wrong_values(rollout: Rollout, answers: Ints, share: float, rng: np.random.
 
 def state_drift(model: LatentSolver, circuits: Iterable[Any], iterations: int) -> Drift:
     """Follow each example that the model solves for `iterations` past its stop."""
-    batches = batches_of(model, circuits, "state_drift")
+    batches = _batches(model, circuits, "state_drift")
     tracks = [track for batch in batches for track in _follow(model, batch, iterations)]
     both = np.reshape(tracks, (len(tracks), iterations + 1, 2))
     return Drift(both[..., 0], both[..., 1])
@@ -165,7 +175,7 @@ def state_drift(model: LatentSolver, circuits: Iterable[Any], iterations: int) -
 
 def _follow(model: LatentSolver, batch: list[Any], iterations: int) -> Iterator[list[Any]]:
     rollout, cap = Rollout.of(model, batch), _cap(model, batch)
-    running, real = set(range(len(batch))), _real_positions(rollout)
+    running, real = set(range(len(batch))), insides.state_mask(rollout)  # Padding may wander.
     followed: dict[int, tuple[np.ndarray, Ints, list[tuple[float, float]]]] = {}
     for step in rollout.steps():
         state, values = np.asarray(rollout.state) * real[..., None], rollout.values
@@ -186,16 +196,19 @@ def _follow(model: LatentSolver, batch: list[Any], iterations: int) -> Iterator[
             return
 
 
-def _real_positions(rollout: Rollout) -> np.ndarray:
-    """Training asks nothing of padding, so its state may wander."""
-    model = rollout.model
-    if not model.factors:
-        return rollout.present
-    text = model.block.prepare(rollout.inputs, None)
-    return np.asarray(model.factors.symbols(text, rollout.values)[0]) != ABSENT
+def solved_without_each_head(model: LatentSolver, examples: Iterable[Any]) -> np.ndarray:
+    """[1 + heads]: the share solved by the whole model, and then with each head off."""
+    batches, shares = list(_batches(model, examples, "head ablation")), []
+    if not batches:
+        raise InputError("head ablation needs at least one example")
+    for off in [[], *([pair] for pair in insides.all_heads(model))]:
+        hooks = [(f"heads_{layer}", ablate((slice(None), head))) for layer, head in off]
+        found = (zip(batch, run_with_hooks(model, batch, hooks), strict=True) for batch in batches)
+        shares.append(np.mean([model.task.mark(*pair).solved for each in found for pair in each]))
+    return np.array(shares)
 
 
-def batches_of(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:
+def _batches(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:
     model.spec.refuse_baseline(action)
     if isinstance(examples, str) or not isinstance(examples, Iterable):
         raise InputError(f"{action} takes several {model.task.noun}s, such as a list of them")

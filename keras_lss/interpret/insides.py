@@ -1,15 +1,13 @@
 """All that the analyses know of a model's block and factors. The other modules ask here."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from keras_lss.core.anchors import SymbolAnchor
 from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import ABSENT, Batch, Ints
-from keras_lss.tasks.circuits.circuit import Circuit
+from keras_lss.core.rollout import Rollout, Step
+from keras_lss.core.task import ABSENT
 from keras_lss.tasks.circuits.models import LookupModel
 from keras_lss.tasks.circuits.network import Network
 from keras_lss.tasks.circuits.tokens import equation_tokens
@@ -73,9 +71,9 @@ def by_node(rollout: Rollout, activation: np.ndarray) -> np.ndarray:
     return activation
 
 
-def defined_at(model: LatentSolver, inputs: Batch) -> np.ndarray:
-    """The token that defines each node of the batch's first circuit."""
-    return equation_tokens(inputs, model.block.vocabulary)[1][0]
+def defined_at(rollout: Rollout) -> np.ndarray:
+    """The token that defines each node of the first circuit."""
+    return equation_tokens(rollout.inputs, rollout.model.block.vocabulary)[1][0]
 
 
 def state_mask(rollout: Rollout) -> np.ndarray:
@@ -85,24 +83,24 @@ def state_mask(rollout: Rollout) -> np.ndarray:
     return equation_tokens(rollout.inputs, rollout.model.block.vocabulary)[0] > 0
 
 
-def lookup_step(model: LatentSolver, circuit: Circuit) -> Callable[[Ints], np.ndarray] | None:
-    """For a lookup model, a function from the values to the next logits, as `solve` computes them.
+def solves_by_lookup(model: LatentSolver) -> bool:
+    is_lookup = isinstance(model.spec.architecture, LookupModel)
+    return is_lookup and model.is_finite and model.is_as_built
+
+
+def lookup_steps(rollout: Rollout, most: int) -> Iterator[Step]:
+    """As `rollout.steps` for one circuit, with its logits, by the formulas that `solve` uses.
 
     The attention runs once, and a node is computed again only when what it found has changed.
     """
-    if not (isinstance(model.spec.architecture, LookupModel) and model.is_finite):
-        return None
-    if not model.is_as_built:
-        return None
-    network, nodes = Network.of(model), len(circuit)
-    sources = network.lookup(nodes).find(circuit.operands)
-    last: Any = np.full(sources.shape, ABSENT - 1)
-    logits = np.zeros((nodes, model.empty + 1))
-
-    def step(values: Ints) -> np.ndarray:
-        found = np.append(values, ABSENT)[sources]
-        stale, last[:] = (found != last).any(axis=1), found
-        logits[stale] = network.logits(np.c_[circuit.literals, circuit.operators, found][stale])
-        return logits
-
-    return step
+    network, inputs = Network.of(rollout.model), rollout.inputs
+    equations = np.c_[inputs["literals"][0], inputs["operators"][0]]
+    sources = network.lookup(len(equations)).find(inputs["operand_names"][0])
+    logits, found = np.zeros((1, len(equations), network.empty + 1)), np.array(ABSENT - 1)
+    for number in range(1, most + 1):
+        before, found_before = rollout.values, found
+        found = np.append(before, ABSENT)[sources]
+        stale = (found != found_before).any(axis=1)
+        logits[0, stale] = network.logits(np.c_[equations, found][stale])
+        rollout.overwrite(logits.argmax(axis=-1))
+        yield Step(number, (rollout.values == before).all(axis=1), {"logits": logits})

@@ -1,27 +1,32 @@
 """Every position's value at every iteration of one example, and what came of each fault."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from keras_lss.core.anchors import SymbolAnchor
 from keras_lss.core.latent_solver import LatentSolver
 from keras_lss.core.layout import Fault, Layout
 from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import ABSENT, Ending, Ints, Solution
+from keras_lss.core.task import ABSENT, BaseTask, Ending, Ints, Solution
 from keras_lss.errors import InputError
-from keras_lss.interpret import views
+from keras_lss.interpret import insides
 from keras_lss.runtime import progress
+from keras_lss.runtime.machine import refuse_over_memory
 
+Json = dict[str, Any]
+
+FORMAT = 1
 ATTENDED = 3  # Of each head's attention from each position, this many weights are kept.
 MAX_RECORDED = 2**26  # Positions times iterations.
 
-Faults = tuple[Fault, ...]
+_BYTES_A_CELL = 200  # For a position at an iteration, once it is a table or JSON.
+# From three components to two hues, and lightness.
+_TO_RGB = np.array([[0.34, 0.06, -0.34], [0.2, -0.26, 0.2], [0.2, 0.24, 0.2]])
 
 
 class Effect(NamedTuple):
@@ -30,37 +35,43 @@ class Effect(NamedTuple):
     fault: Fault
     outcome: str  # Where it hit: unchanged, right, repaired, overwritten or lasting.
     until: int | None  # When it was repaired or overwritten.
-    wrong: list[int]  # The other positions that it made wrong,
+    wrong: list[int]  # The positions that it went on to make wrong,
     emptied: list[int]  # and those that it only left empty.
-    repairs: dict[int, int]  # For those of both that were put right, the iteration.
+    repairs: dict[int, int]  # For those of both that came to hold a right value, the iteration.
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """Row t of an array is the state after iteration t; row 0 is the start."""
+    """The record of one solve. Row t of an array is the state after iteration t; 0 is the start.
 
-    task: Any
-    circuit: Any  # Or the example of any other task.
+    Attributes:
+        solution: What `model.solve` would return, after the faults.
+        values: `[rows, *positions]`, with −1 for empty. `layout.positions` names the positions.
+        confidence: Each value's probability, or NaN where the model did not write it.
+        injected: True where a fault wrote the value.
+        answers: `[*positions]`: the right values or, unless `known`, those at the clean run's end.
+        scored: `[*positions]`: which of them hold a part of the answer.
+        reruns: The values of runs with only some of the faults, keyed by those faults' numbers.
+        symbols: `[rows, *positions, channels]`, if the model makes up its own.
+        attended: `[iterations, heads, positions, 3]`: where each head attends most.
+        attention: The weights of those.
+    """
+
+    task: BaseTask
+    example: Any
     layout: Layout
     faults: Sequence[Fault]
     solution: Solution
-    expected: Ints  # [*positions]: the right values; −1 where they are not known
-    clean: Ints  # The values of the run without faults, which stand in for those not known
-    values: Ints  # [rows, *positions]; −1 is empty
-    confidence: np.ndarray  # The same: the value's probability; NaN if it is not the model's
-    injected: np.ndarray  # The same
-    symbols: np.ndarray | None = None  # [rows, *positions, channels], if the model makes them up
-    attended: Ints | None = None  # [iterations, heads, positions, 3]: most weight first
-    attention: np.ndarray | None = None  # The same: their weights
-    effects: Sequence[Effect] = ()
-    has_sink: bool = True  # Whether attention may rest on no position at all,
-    is_summed: bool = False  # and whether it is summed over each position's tokens.
-
-    as_dict, drawings, write_animation = views.as_dict, views.drawings, views.write_animation
-
-    @property
-    def x(self) -> Any:
-        return self.layout.x
+    answers: Ints
+    known: bool
+    scored: np.ndarray
+    reruns: Mapping[tuple[int, ...], Ints]
+    values: Ints
+    confidence: np.ndarray
+    injected: np.ndarray
+    symbols: np.ndarray | None = None
+    attended: Ints | None = None
+    attention: np.ndarray | None = None
 
     @property
     def iterations(self) -> int:
@@ -70,24 +81,48 @@ class Trace:
     def converged(self) -> bool:
         return self.solution.converged
 
-    @property
-    def answers(self) -> Ints:
-        return np.where(self.expected == ABSENT, self.clean[-1], self.expected)
-
     @cached_property
     def right(self) -> np.ndarray:
         """The answers serve to label the finished trace, and play no part in making it."""
-        as_clean = (self.expected == ABSENT) & (self.values == self.clean[: len(self.values)])
-        return as_clean | (self.values == self.answers)
+        clean = self.answers if self.known else self.reruns[()][: len(self.values)]
+        return (self.values == self.answers) | (self.values == clean)
 
-    @property
+    @cached_property
     def status(self) -> np.ndarray:
-        """Empty, right, wrong, or repaired (wrong until the model put it right)."""
+        """For each value: empty, unscored, wrong, repaired (right, and wrong before) or right."""
         empty, wrong = self.values == ABSENT, ~self.right
         was_wrong = wrong & (~empty | self.injected)
         for row in range(1, len(was_wrong)):  # A right value that is injected is no repair.
             was_wrong[row] |= was_wrong[row - 1] & ~self.injected[row]
-        return np.select([empty, wrong, was_wrong], ["empty", "wrong", "repaired"], "right")
+        cases = {"empty": empty, "unscored": ~self.scored, "wrong": wrong, "repaired": was_wrong}
+        return np.select(list(cases.values()), list(cases), "right")
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        """What came of each fault, if `trace` was asked for that."""
+        return [_effect(self, n) for n in range(len(self.faults)) if (n,) in self.reruns]
+
+    def rows(self) -> list[Json]:
+        """For a table: iteration, node, value, confidence and status, for each value in turn."""
+        names, columns = [p["name"] for p in self.layout.positions], _columns(self).values()
+        keys = ("iteration", "node", "value", "confidence", "status")
+        return [
+            dict(zip(keys, (row, name, *(x[node][row] for x in columns)), strict=True))
+            for row in range(len(self.values))
+            for node, name in enumerate(names)
+        ]
+
+    def as_dict(self) -> Json:
+        """What `trace --json` prints."""
+        if self.layout.x is None:
+            return as_json(self)
+        places = (np.unravel_index(f.node, self.answers.shape)[::-1] for f in self.faults)
+        faults = [
+            {"position": list(map(int, place)), "value": fault.value, "iteration": fault.iteration}
+            for fault, place in zip(self.faults, places, strict=True)
+        ]
+        arrays = {"x": self.layout.x.tolist(), "states": self.values.tolist()}
+        return {"format": FORMAT, **self.solution.as_dict(), **arrays, "faults": faults}
 
 
 def trace(
@@ -99,57 +134,85 @@ def trace(
     attention: bool = False,
     effects: bool = False,
 ) -> Trace:
-    """Solve an example of any task and record it. Each fault reads `NODE=VALUE@ITERATION`.
+    """Solve an example of any task, and record it until the model stops after the last fault.
 
-    It runs until the model stops after the last fault. `attention` takes memory that grows
-    with the square of the positions. `effects` takes up to two more runs for each fault.
+    Args:
+        model: A latent model.
+        circuit: Whatever `model.solve` takes.
+        faults: Each reads `NODE=VALUE@ITERATION`, and overwrites that node after that iteration.
+        max_iterations: When to give up; by default as `solve` does, counted from the last fault.
+        attention: Whether to keep attention, which takes memory in the square of the positions.
+        effects: Whether to find what each fault caused, which takes two more runs for each.
+
+    Example:
+        pandas.DataFrame(trace(model, "a = 3; b = a * a", ["b=5@3"]).rows())
     """
     model.spec.refuse_baseline("trace")
-    if attention and not model.block.attention_layers:
-        model.block.refuse_if_closed()
+    if attention and not insides.per_layer(model, "attention"):
+        insides.require_open(model)
     task, given = model.task, model.spec.example(circuit)
     layout = task.layout_of(example := model.spec.as_read(given))
-    planned = tuple(layout.faults(faults))
+    planned = layout.faults(faults)
     last_fault = planned[-1].iteration if planned else 0
     cap = max_iterations or last_fault + task.cap_of(example)
     if cap < last_fault:
         raise InputError(f"the fault at iteration {last_fault} is past the cap of {cap}")
 
-    def values_under(some: Faults, most: int | None = None) -> Ints:
-        return _record(model, example, some, last, most or last)[0]["values"]
+    def rerun(some: Sequence[Fault]) -> Ints:
+        most = ending.iterations if some else cap  # The clean run goes on to its own end.
+        return _record(model, example, some, ending.iterations, most)[0]["values"]
 
     with progress.shown("tracing", None):
         arrays, ending = _record(model, example, planned, last_fault + 1, cap, attention)
-        last, expected = ending.iterations, task.answers_in([example], ending.values.shape)[0]
-        clean = values_under((), cap) if planned and ABSENT in expected else arrays["values"]
-        arrays["has_sink"] = model.block.has_sink
-        arrays["is_summed"] = model.spec.architecture.positions_a_node > 1
+        if attention:
+            layout.facts.update(sink=insides.has_sink(model), summed=insides.reads_tokens(model))
         solution = task.solution_of(given, example, ending)
-        result = Trace(task, example, layout, planned, solution, expected, clean, **arrays)
-        return with_effects(result, values_under) if effects else result
+        return judged(task, example, layout, planned, solution, arrays, rerun, effects)
 
 
-def trace_array(model: Any, example: Any, faults: Iterable[str] = (), **options: Any) -> Trace:
-    """Another name for `trace`."""
-    return trace(model, example, faults, **options)
+def judged(
+    task: BaseTask,
+    example: Any,
+    layout: Layout,
+    faults: Sequence[Fault],
+    solution: Solution,
+    arrays: Mapping[str, np.ndarray],
+    rerun: Callable[[Sequence[Fault]], Ints],
+    effects: bool,
+) -> Trace:
+    """The trace of recorded `arrays`, with the answers and the reruns that judge them."""
+    last, every = arrays["values"][-1], tuple(range(len(faults)))
+    answers = task.answers_in([example], last.shape)[0]
+    known = bool((scored := answers != ABSENT).any())
+    wanted: set[tuple[int, ...]] = {()} if effects or not known else set()
+    for number in every if effects else ():
+        wanted |= {(number,), every[:number] + every[number + 1 :]}
+    reruns = {s: arrays["values"] if s == every else rerun([faults[n] for n in s]) for s in wanted}
+    if not known:
+        answers, scored = reruns[()][-1], task.slots_in(task.batch_of([example], last.shape))[0]
+    elif solution.converged and (last != answers)[scored].any():
+        answers = last if task.mark(example, solution).solved else answers  # Another right answer.
+    if (end := layout.facts.get("end")) is not None:  # Nothing after an answer's end counts.
+        ends = scored & (answers == end)
+        scored = scored & (ends.cumsum() == ends)
+    return Trace(task, example, layout, faults, solution, answers, known, scored, reruns, **arrays)
 
 
 def _record(
     model: LatentSolver,
     example: Any,
-    faults: Faults,
+    faults: Sequence[Fault],
     fewest: int,
     most: int,
     attention: bool = False,
-) -> tuple[dict[str, Any], Ending]:
+) -> tuple[dict[str, np.ndarray], Ending]:
     """The arrays of a `Trace`, from a run that stops after `fewest` to `most` iterations."""
     rollout, rows = Rollout.of(model, [example]), defaultdict(list)
-    layers = [f"attention_{layer}" for layer in range(model.block.attention_layers * attention)]
-    has_symbols = isinstance(model.anchor, SymbolAnchor)
+    layers = insides.per_layer(model, "attention") if attention else []
+    has_symbols = insides.makes_up_symbols(model)
     names = ["logits", *layers, *["state"] * has_symbols]
-    by_node = getattr(model.block, "by_node", lambda inputs, weights: weights)
 
-    def inject_and_keep(iteration: int, confidence: Any) -> None:
+    def inject_and_keep(iteration: int, confidence: np.ndarray | float) -> None:
         overrides = np.full(rollout.values.shape, ABSENT, np.int32)
         for fault in faults:
             if fault.iteration == iteration:
@@ -159,16 +222,19 @@ def _record(
         # Beside made-up symbols, what is read out of a position with no answer means nothing.
         idle = has_symbols & ~rollout.slots[0] & ~hit
         rows["values"].append(np.where((values == model.empty) | idle, ABSENT, values))
-        rows["confidence"].append(np.where(hit, np.nan, confidence))
+        rows["confidence"].append(np.where(hit, np.nan, confidence).astype(np.float32))
         rows["injected"].append(hit)
 
     inject_and_keep(0, np.nan)
-    for number, stopped, seen in rollout.steps(most, names, until_still=bool(faults)):
+    steps = rollout.steps(most, names, until_still=bool(faults))
+    if not attention and insides.solves_by_lookup(model):
+        steps = insides.lookup_steps(rollout, most)
+    for number, stopped, seen in steps:
         inject_and_keep(number, softmax(seen["logits"][0], axis=-1).max(axis=-1))
         if has_symbols:  # An iteration starts from the symbols of the row before.
             rows["symbols"].append(np.rint(seen["state"][0]).astype(np.int8))
         if layers:
-            weights = np.concatenate([by_node(rollout.inputs, seen[name])[0] for name in layers])
+            weights = np.concatenate([insides.by_node(rollout, seen[name])[0] for name in layers])
             rows["attended"].append(np.argsort(-weights)[..., :ATTENDED].astype(np.int32))
             rows["attention"].append(np.take_along_axis(weights, rows["attended"][-1], axis=-1))
         progress.advance(1)
@@ -185,34 +251,101 @@ def _record(
     return {name: np.stack(arrays) for name, arrays in rows.items()}, ending
 
 
-def with_effects(trace: Trace, values_under: Callable[[Faults], Ints]) -> Trace:
-    """Find each fault's own effects by running again, without it and with it alone.
-
-    A value that is not right is blamed on a fault if it would be another without that fault, or
-    if that fault alone brings it about.
+def _effect(trace: Trace, number: int) -> Effect:
+    """A value that is not right is blamed on a fault if it would be another without that fault,
+    or if that fault alone brings it about.
     """
-    faults, flat, effects = tuple(trace.faults), (len(trace.values), -1), []
-    seen, right, injected = (a.reshape(flat) for a in (trace.values, trace.right, trace.injected))
-    run = cache(lambda some: seen if some == faults else values_under(some).reshape(flat))
+    start, node, _ = fault = trace.faults[number]
+    others = tuple(other for other in range(len(trace.faults)) if other != number)
+    runs = (trace.reruns[some] for some in (others, (number,), ()))
+    rows, answers = len(trace.values), trace.answers.ravel()
+    seen, right, injected, without, alone, clean = (
+        array[:rows].reshape(rows, -1)
+        for array in (trace.values, trace.right, trace.injected, *runs)
+    )
+    # To be empty is no repair, even while the clean run is empty too.
+    mended = right & ~injected & ((seen != ABSENT) | (answers == ABSENT))
+    later = (row for row in range(start + 1, rows) if injected[row, node] or mended[row, node])
+    if seen[start, node] == answers[node]:
+        outcome, until = "right", None
+    elif seen[start, node] == without[start, node]:
+        outcome, until = "unchanged", None
+    elif (until := next(later, None)) is None:
+        outcome = "lasting"
+    else:
+        outcome = "overwritten" if injected[until, node] else "repaired"
 
-    def outcome(node: int, start: int, without: Ints) -> tuple[str, int | None]:
-        if seen[start, node] == trace.answers.flat[node]:
-            return "right", None
-        if seen[start, node] == without[start, node]:
-            return "unchanged", None
-        for row in range(start + 1, len(seen)):
-            if injected[row, node] or right[row, node]:
-                return "overwritten" if injected[row, node] else "repaired", row
-        return "lasting", None
+    blamed = (seen != without) | ((seen == alone) & (seen != clean))
+    blamed &= ~right & ~injected & trace.scored.ravel()
+    if outcome not in ("right", "unchanged"):  # The outcome tells of these rows.
+        blamed[:until, node] = False
+    upset, wrong = blamed.any(axis=0), (blamed & (seen != ABSENT)).any(axis=0)
+    mended &= (upset & (seen != ABSENT)) | wrong
+    mended &= blamed.cumsum(axis=0) == blamed.sum(axis=0)  # After the last.
+    repairs = {int(n): int(mended[:, n].argmax()) for n in np.flatnonzero(mended.any(axis=0))}
+    spread = np.flatnonzero(wrong).tolist(), np.flatnonzero(upset & ~wrong).tolist()
+    return Effect(fault, outcome, until, *spread, repairs)
 
-    for fault in faults:
-        without, alone = run(tuple(other for other in faults if other != fault)), run((fault,))
-        blamed = ~right & ~injected & ((seen != without) | ((seen == alone) & (seen != run(()))))
-        blamed[:, fault.node] = False
-        upset, wrong = blamed.any(axis=0), (blamed & (seen != ABSENT)).any(axis=0)
-        mended = upset & right & (blamed.cumsum(axis=0) == blamed.sum(axis=0))  # After the last.
-        repairs = {int(n): int(mended[:, n].argmax()) for n in np.flatnonzero(mended.any(axis=0))}
-        spread = np.flatnonzero(wrong).tolist(), np.flatnonzero(upset & ~wrong).tolist()
-        how, until = outcome(fault.node, fault.iteration, without)
-        effects.append(Effect(fault, how, until, *spread, repairs))
-    return replace(trace, effects=effects)
+
+def palette(state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct symbols in `state` [..., channels], each position's number, and their colours.
+
+    A colour is made of a symbol's first three principal components, so like symbols look alike.
+    """
+    symbols, numbers = np.unique(state.reshape(-1, state.shape[-1]), axis=0, return_inverse=True)
+    centred = np.pad(symbols - symbols.mean(axis=0), [(0, 0), (0, 3)])
+    components = centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-4:-1]
+    colours = 0.56 + np.tanh(components / (components.std(axis=0) + 1e-6)) @ _TO_RGB
+    return symbols, numbers.reshape(state.shape[:-1]), (255 * colours.clip(0, 1)).astype(np.uint8)
+
+
+def _columns(trace: Trace, **more: np.ndarray) -> dict[str, list[list[Any]]]:
+    """Values, confidences and statuses as lists [positions][rows], with `None` for nothing."""
+    work = f"a trace of {trace.answers.size:,} positions over {trace.iterations:,} iterations"
+    refuse_over_memory(_BYTES_A_CELL * trace.values.size, work, "set max_iterations")
+    confidence, nothing = trace.confidence.astype(float).round(4), np.array(None)
+    columns = {
+        "values": np.where(trace.values == ABSENT, nothing, trace.values),
+        "confidence": np.where(np.isnan(confidence), nothing, confidence),
+        "status": trace.status,
+    }
+    return {key: x.reshape(len(x), -1).T.tolist() for key, x in (columns | more).items()}
+
+
+def as_json(trace: Trace) -> Json:
+    """A dict for each position, whose lists have an entry for the start and for every iteration."""
+    layout, more = trace.layout, {}
+    data = {"format": FORMAT, "unit": trace.task.unit, "value_names": layout.value_names}
+    data |= {"iterations": trace.iterations, "converged": trace.converged, **layout.facts}
+    if trace.symbols is not None:
+        symbols, more["symbols"], colours = palette(trace.symbols)
+        data |= {"symbols": symbols.tolist(), "colours": colours.tolist()}
+    if trace.attended is not None and trace.attention is not None:
+        data["attended"] = np.where(trace.attention > 0, trace.attended, np.array(None)).tolist()
+        data["attention"] = trace.attention.astype(float).round(3).tolist()
+    columns = _columns(trace, **more)
+    answers, scored = trace.answers.ravel().tolist(), trace.scored.ravel().tolist()
+    nodes: list[Json] = [
+        position
+        | {key: column[node] for key, column in columns.items()}
+        | {"expected": None if answers[node] == ABSENT else answers[node], "injected": []}
+        | {"known": trace.known and scored[node], "scored": scored[node]}
+        for node, position in enumerate(layout.positions)
+    ]
+    for iteration, node in sorted({fault[:2] for fault in trace.faults}):
+        nodes[node]["injected"].append(iteration)
+    faults = [
+        {
+            "node": nodes[fault.node]["name"],
+            "value": None if fault.value == ABSENT else fault.value,
+            "iteration": fault.iteration,
+            "outcome": outcome,
+            "until": until,
+            "wrong": [nodes[node]["name"] for node in wrong],
+            "emptied": [nodes[node]["name"] for node in emptied],
+            "repairs": {nodes[node]["name"]: row for node, row in repairs.items()},
+        }
+        for fault, outcome, until, wrong, emptied, repairs in trace.effects
+    ]
+    problem = getattr(trace.solution, "problem", None)
+    return data | {"nodes": nodes, "faults": faults, "problem": problem}

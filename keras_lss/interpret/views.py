@@ -1,86 +1,118 @@
-"""A trace as JSON, as text for the terminal, as an animation, and as one self-contained page."""
+"""A trace as one self-contained page, as text for the terminal, and as a picture."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageOps
 
-from keras_lss.core.task import ABSENT
+from keras_lss.core.layout import Layout
+from keras_lss.core.task import ABSENT, Ints, padded
 from keras_lss.errors import terminal_text
-from keras_lss.interpret.symbols import palette, symbol_figure
+from keras_lss.interpret.tracing import Json, Trace, as_json, palette
 from keras_lss.runtime.files import replacing
-from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.circuits.netlists import Netlist, format_value
+from keras_lss.tasks.graphs.task import TaskOnGraphs
 
-if TYPE_CHECKING:
-    from keras_lss.interpret.tracing import Trace
-
-Json = dict[str, Any]
-
-FORMAT = 1
-
-_BYTES_A_CELL = 200  # For a position at an iteration, once it is a table or JSON.
-_MARKS = {"empty": " ", "right": " ", "wrong": "x", "repaired": "r"}
+_MARKS = {"wrong": "x", "repaired": "r"}
 _LEGEND = "value and confidence; . empty, ! injected, x wrong, r repaired"
 _MOST_FRAMES, _FRAME_MILLISECONDS, _CAPTION_PIXELS = 200, 100, 24
+_MOST_LABELS = 80
 # They become one script, in this order, and so share their top-level names.
-_SCRIPTS = ("trace.js", "labels.js", "drawing.js", "details.js", "story.js", "controls.js")
+_SCRIPTS = ("trace", "labels", "drawing", "graph", "lines", "details", "story", "controls")
 
 
-def as_json(trace: "Trace") -> Json:
-    """Each position's lists have an entry for the start, and one for every iteration."""
-    work = f"a trace of {trace.expected.size:,} positions over {trace.iterations:,} iterations"
-    refuse_over_memory(_BYTES_A_CELL * trace.values.size, work, "set max_iterations")
-    layout, nothing = trace.layout, np.array(None)
-    columns = {
-        "values": np.where(trace.values == ABSENT, nothing, trace.values),
-        "confidence": np.where(
-            trace.confidence >= 0, trace.confidence.astype(float).round(4), nothing
-        ),
-        "status": trace.status,
+def page_data(trace: Trace) -> Json:
+    if isinstance(trace.task, TaskOnGraphs):
+        return _graph_data(trace, trace.task)
+    return as_json(trace) | {"sequence": np.ndim(trace.layout.x) == 1}
+
+
+def _graph_data(trace: Trace, task: TaskOnGraphs) -> Json:
+    """The model holds a value at each half of an edge. The page tells of whole nodes and edges."""
+    graph, count = trace.example, len(trace.example.names)
+    neighbour, places, units = graph.layout.neighbour, graph.layout.places, graph.layout.node.copy()
+    names = [position["name"] for position in trace.layout.positions]
+    kept, value_names = places[:count], trace.layout.value_names
+    if task.answers == "edges":  # They follow the nodes, and each answer stands at the tail's half.
+        kept = places[: count + len(graph.edges)]
+        units[places[count:]] = count + np.tile(np.arange(len(graph.edges)), 2)
+
+    def read(values: Ints) -> Ints:
+        """A pointer's value is its parent's number, or `count` if it says yes to several."""
+        if task.answers != "pointers":
+            return values[..., kept]
+        chosen, parent = (np.add.reduceat((values == 1) * x, kept, axis=-1) for x in (1, neighbour))
+        return np.select([chosen == 0, chosen == 1], [ABSENT, parent], count)
+
+    positions: list[Json] = [{"name": names[at]} for at in kept]
+    values, confidence = read(trace.values), trace.confidence[:, kept]
+    if task.answers == "pointers":
+        value_names = [*(names[at] for at in kept), "several"]
+        confidence = np.minimum.reduceat(trace.confidence, kept, axis=-1)
+        for row, at in np.argwhere((trace.values == 1) & (values == count)[:, units]).tolist():
+            several = positions[units[at]].setdefault("several", {})
+            several.setdefault(row, []).append(int(neighbour[at]))
+    faults = [fault._replace(node=int(units[fault.node])) for fault in trace.faults]
+    injected = np.zeros(values.shape, bool)
+    for iteration, unit, _ in faults:
+        injected[iteration, unit] = True
+    whole = replace(
+        trace,
+        layout=Layout(positions, value_names),
+        faults=faults,
+        answers=read(trace.answers),
+        scored=trace.scored[kept],
+        reruns={some: read(rerun) for some, rerun in trace.reruns.items()},
+        values=values,
+        confidence=confidence,
+        injected=injected,
+        symbols=None,
+        attended=None,
+    )
+    data = as_json(whole)
+    for told, (_, at, _) in zip(data["faults"], trace.faults, strict=True):
+        if task.answers == "pointers" or at not in kept:
+            told["part"] = {"name": names[at], "towards": int(neighbour[at])}
+    x, edge_x = (features.tolist() for features in graph.features)
+    data["graph"] = {
+        "answers": task.answers,
+        "directed": graph.directed,
+        "edges": graph.edges.tolist(),
+        "count": count,
+        "source": x.index(1) if "source" in task.flags else None,
+        "x": x if task.node_symbols > 1 else None,
+        "edge_x": edge_x if task.edge_symbols > 1 else None,
+        "part_values": trace.layout.value_names,
     }
-    data = {"format": FORMAT, "unit": trace.task.unit, "value_names": layout.value_names}
-    data |= {"iterations": trace.iterations, "converged": trace.converged, **layout.facts}
-    if trace.symbols is not None:
-        symbols, columns["symbols"], colours = palette(trace.symbols)
-        data |= {"symbols": symbols.tolist(), "colours": colours.tolist()}
-    if trace.attended is not None and trace.attention is not None:
-        data |= {"sink": trace.has_sink, "summed": trace.is_summed}
-        data["attended"] = np.where(trace.attention > 0, trace.attended, nothing).tolist()
-        data["attention"] = trace.attention.astype(float).round(3).tolist()
-    nodes: list[Json] = [
-        position
-        | {key: column[:, *index].tolist() for key, column in columns.items()}
-        | {
-            "expected": None if answer == ABSENT else int(answer),
-            "known": bool(trace.expected[index] != ABSENT),
-            "injected": np.flatnonzero(trace.injected[:, *index]).tolist(),
-        }
-        for position, (index, answer) in zip(
-            layout.positions, np.ndenumerate(trace.answers), strict=True
-        )
+    return data
+
+
+def as_wired(data: Json, netlist: Netlist) -> Json:
+    """Add the author's inputs, outputs and gates, and the values that `simulate` would print."""
+    nodes = {node["name"]: node for node in data["nodes"]}
+    for node in nodes.values():
+        node["hidden"] = True
+    for wire in netlist.wires:
+        is_input = wire.kind == "INPUT"
+        gate = None if is_input else {"kind": wire.kind, "inputs": wire.operands, "text": wire.text}
+        nodes[wire.name].update(hidden=False, input=is_input, output=wire.is_output, gate=gate)
+
+    def number(bits: list[int | None]) -> str | None:
+        value = sum(1 << place for place, bit in enumerate(bits) if bit)
+        return None if None in bits else format_value(value, len(bits))
+
+    given = [number([nodes[wire]["expected"] for wire in port]) for port in netlist.input_wires]
+    found = [
+        [number([nodes[wire]["values"][row] for wire in port]) for port in netlist.output_wires]
+        for row in range(data["iterations"] + 1)
     ]
-    faults = [
-        {
-            "node": nodes[fault.node]["name"],
-            "value": nodes[fault.node]["values"][fault.iteration],
-            "iteration": fault.iteration,
-            "outcome": outcome,
-            "until": until,
-            "wrong": [nodes[node]["name"] for node in wrong],
-            "emptied": [nodes[node]["name"] for node in emptied],
-            "repairs": {nodes[node]["name"]: row for node, row in repairs.items()},
-        }
-        for fault, outcome, until, wrong, emptied, repairs in trace.effects
-    ]
-    return data | {
-        "nodes": nodes,
-        "faults": faults,
-        "problem": getattr(trace.solution, "problem", None),
-    }
+    return data | {"outputs": found[-1], "netlist": {"inputs": given, "outputs": found}}
 
 
 def as_html(data: Json) -> str:
@@ -91,7 +123,7 @@ def as_html(data: Json) -> str:
 
     # With no "<" in it, nothing that a user named can end the script element.
     embedded = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    script = "\n".join(map(read, _SCRIPTS))
+    script = "\n".join(read(f"{name}.js") for name in _SCRIPTS)
     page = read("page.html").replace("/*STYLE*/", read("page.css")).replace("/*SCRIPT*/", script)
     return page.replace("/*DATA*/", embedded)  # Last, since a name may look like a placeholder.
 
@@ -121,47 +153,38 @@ def _title(node: Json) -> str:
 
 def _cell(node: Json, row: int) -> str:
     value, confidence = node["values"][row], node["confidence"][row]
-    mark = "!" if row in node["injected"] else _MARKS[node["status"][row]]
+    mark = "!" if row in node["injected"] else _MARKS.get(node["status"][row], " ")
     sure = "" if confidence is None else f"{confidence:.0%}"
     return f"{'.' if value is None else value:>4}{mark} {sure:<4}"
 
 
-def as_dict(trace: "Trace") -> Json:
-    """An array's trace, with each state in the array's shape."""
-    faults = [
-        {"position": f.position, "value": f.value, "iteration": f.iteration} for f in trace.faults
-    ]
-    arrays = {"x": trace.x.tolist(), "states": trace.values.tolist()}
-    return {"format": FORMAT, **trace.solution.as_dict(), **arrays, "faults": faults}
-
-
-def drawings(trace: "Trace") -> Iterator[str]:
+def drawings(trace: Trace) -> str:
     """An array at each iteration, for the terminal."""
-    for row, values in enumerate(trace.values):
-        yield f"{_caption(trace, row)}\n{trace.task.show(trace.x, values[trace.layout.drawn])}\n"
+    shown = (trace.task.show(trace.layout.x, values[trace.layout.drawn]) for values in trace.values)
+    return "\n".join(f"{_caption(trace, row)}\n{text}\n" for row, text in enumerate(shown))
 
 
-def _caption(trace: "Trace", row: int) -> str:
+def _caption(trace: Trace, row: int) -> str:
     hit = [trace.layout.positions[f.node]["name"] for f in trace.faults if f.iteration == row]
     caption = f"iteration {row}" + (f", with a fault at {' and '.join(hit)}" if hit else "")
     wrong = np.count_nonzero(_spoilt(trace, row))
     return caption + (f"; {wrong} wrong" if wrong else "")
 
 
-def _spoilt(trace: "Trace", row: int) -> np.ndarray:
-    return bool(trace.faults) & ~trace.right[row] & (trace.values[row] != ABSENT)
+def _spoilt(trace: Trace, row: int) -> np.ndarray:
+    return bool(trace.faults) & (trace.status[row] == "wrong")
 
 
-def write_image(trace: "Trace", path: Path) -> None:
+def write_image(trace: Trace, path: Path) -> None:
     """A sequence's made-up symbols fit in one picture. Anything else is animated."""
-    if trace.symbols is None or trace.x.ndim > 1 or path.suffix.lower() == ".gif":
-        write_animation(trace, path)
+    if trace.symbols is None or trace.answers.ndim > 1 or path.suffix.lower() == ".gif":
+        _write_animation(trace, path)
     else:
         with replacing(path) as scratch:
-            symbol_figure(trace, trace.symbols).savefig(scratch)
+            _symbol_figure(trace, trace.symbols).savefig(scratch)
 
 
-def write_animation(trace: "Trace", path: Path) -> None:
+def _write_animation(trace: Trace, path: Path) -> None:
     """A long trace keeps evenly spaced iterations, and those with a fault."""
     spaced = np.linspace(0, trace.iterations, _MOST_FRAMES).round().astype(int).tolist()
     rows = sorted({*spaced, *(fault.iteration for fault in trace.faults)})
@@ -172,10 +195,11 @@ def write_animation(trace: "Trace", path: Path) -> None:
         first.save(scratch, save_all=True, append_images=others, duration=durations, loop=0)
 
 
-def _frame(trace: "Trace", row: int) -> Image.Image:
+def _frame(trace: Trace, row: int) -> Image.Image:
     """The task's picture, with a frame round each wrong value and a ring round each fault."""
     drawn = trace.layout.drawn
-    image = Image.fromarray(trace.task.picture(trace.x, trace.values[row][drawn])).convert("RGB")
+    picture = trace.task.picture(trace.layout.x, trace.values[row][drawn])
+    image = Image.fromarray(picture).convert("RGB")
     spoilt, hit = (
         np.atleast_2d(cells[drawn]) for cells in (_spoilt(trace, row), trace.injected[row])
     )
@@ -186,3 +210,36 @@ def _frame(trace: "Trace", row: int) -> Image.Image:
     image = ImageOps.expand(image, (0, _CAPTION_PIXELS, 0, 0), "white")
     ImageDraw.Draw(image).text((4, 4), _caption(trace, row), "black", font_size=14)
     return image
+
+
+def _symbol_figure(trace: Trace, state: np.ndarray) -> Figure:
+    """Position against iteration, with the input above and the model's answer below."""
+    (symbols, numbers, colours), length = palette(state), state.shape[1]
+    height = np.clip(8 * len(state) / length, 2, 5)
+    figure = Figure((9, height + 1.8), dpi=130, layout="constrained")
+    above, middle, below = figure.subplots(3, sharex=True, height_ratios=[0.25, height, 0.25])
+    middle.imshow(colours[numbers], aspect="auto", interpolation="nearest")
+    middle.set_ylabel("iteration")
+    middle.locator_params(integer=True)
+    for fault in trace.faults:
+        middle.plot(fault.node, fault.iteration, "X", color="black", markeredgecolor="white", ms=10)
+    x, answer = padded([trace.layout.x], (length,))[0], trace.values[-1]
+    _strip(above, "input", x, [position.get("given") for position in trace.layout.positions])
+    glyphs = trace.layout.facts["glyphs"]
+    _strip(below, "answer", np.where(trace.scored, answer, ABSENT), [glyphs[v] for v in answer])
+    below.set_xlabel("position")
+    ending = "converges" if trace.converged else "does not converge"
+    above.set_title(f"The model uses {len(symbols):,} symbols, a colour for each, and {ending}")
+    return figure
+
+
+def _strip(axes: Axes, label: str, values: Ints, texts: Sequence[str]) -> None:
+    labelled, shown = len(values) <= _MOST_LABELS, np.ma.masked_equal(values[None], ABSENT)
+    darkest = max(values.max(), 1) * (2 if labelled else 1)
+    axes.imshow(
+        shown, "Greys", aspect="auto", vmin=-0.1 * darkest, vmax=darkest, interpolation="nearest"
+    )
+    axes.set_yticks([0], [label])
+    axes.tick_params(left=False, bottom=label == "answer")
+    for position in np.flatnonzero(labelled & (values != ABSENT)).tolist():
+        axes.text(position, 0, texts[position], ha="center", va="center_baseline", fontsize=8)

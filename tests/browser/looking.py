@@ -72,6 +72,6 @@ def slide(page, row):
 
 
 def find(page, name):
-    page.evaluate("byId('search').focus(), byId('search').select()")
+    page.evaluate("goToSearch()")
     page.keyboard.insert_text(name)
     press(page, "Enter")

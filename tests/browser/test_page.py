@@ -1,8 +1,12 @@
 """The trace page in Chromium. One file, so that one worker starts one browser."""
 
+import json
 import re
+from collections import Counter
+from functools import cache
 from itertools import combinations
 
+import networkx as nx
 import numpy as np
 import pytest
 from looking import (
@@ -20,12 +24,15 @@ from looking import (
     text,
     texts,
 )
-from traces import build, chain, layers, traced
+from traces import build, chain, layers, searched, traced
 
-from keras_lss.core.layout import Layout
+import keras_lss
+from keras_lss.interpret import trace
+from keras_lss.interpret.views import page_data
 from keras_lss.tasks.chomsky import Chomsky
 from keras_lss.tasks.grids.shortest_path import ShortestPath
 from keras_lss.tasks.task import Example
+from keras_lss.tasks.text import Text
 
 
 def test_a_fault_spreads_and_is_repaired(show):
@@ -63,7 +70,8 @@ def test_the_page_opens_at_the_first_fault_and_leads_to_each_other(show):
     assert [round(x / (slider["width"] - 16) * data["iterations"]) for x in centres] == [35, 38]
 
     press(page, "f", "f")
-    assert text(page, "#story").startswith("Fault 3 of 3: n3 was emptied")
+    second, third = texts(page, "#story p")  # Of one iteration.
+    assert (second[:16], third[:28]) == ("Fault 2 of 3: n2", "Fault 3 of 3: n3 was emptied")
     assert (row_shown(page), names(page, ".selected")) == ("38", ["n3"])
     assert in_view(page, "n3")
     click(page, ".mark")
@@ -120,13 +128,14 @@ def test_a_map_shows_every_pointer_and_is_judged_against_the_clean_run(show):
     assert "The file gives no answers" in text(page, "#basis")
     assert names(page, ".node.wrong") == ["1,0"]
     assert text(page, "#story").startswith(
-        "Fault: 1,0 was set to left after iteration 2, and never reached its last value in the "
+        "Fault: (1,0) was set to left after iteration 2, and never reached its last value in the "
         "clean run, path_right."
     )
     slide(page, 8)
     assert "".join(texts(page, ".value")) == "►◄↓↑·★"
     assert (texts(page, ".kind"), names(page, ".dark")) == (["S", "G"], ["1,1"])
     assert not overlap(boxes(page, ".node"))
+    click(page, "#more")
     assert boxes(page, "#search")[0]["width"] > 100
     press(page, "f", "ArrowDown", "ArrowRight")
     assert (text(page, "h2"), focused(page)) == ("Cell 2,1", "2,1")
@@ -151,18 +160,174 @@ def test_a_sequence_shows_its_symbols_and_judges_only_its_answer(show):
     assert strips[0] == strips[2] != strips[1]
 
 
-def test_a_graph_with_a_cycle_stands_in_bands_and_its_links_can_be_followed(show):
-    links = {"a": "bc", "b": "ad", "c": "ad", "d": "bc", "lone": ""}
-    layout = Layout(
-        [{"name": name, "links": list(to)} for name, to in links.items()], ["no", "<b>"]
+def arrows(page):
+    return set(texts(page, "#pointers title"))
+
+
+def test_a_graph_is_drawn_with_its_source_and_a_tree_that_grows(show):
+    graph = nx.connected_watts_strogatz_graph(20, 4, 0.3, seed=1)
+    depths = nx.single_source_shortest_path_length(graph, 7)
+    parents = {n: min(graph[n], key=lambda m: (depths[m], m)) for n in graph} | {7: 7}
+    page = show(searched(graph, 7, iterations=5), 360, 640)
+    assert (text(page, "#size"), names(page, ".source")) == ("20 nodes, 40 edges", ["7"])
+    assert (len(boxes(page, ".node")), len(boxes(page, "#edges path"))) == (20, 40)
+    assert not overlap(boxes(page, ".node"))
+    assert all(in_view(page, node) for node in graph)
+    for row in range(6):
+        slide(page, row)
+        assert arrows(page) == {f"{n}'s parent is {parents[n]}" for n in graph if depths[n] < row}
+    click(page, '.node[title="11"]')
+    assert text(page, "#holds").startswith(f"11's parent is {parents[11]} ")
+    assert len(boxes(page, "#edges .chosen")) == len(texts(page, "#links a")) == len(graph[11])
+    press(page, "Escape", "ArrowUp", "ArrowDown")
+    assert focused(page) in map(str, graph)
+
+
+def test_nodes_out_of_reach_end_right_and_a_fault_is_told_of_its_node(show):
+    graph = nx.Graph([("a", "b"), ("b", "c"), ("a", "<d>"), ("x", "y")])
+    page = show(searched(graph, "a", ["b>c=yes@3", "c>b=no@5"], 7))
+    assert text(page, "#story") == (
+        "Fault 1 of 2: b's pointer to c was set to yes after iteration 3, and its parent was "
+        "right at iteration 4. It upset no other node. All end right."
     )
-    example = Example(np.zeros(5, int), np.ones(5, int))
-    page = show(traced(Chomsky("bucket_sort"), example, [], lambda _: 1, 2, layout))
-    assert names(page, ".node") == ["a", "lone", "b", "c", "d"]
-    assert (len(boxes(page, "#edges path")), texts(page, ".value")) == (4, ["<b>"] * 5)
-    press(page, "ArrowDown", "2")
-    assert (text(page, "h2"), texts(page, "#links bdi")) == ("Cell c", ["a", "d"])
-    assert len(boxes(page, "#edges .chosen")) == 2
+    assert {"b's parent is a", "b's parent is c"} < arrows(page)
+    assert text(page, "#legend") == "2 without a parent 3 right 1 wrong ✗ 0 repaired ✓"
+
+
+def test_a_large_graph_is_shown_around_the_chosen_node(show):
+    graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(40, 40))
+    page = show(searched(graph, 0, iterations=3))
+    for centre in (0, 820):
+        find(page, str(centre))
+        drawn = set(map(int, names(page, ".node")))
+        assert {centre, *graph[centre]} < drawn
+        assert text(page, "#part").startswith(f"{len(drawn)} of 1,600 nodes, around {centre}.")
+        assert set(map(int, names(page, ".cut"))) == {n for n in drawn if set(graph[n]) - drawn}
+        assert len(boxes(page, "#edges path")) == graph.subgraph(drawn).number_of_edges()
+        assert (overlap(boxes(page, ".node")), focused(page)) == (False, str(centre))
+    assert text(page, "#legend").startswith("1594 without a parent 6 right")
+
+
+@pytest.mark.parametrize("answers", ["nodes", "edges"])
+def test_answers_stand_on_a_graphs_nodes_or_on_its_edges(show, answers):
+    graph = nx.DiGraph([("a", "b"), ("b", "c"), ("c", "a")])
+    for number, item in enumerate(getattr(graph, answers).values()):
+        item["y"] = number
+    (example,) = task = keras_lss.GraphTask([graph])
+    right = task.answers_in([example], task.shape_of(example))[0]
+    page = show(traced(task, example, ["b<a=2@1"], lambda _: right, 2))
+    assert texts(page, ".value") == ["0", "1", "2"]
+    assert len(boxes(page, "#edges [marker-end]")) == 3
+    assert "half-edge b<a was set to 2 after iteration 1" in text(page, "#story")
+    assert text(page, "#legend") == "0 empty 3 right 0 wrong ✗ 0 repaired ✓"
+
+
+def test_a_sequence_has_its_input_and_its_answer_each_on_one_line(show):
+    task = Chomsky("binary_addition")
+    x, y = [1] + [0] * 59 + [2, 1], [0, 1, 2] + [-1] * 60
+    found = [0, 1, 2] + [1] * 60
+    for example in (Example(x, y), Example(x)):
+        page = show(traced(task, task.as_example(example), [], lambda _: found, 2), 360, 640)
+        assert texts(page, "#input, #answer") == ["".join(map(str, x)), "01∎"]
+        assert all(line["height"] < 30 for line in boxes(page, "#lines p"))
+        assert text(page, "#legend").startswith("0 empty 3 ")  # Nothing after the end counts.
+        assert spilling(page, "html") == []
+
+
+def test_text_is_shown_as_text_up_to_the_end_that_the_model_writes(show):
+    task = Text("<b> a", "<b a")
+    example = task.as_example(Example("<b> a", "<b a"))
+    right = task.answers_in([example], task.shape_of(example))[0]
+    page = show(traced(task, example, ["1=end@1", "0= @1"], lambda _: right, 2))
+    assert texts(page, "#input, #expected") == ["<b> a", "<b a∎"]
+    assert page.evaluate("answer.textContent") == " ∎"
+    assert "0 was set to ␣ after iteration 1" in text(page, "#story")
+    press(page, ".")
+    assert (text(page, "#answer"), texts(page, ".value")[:4]) == ("<b a∎", ["<✓", "b✓", "␣", "a"])
+    assert text(page, "#legend") == "0 empty 3 right 0 wrong ✗ 2 repaired ✓"
+
+
+SEEN = """() => JSON.stringify([...Array(trace.iterations + 1).keys()].map((row) => {
+    goTo(row);
+    const all = (selector, read) => [...document.querySelectorAll(selector)].map(read);
+    all(".more", (button) => button.click());
+    return {
+        boxes: Object.fromEntries(all(".node", (box) => [box.title, [...box.classList]])),
+        counts: Object.fromEntries(
+            all("[data-status]", (key) => [key.dataset.status, +key.firstChild.textContent])),
+        stories: all("#story p", (story) => story.textContent.replaceAll("\\u00a0", " ")),
+    };
+}))"""
+
+
+def random_case(kind, rng):
+    """An example, and a model's trace of it under three random faults."""
+    model = loaded(kind)
+    size = {"sudoku": 9, "bfs": 12, "ds_ec": 16}[kind]
+    (example,) = model.task.generate(size, seed=int(rng.integers(2**30)))
+    if kind == "sudoku":  # With no answers, so that the clean run judges.
+        example = Example(example.x)
+    layout = model.task.layout_of(example)
+    places = rng.choice(layout.positions, 3, replace=False)
+    values = rng.choice([*layout.value_names, "empty"], 3)
+    faults = [f"{p['name']}={v}@{rng.integers(1, 5)}" for p, v in zip(places, values, strict=True)]
+    return trace(model, example, faults, effects=True, max_iterations=14)
+
+
+loaded = cache(keras_lss.load)
+
+
+@pytest.mark.parametrize(("kind", "cases"), [("sudoku", 4), ("ds_ec", 3), ("bfs", 3)])
+def test_every_count_and_time_agrees_with_the_boxes_under_random_faults(show, kind, cases):
+    rng, times = np.random.default_rng(0), 0
+    for _ in range(cases):
+        data = page_data(random_case(kind, rng))
+        page = show(data)
+        rows = json.loads(page.evaluate(SEEN))
+
+        def status(name, row, rows=rows):
+            (found,) = set(rows[int(row)]["boxes"][name.strip("()")]) & set(rows[0]["counts"])
+            return "right" if found == "repaired" else found
+
+        for row in rows:
+            drawn = Counter(word for words in row["boxes"].values() for word in words)
+            assert row["counts"] == {word: drawn[word] for word in row["counts"]}
+        stories = {story for row in rows for story in row["stories"]}
+        assert len(stories) == 3
+        for story in stories:
+            own = r": (\S+?)(?:'s| was) [^.]*(?:repaired to \S+|was right) at iteration (\d+)"
+            for name, row in re.findall(own, story):
+                assert status(name, row) == "right" != status(name, int(row) - 1), story
+                times += 1
+            for count, what, listed in re.findall(r"It \w+ (\d+) \w+ ([a-z ]+): ([^.]*)", story):
+                entries = re.findall(r"(\S+?)(?: \((until|[a-z ]+ at) (\d+)\))?(?:, |$)", listed)
+                claimed = "wrong" if what == "wrong" else "empty"
+                assert len(entries) == int(count), story
+                for name, word, row in entries:
+                    assert claimed in {status(name, at) for at in range(len(rows))}, story
+                    ends = "right" if word in ("until", "right at") else "empty"
+                    assert not row or status(name, row) == ends, story
+                    assert word != "until" or status(name, int(row) - 1) == claimed, story
+                    times += bool(row)
+        left = sum(node["values"][-1] != node["expected"] for node in data["nodes"])
+        told = f"ends with {left} " if left else "All end "
+        assert any(told in story for story in rows[-1]["stories"])
+    assert times > 0
+
+
+def test_on_a_small_phone_a_grid_keeps_most_of_the_screen_and_help_is_near(show):
+    task, x = ShortestPath(), np.pad([[2, 3]], [(0, 14), (0, 13)], constant_values=1)
+    faults = ["1,1=left@2", "2,2=up@2"]
+    page = show(traced(task, Example(x), faults, lambda _: 0, 4) | {"title": LONG}, 360, 640)
+    press(page, "f")
+    (picture,), cells = boxes(page, "main"), boxes(page, ".node")
+    assert names(page, ".selected") == ["2,2"]
+    assert picture["height"] > 640 * 0.55
+    assert all(picture["top"] < cell["top"] < cell["bottom"] < picture["bottom"] for cell in cells)
+    assert spilling(page, "html, header") == []
+    page.evaluate("more.focus()")
+    press(page, "Tab", "Enter")
+    assert page.evaluate("help.open && document.activeElement.parentElement.id") == "help"
 
 
 def test_ten_heads_have_ten_colours_and_summed_weights_are_said_to_be(show):
@@ -200,6 +365,8 @@ def test_a_netlist_is_shown_as_its_author_wrote_it(cli, page, tmp_path):
     assert text(page, "#story").endswith("The trace ends with 1 hidden part not right.")
     slide(page, 7)
     assert (names(page, ".node.wrong"), names(page, ".parts-wrong")) == ([], ["y"])
+    assert text(page, "#legend").endswith("1 hidden part wrong")
+    assert page.title() == text(page, "h1") == "boolean on n.bench"
     assert text(page, "#ports") == "Input 0x3 gives 0x6"
     assert names(page, ".input") == ["en", "a", "b"]
     assert names(page, ".output") == ["a", "off", "y"]
@@ -420,6 +587,7 @@ def test_a_small_window_shows_the_details_and_all_of_the_faults_line(show, windo
     for box in boxes(page, "#story, h2 > bdi, .selected"):
         assert 0 <= box["left"] < box["right"] <= window[0]
         assert 0 <= box["top"] < box["bottom"] <= window[1]
+    page.evaluate("more.click()")
     assert page.evaluate("story.scrollHeight <= story.clientHeight")
     assert in_view(page, "r")
 

@@ -5,16 +5,17 @@ import random
 import numpy as np
 
 from keras_lss.circuits import Circuit, depths
-from keras_lss.core.task import Solution
-from keras_lss.interpret.tracing import Trace, with_effects
-from keras_lss.interpret.views import as_json
+from keras_lss.core.task import Ending
+from keras_lss.interpret.tracing import judged
+from keras_lss.interpret.views import page_data
 from keras_lss.tasks.circuits.circuit import OPERATORS, Signature
 from keras_lss.tasks.circuits.task import Arithmetic
+from keras_lss.tasks.graphs.algorithms import BreadthFirst
 
 
-def traced(task, example, faults, step, iterations, layout=None, **arrays):
+def traced(task, example, faults, step, iterations, **arrays):
     """Of a rule in place of a model: `step` gives the next values, with −1 for empty."""
-    layout, shape = layout or task.layout_of(example), task.shape_of(example)
+    layout, shape = task.layout_of(example), task.shape_of(example)
 
     def values_under(faults):
         rows = np.full((iterations + 1, *shape), -1)
@@ -28,11 +29,26 @@ def traced(task, example, faults, step, iterations, layout=None, **arrays):
     injected = np.zeros(values.shape, bool)
     for fault in planned:
         injected[fault.iteration].flat[fault.node] = True
-    judges = task.answers_in([example], shape)[0], values_under(())
-    seen = values, np.where(injected, np.nan, 0.95), injected
-    solution = Solution(values[-1], iterations, True)
-    trace = Trace(task, example, layout, planned, solution, *judges, *seen, **arrays)
-    return as_json(with_effects(trace, values_under))
+    arrays |= {"values": values, "injected": injected}
+    arrays["confidence"] = np.where(injected, np.nan, 0.95)
+    ending = Ending(np.where(values[-1] < 0, task.symbols, values[-1]), iterations, True)
+    solution = task.solution_of(example, example, ending)
+    return page_data(judged(task, example, layout, planned, solution, arrays, values_under, True))
+
+
+def searched(graph, source, faults=(), iterations=None):
+    """Of a search that finds one more level of right pointers in each iteration."""
+    task = BreadthFirst()
+    example = task.as_example(graph, source=source)
+    right, layout = task.answers_in([example], task.shape_of(example))[0], example.layout
+    parents = task.evaluate(example)
+
+    def step(values):
+        found = np.bincount(layout.node, values == 1) > 0
+        ready = (parents >= 0) & (found[parents] | (example.x == 1))
+        return np.where(ready[layout.node], right, -1)
+
+    return traced(task, example, faults, step, iterations or len(graph))
 
 
 def build(equations, faults=(), *, modulus=23, attention=True, **changes):
@@ -57,7 +73,7 @@ def build(equations, faults=(), *, modulus=23, attention=True, **changes):
     attended = np.tile(operands.T[..., None], (iterations, 1, 1, 1))
     looked = {"attended": attended, "attention": 1.0 * (attended >= 0)} if attention else {}
     task = Arithmetic(Signature(modulus), OPERATORS)
-    return traced(task, circuit, texts, step, iterations, **looked) | changes
+    return traced(task, circuit, texts, step, iterations, **looked) | {"sink": True} | changes
 
 
 def chain(length):

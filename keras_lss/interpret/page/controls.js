@@ -14,9 +14,13 @@ function showTimeline() {
   byId("summary").textContent = summary;
   if (netlist) byId("outputs").textContent = netlist.outputs[row].map((value) => value ?? "empty").join(" ");
   byId("problem").textContent = row === trace.iterations ? (trace.problem ?? "") : "";
-  for (const key of byId("legend").children) {
-    key.firstChild.textContent = nodes.filter((node) => isJudged(node) && key.classList.contains(node.status[row])).length;
+  const judged = (status) => trace.nodes.filter((node) => node.scored && node.status[row] === status);
+  for (const key of byId("legend").querySelectorAll("[data-status]")) {
+    key.firstChild.textContent = judged(key.dataset.status).filter(isDrawn).length;
   }
+  const parts = judged("wrong").filter((node) => !isDrawn(node)).length;
+  Object.assign(byId("wrong-parts"), { hidden: !parts, textContent: parts ? `${counted(parts, "hidden part")} wrong` : "" });
+  showLines();
   showHistory();
 }
 
@@ -58,9 +62,10 @@ function togglePlay() {
 
 // Where the file gives no answers, the page says what "right" and "wrong" mean instead.
 function buildLegend() {
+  const [empty, right, wrong, repaired] = byId("legend").children;
+  empty.lastChild.textContent = ` ${EMPTY}`;
   if (isKnown) return;
-  const [, right, wrong, repaired] = byId("legend").children;
-  right.lastChild.textContent = faults.length ? " as in the clean run" : " filled";
+  right.lastChild.textContent = faults.length ? (innerWidth < 560 ? " as clean" : " as in the clean run") : " filled";
   wrong.hidden = repaired.hidden = !faults.length;
   byId("basis").textContent = faults.length
     ? "The file gives no answers, so values are judged against the clean run, which has no faults."
@@ -95,15 +100,25 @@ function findNodes(query) {
   if (!part) return [];
   const rank = ({ name }) =>
     [name === query, folded(name) === part, folded(name).startsWith(part), true].indexOf(true);
-  return drawingOrder.filter(({ name }) => folded(name).includes(part)).sort((a, b) => rank(a) - rank(b));
+  return (graph ? nodes : drawingOrder).filter(({ name }) => folded(name).includes(part)).sort((a, b) => rank(a) - rank(b));
+}
+
+function markMatches() {
+  const found = new Set(matches);
+  for (const node of drawingOrder) node.view.box.classList.toggle("match", found.has(node));
 }
 
 function search(query) {
-  for (const node of matches) node.view.box.classList.remove("match");
   [matches, matchIndex] = [findNodes(query), -1];
-  for (const node of matches) node.view.box.classList.add("match");
+  markMatches();
   byId("found").textContent = query.trim() ? `${matches.length || "None"} found` : "";
   reveal(matches.slice(0, 1));
+}
+
+function goToSearch() {
+  if (!byId("search").offsetParent) byId("more").click();
+  byId("search").focus();
+  byId("search").select();
 }
 
 function clearSearch() {
@@ -118,6 +133,7 @@ function goToMatch(event) {
   const step = event.shiftKey ? -1 : 1;
   matchIndex = matchIndex < 0 ? 0 : (matchIndex + step + matches.length) % matches.length;
   byId("found").textContent = `${matchIndex + 1} of ${matches.length}`;
+  if (document.body.classList.contains("more-shown")) byId("more").click(); // Make room to see it.
   goToNode(matches[matchIndex]);
 }
 
@@ -136,15 +152,18 @@ function buildSearch() {
 
 // The keyboard. Nodes are buttons in the drawing's order, which gives Tab, Space and Enter.
 
+const nextInOrder = (node, step) => (graph ? nearestTowards(node, "x", step) : drawingOrder[drawingOrder.indexOf(node) + step]);
+
 function nearestOnLine(node, step) {
+  if (graph) return nearestTowards(node, "y", step);
   const distance = (other) => Math.abs(other.x - node.x);
   return layout.lines[node.line + step]?.reduce((a, b) => (distance(b) < distance(a) ? b : a));
 }
 
 // From the node with the focus to the one that takes it, if any.
 const MOVES = new Map([
-  ["ArrowLeft", (node) => drawingOrder[drawingOrder.indexOf(node) - 1]],
-  ["ArrowRight", (node) => drawingOrder[drawingOrder.indexOf(node) + 1]],
+  ["ArrowLeft", (node) => nextInOrder(node, -1)],
+  ["ArrowRight", (node) => nextInOrder(node, 1)],
   ["ArrowUp", (node) => nearestOnLine(node, -1)],
   ["ArrowDown", (node) => nearestOnLine(node, 1)],
   ["Home", () => drawingOrder[0]],
@@ -160,12 +179,13 @@ function goToDetails(node) {
 // Each is given the node with the focus, or else the selected one.
 const COMMANDS = new Map([
   ["Escape", closeDetails],
-  ["/", () => (byId("search").focus(), byId("search").select())],
+  ["/", goToSearch],
   ["p", togglePlay],
   [",", () => stepTo(state.row - 1)],
   [".", () => stepTo(state.row + 1)],
   ["f", nextFault],
   ["d", goToDetails],
+  ["?", goToHelp],
   ...[0, 1, 2].map((slot) => [String(slot + 1), (node) => goToNode(node?.operands[slot] ?? node?.links[slot])]),
 ]);
 
@@ -173,7 +193,7 @@ function onKey(event) {
   const { key, target } = event;
   if (event.ctrlKey || event.metaKey || event.altKey || target === byId("search")) return;
   if (target === byId("speed") && /^\d$/.test(key)) return; // Digits choose a speed.
-  const focused = nodes.find((node) => node.view.box === target);
+  const focused = drawingOrder.find((node) => node.view.box === target);
   if (MOVES.has(key) && focused) {
     const next = MOVES.get(key)(focused) ?? focused;
     if (state.selected) select(next); // Open details move along.
@@ -204,6 +224,7 @@ function goTo(row) {
 function select(node) {
   const focusInDetails = byId("details").contains(document.activeElement);
   state.selected = node;
+  if (graph && node && node !== part.centre && ![node, ...node.links].every(isShown)) showPart(node);
   drawSelection();
   drawAttention();
   buildDetails();
@@ -257,10 +278,12 @@ buildHelp();
 buildPartsSwitch();
 buildLegend();
 buildTimeline();
+buildLines();
 buildHistory();
 buildFaults();
 buildSearch();
-buildDrawing();
+if (graph) showPart(faults[0]?.node ?? nodes[graph.source ?? 0]);
+else buildDrawing(bands.flat());
 placeDrawing();
 openPage();
 

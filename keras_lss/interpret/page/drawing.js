@@ -2,53 +2,28 @@
 // is wrapped into lines that fit the window.
 
 const mostOf = (items, measure) => items.reduce((most, item) => Math.max(most, measure(item)), 0);
-const longestGlyph = mostOf([...new Set(nodes.map(glyphsOf))], (glyphs) => mostOf(glyphs, ({ length }) => length));
+const longestGlyph = isTree ? 0 : mostOf([...new Set(nodes.map(glyphsOf))], (glyphs) => mostOf(glyphs, ({ length }) => length));
 const widestValue = 10 * longestGlyph + 13; // Bold digits and a mark.
-const givenText = ({ given }) => (given ? `${isPlaced ? "" : "in: "}${given}` : "");
+const givenText = ({ given }) => (given ? `${isPlaced ? "" : "in: "}${inBox(given)}` : "");
 const kindOf = (node) => node.gate?.kind ?? (node.input ? "input" : givenText(node));
 const hasKinds = nodes.some(kindOf);
 const BOX = {
-  width: Math.ceil(Math.max(netlist ? 46 : 38, widestValue, ...[...labels, ...nodes.map(kindOf)].map(widthOf))) + 8,
-  height: (hasKinds ? 54 : 40) + (trace.symbols ? 12 : 0),
+  width: Math.ceil(Math.max(netlist ? 46 : graph ? 22 : 38, widestValue, mostOf([...labels, ...nodes.map(kindOf)], widthOf))) + (graph ? 12 : 8),
+  height: (isTree ? 26 : 40) + (hasKinds ? 14 : 0) + (trace.symbols ? 12 : 0),
 };
-const GAP = { x: 7, y: netlist || hasLinks ? 16 : 10, depth: 22, edge: 20 };
+const GAP = { x: 7, y: netlist ? 16 : 10, depth: 22, edge: 20 };
 const CELL = { least: 10 + 8 * longestGlyph, most: 64 };
-
-// A graph without depths stands in bands by the distance from the first node of each component.
-function setDistances() {
-  const around = new Map(nodes.map((node) => [node, new Set(node.links)]));
-  for (const node of nodes) for (const other of node.links) around.get(other).add(node);
-  for (const root of nodes) {
-    if (root.depth !== undefined) continue;
-    root.depth = 0;
-    const queue = [root];
-    for (const node of queue) {
-      for (const other of around.get(node)) {
-        if (other.depth !== undefined) continue;
-        other.depth = node.depth + 1;
-        queue.push(other);
-      }
-    }
-  }
-}
-if (!hasDepths) setDistances();
-
-// The nodes from which a line leads to each. Two that name each other share one.
-for (const node of nodes) {
-  const isOwn = (other) => !other.links.includes(node) || other.index <= node.index;
-  node.sources = [...node.operands, ...node.links.filter(isOwn)];
-}
 
 // Nodes stand near their operands. The order holds at every width, so it is also that of Tab.
 const bands = [];
-for (const node of nodes) (bands[isPlaced ? 0 : node.depth] ??= []).push(node);
+for (const node of nodes) (bands[isPlaced || !hasDepths ? 0 : node.depth] ??= []).push(node);
 bands.forEach((band) => {
-  const above = (node) => [...node.operands, ...node.links].filter(({ depth }) => depth < node.depth);
+  const above = (node) => node.operands.filter(({ depth }) => depth < node.depth);
   const pull = (node) => above(node).reduce((sum, { share }, _, all) => sum + share / all.length, 0);
   band.sort((a, b) => (isPlaced ? a.place[1] - b.place[1] || a.place[0] - b.place[0] : pull(a) - pull(b)));
   band.forEach((node, rank) => (node.share = (rank + 0.5) / band.length));
 });
-const drawingOrder = bands.flat();
+let drawingOrder = []; // The nodes that have a box.
 
 const layout = { width: 0, height: 0, left: 0, narrow: false, lines: [] };
 
@@ -73,7 +48,7 @@ function layOutCells(width, room) {
 function layOut(width) {
   const narrow = width < 560;
   const left = hasDepths ? (narrow ? 14 : 50) + 7 * String(bands.length - 1).length : 8; // For the depths.
-  const isSequence = !hasDepths && !hasLinks; // It runs on from line to line, like text.
+  const isSequence = !hasDepths; // It runs on from line to line, like text.
   const room = width - left - 8;
   const perLine = Math.max(1, Math.floor(room / (BOX.width + GAP.x)));
   const evenShare = (band) => Math.ceil(band.length / Math.ceil(band.length / perLine));
@@ -143,38 +118,45 @@ const viewport = document.querySelector("main");
 
 let viewportHeight = 0; // As of the last resize.
 
-function buildDrawing() {
+const isShown = (node) => Boolean(node.view?.box.isConnected);
+
+function boxFor(node) {
+  const box = add(byId("nodes"), "button", { class: "node empty", title: node.name });
+  for (const role of ["hidden", "input", "output", "source", "edge"]) box.classList.toggle(role, Boolean(node[role]));
+  for (const shade of ["light", "dark"]) box.classList.toggle(shade, node.shade === shade);
+  box.classList.toggle("no-answer", !node.scored && !node.isBare);
+  box.classList.toggle("faulted", node.injected.length > 0);
+  box.addEventListener("click", () => select(state.selected === node ? null : node));
+  if (!isPlaced) add(box, "bdi", { class: "name" }, node.label);
+  if (isPlaced ? kindOf(node) : hasKinds) add(box, "span", { class: "kind" }, kindOf(node));
+  return {
+    box,
+    value: !isTree && !node.isBare && add(box, "span", { class: "value" }),
+    symbol: trace.symbols && add(box, "span", { class: "symbol" }),
+    bar: !node.isBare && add(box, "span", { class: "confidence" }),
+    edges: node.operands.map(() => add(byId("edges"), "path")),
+    shown: { status: "empty" },
+  };
+}
+
+function buildDrawing(members) {
+  drawingOrder = members;
   viewport.classList.toggle("cells", isPlaced);
-  byId("edges").classList.toggle("dense", drawingOrder.length > 8 * bands.length);
-  for (const node of drawingOrder) {
-    const box = add(byId("nodes"), "button", { class: "node empty", title: node.name });
-    for (const role of ["hidden", "input", "output"]) box.classList.toggle(role, Boolean(node[role]));
-    for (const shade of ["light", "dark"]) box.classList.toggle(shade, node.shade === shade);
-    box.classList.toggle("no-answer", node.slot === false);
-    box.classList.toggle("faulted", node.injected.length > 0);
-    box.addEventListener("click", () => select(state.selected === node ? null : node));
-    if (!isPlaced) add(box, "bdi", { class: "name" }, node.label);
-    if (isPlaced ? kindOf(node) : hasKinds) add(box, "span", { class: "kind" }, kindOf(node));
-    node.view = {
-      box,
-      value: add(box, "span", { class: "value" }),
-      symbol: trace.symbols && add(box, "span", { class: "symbol" }),
-      bar: add(box, "span", { class: "confidence" }),
-      edges: node.sources.map(() => add(byId("edges"), "path")),
-      shown: { status: "empty" },
-    };
-  }
+  viewport.classList.toggle("graph", Boolean(graph));
+  byId("edges").classList.toggle("dense", !graph && members.length > 8 * bands.length);
+  for (const id of ["nodes", "edges"]) byId(id).replaceChildren();
+  for (const node of members) byId("nodes").append((node.view ??= boxFor(node)).box);
 }
 
 // Lays out for the present width, and keeps the same part of the circuit in view.
 function placeDrawing() {
   const heightBefore = viewportHeight;
   viewportHeight = viewport.clientHeight;
-  if (viewport.clientWidth === layout.width && (!isPlaced || viewportHeight === heightBefore)) return;
-  const anchor = [state.selected, ...drawingOrder].find((node) => node && isWithin(node, heightBefore));
+  if (viewport.clientWidth === layout.width && (!(isPlaced || graph) || viewportHeight === heightBefore)) return;
+  const anchor = [state.selected, ...drawingOrder].find((node) => node && isShown(node) && isWithin(node, heightBefore));
   const offset = anchor && anchor.y - viewport.scrollTop;
 
-  (isPlaced ? layOutCells : layOut)(viewport.clientWidth, viewportHeight);
+  (graph ? layOutGraph : isPlaced ? layOutCells : layOut)(viewport.clientWidth, viewportHeight);
   byId("circuit").style.setProperty("--box-width", `${BOX.width}px`);
   byId("circuit").style.setProperty("--box-height", `${BOX.height}px`);
   byId("circuit").style.height = `${layout.height}px`;
@@ -185,11 +167,12 @@ function placeDrawing() {
     label.textContent = layout.narrow ? depth : `depth ${depth}`;
     label.style.top = `${first.y}px`;
   });
-  for (const node of nodes) {
+  for (const node of drawingOrder) {
     node.view.box.style.left = `${node.x - BOX.width / 2}px`;
     node.view.box.style.top = `${node.y - BOX.height / 2}px`;
-    node.view.edges.forEach((edge, slot) => edge.setAttribute("d", curve(node.sources[slot], node, node.operands[slot] ? slot : 0)));
+    node.view.edges.forEach((edge, slot) => edge.setAttribute("d", curve(node.operands[slot], node, slot)));
   }
+  if (graph) placeGraphLines();
   drawAttention();
   if (anchor) viewport.scrollTop = anchor.y - offset;
   if (anchor && anchor === state.selected) reveal([anchor]);
@@ -197,7 +180,7 @@ function placeDrawing() {
 
 function drawValues() {
   const { row } = state;
-  for (const node of nodes) {
+  for (const node of drawingOrder) {
     const { box, value, symbol, bar, shown } = node.view;
     const now = {
       status: node.status[row],
@@ -213,25 +196,28 @@ function drawValues() {
     box.classList.replace(shown.status, now.status);
     box.classList.toggle("injected", now.injected);
     box.classList.toggle("parts-wrong", now.wrongParts > 0);
-    const spoken = [node.name, kindOf(node), node.output && "output", now.value !== null && valueName(now.value, node), now.status];
+    const spoken = [node.name, kindOf(node), node.output && "output", node.source && "source"];
+    if (now.value !== null && !node.isBare) spoken.push(`${isTree ? "parent " : ""}${valueName(now.value, node)}`);
+    if (!node.isBare) spoken.push(statusName(now.status));
     spoken.push(now.injected && "fault", now.wrongParts && counted(now.wrongParts, "wrong part"));
     box.setAttribute("aria-label", spoken.filter(Boolean).join(", "));
-    value.textContent = isPlaced ? glyph(node, row) : valueText(node, row);
+    if (value) value.textContent = isPlaced ? glyph(node, row) : valueText(node, row);
     if (symbol) symbol.style.background = symbolColour(now.symbol);
-    bar.style.transform = `scaleX(${now.confidence})`;
+    if (bar) bar.style.transform = `scaleX(${now.confidence})`;
   }
+  drawPointers();
 }
 
 function drawSelection() {
   const { selected } = state;
-  for (const node of nodes) {
+  for (const node of drawingOrder) {
     const { box, edges } = node.view;
     box.classList.toggle("selected", node === selected);
     box.classList.toggle("operand", Boolean(selected?.operands.includes(node)));
     box.setAttribute("aria-pressed", node === selected);
-    const touches = (slot) => node === selected || (!node.operands[slot] && node.sources[slot] === selected);
-    edges.forEach((edge, slot) => edge.classList.toggle("chosen", touches(slot)));
+    for (const edge of edges) edge.classList.toggle("chosen", node === selected);
   }
+  for (const { from, to, path } of part.lines) path.classList.toggle("chosen", from === selected || to === selected);
 }
 
 function drawAttention() {
@@ -261,18 +247,20 @@ function isWithin(node, height) {
   return y >= margin && y <= height - margin && x >= BOX.width / 2 && x <= layout.width - BOX.width / 2;
 }
 
-const isInView = (node) => isWithin(node, viewport.clientHeight);
+const isInView = (node) => isShown(node) && isWithin(node, viewport.clientHeight);
 
 // Scrolls to the middle one of these nodes, unless one of them can be seen already.
 function reveal(targets) {
+  if (targets.length && !targets.some(isShown)) showPart(targets[0]);
   if (!targets.length || targets.some(isInView)) return;
-  const middle = targets.toSorted((a, b) => a.y - b.y)[Math.floor(targets.length / 2)];
+  const shown = targets.filter(isShown).sort((a, b) => a.y - b.y);
+  const middle = shown[Math.floor(shown.length / 2)];
   viewport.scrollTo(middle.x - layout.width / 2, middle.y - viewport.clientHeight / 2);
 }
 
 function focusNode(node) {
-  node.view.box.focus({ preventScroll: true });
   reveal([node]);
+  node.view.box.focus({ preventScroll: true });
 }
 
 // The focus goes with the selection, so that the arrow keys move on from there.
@@ -280,27 +268,4 @@ function goToNode(node) {
   if (!node) return;
   select(node);
   focusNode(node);
-}
-
-// Made-up symbols, position against iteration. A click goes to that position and iteration.
-
-function buildHistory() {
-  byId("history").hidden = !trace.symbols || isPlaced;
-  if (byId("history").hidden) return;
-  const canvas = Object.assign(byId("symbols"), { width: nodes.length, height: trace.iterations + 1 });
-  const pixels = new ImageData(canvas.width, canvas.height);
-  for (const { index, symbols } of nodes) {
-    symbols.forEach((symbol, row) => pixels.data.set([...trace.colours[symbol], 255], 4 * (row * canvas.width + index)));
-  }
-  canvas.getContext("2d").putImageData(pixels, 0, 0);
-  byId("symbol-count").textContent = counted(trace.symbols.length, "symbol");
-  canvas.addEventListener("click", ({ offsetX, offsetY }) => {
-    stepTo(Math.floor((offsetY / canvas.clientHeight) * canvas.height));
-    goToNode(nodes[Math.floor((offsetX / canvas.clientWidth) * canvas.width)]);
-  });
-}
-
-function showHistory() {
-  const rows = trace.iterations + 1;
-  Object.assign(byId("now").style, { top: `${(100 * state.row) / rows}%`, height: `${100 / rows}%` });
 }

@@ -2,20 +2,44 @@
 // iteration; row 0 is the start.
 
 const trace = JSON.parse(document.getElementById("data").textContent);
-const { netlist } = trace;
+const { netlist, graph } = trace;
 const byName = new Map(trace.nodes.map((node) => [node.name, node]));
 const named = (names) => names.map((name) => byName.get(name));
 trace.nodes.forEach((node, index) => {
-  Object.assign(node, { index, operands: named(node.operands ?? []), links: named(node.links ?? []), users: [] });
+  Object.assign(node, { index, operands: named(node.operands ?? []), links: [], users: [] });
 });
 
-const UNIT = trace.unit.replace(/s$/, "");
+// A graph's nodes come first. If the answers are on the edges, each edge has a box between its ends.
+const isTree = graph?.answers === "pointers";
+if (graph) {
+  graph.lines = graph.edges.flatMap((ends, at) => {
+    const [tail, head, edge] = [...ends, graph.count + at].map((index) => trace.nodes[index]);
+    const given = graph.edge_x?.[at].toString();
+    if (!edge) return { from: tail, to: head, arrow: graph.directed, given };
+    Object.assign(edge, { edge: true, given });
+    return [{ from: tail, to: edge }, { from: edge, to: head, arrow: graph.directed }];
+  });
+  for (const { from, to } of graph.lines) from.links.push(to), to.links.push(from);
+  for (const node of trace.nodes.slice(0, graph.count)) {
+    Object.assign(node, { source: node.index === graph.source, isBare: graph.answers === "edges" });
+    if (graph.source === null) node.given = graph.x?.[node.index].toString();
+  }
+}
+
+// A node should point to one parent. After a fault, or in a poor model, it may point to several.
+function parentsOf(node, row) {
+  const numbers = node.several?.[row] ?? (node.values[row] === null ? [] : [node.values[row]]);
+  return numbers.map((index) => trace.nodes[index]);
+}
+
+if (Number.isInteger(trace.end)) trace.glyphs[trace.end] = "∎";
+
+const UNIT = graph?.answers === "edges" ? "edge" : trace.unit.replace(/s$/, "");
+const EMPTY = isTree ? "without a parent" : "empty";
+const statusName = (status) => ({ empty: EMPTY, unscored: "not scored" })[status] ?? status;
 const isPlaced = trace.nodes.every(({ place }) => place); // As on a grid; otherwise they stand in bands.
 const hasDepths = trace.nodes.every(({ depth }) => depth !== undefined);
-const hasLinks = trace.nodes.some(({ links }) => links.length);
 const isKnown = trace.nodes.some(({ known }) => known); // Otherwise the clean run stands in for the answers.
-// Beside made-up symbols, only a position that holds an answer has a value.
-const isJudged = (node) => !trace.symbols || node.slot !== false;
 
 const faults = trace.faults.map((fault) => ({ ...fault, node: byName.get(fault.node), row: fault.iteration }));
 
@@ -93,8 +117,9 @@ function linkTo(node, text = node.name) {
 const joined = (items, separator) => items.flatMap((item, at) => (at ? [separator, item] : [item]));
 
 const glyphsOf = (node) => node.glyphs ?? trace.glyphs ?? trace.value_names;
-const valueName = (value, node) => (node?.glyphs ?? trace.value_names)[value] ?? "empty";
-const glyph = (node, row) => glyphsOf(node)[node.values[row]] ?? "";
+const valueName = (value, node) => (node?.glyphs ?? trace.value_names)[value]?.replace(/^ $/, "␣") ?? "empty";
+const inBox = (text) => visible(text).replaceAll(" ", "␣");
+const glyph = (node, row) => inBox(glyphsOf(node)[node.values[row]] ?? "");
 const valueText = (node, row) => `${glyph(node, row)}${MARKS[node.status[row]] ?? ""}`;
 const symbolColour = (symbol) => `rgb(${trace.colours[symbol].join(" ")})`;
 
