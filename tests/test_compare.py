@@ -161,7 +161,7 @@ def test_a_trained_models_scores_follow_its_weights(cli, tmp_path, in_process):
 def test_the_shipped_study_trains_nothing_and_sets_the_authors_curve_beside_ours(
     cli, tmp_path, monkeypatch, in_process
 ):
-    monkeypatch.setattr(studies, "_SHIPPED_COUNTS", {8: 2, 16: 99, 2**30: 1})
+    monkeypatch.setitem(studies._STUDIES["shipped"], "counts", {8: 2, 16: 99, 2**30: 1})
     result = cli("reproduce", "--shipped", "--rungs=ds", "--count=3", "--out", tmp_path)
     assert (result.status, (tmp_path / "runs").exists()) == (0, False), result.err
     with (tmp_path / "figure.csv").open() as file:

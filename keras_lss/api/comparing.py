@@ -245,5 +245,5 @@ def _suite_report(out: Path, results: list[Result], failures: dict[str, str]) ->
     }
     if varied := sorted({r.method.partition("-")[0] for r in results if "-" in r.method}):
         groups = {n: [r for r in results if r.method.partition("-")[0] == n] for n in varied}
-        drawn["rounding"] = figures.side_by_side(groups)
+        drawn["rounding"] = figures.sweeps(groups, results[0].entry.trained_size, "length")
     return Comparison(out, results, failures, table, drawn)

@@ -7,7 +7,7 @@ from itertools import tee
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from numpy.typing import ArrayLike
 
@@ -98,7 +98,7 @@ def score(
         given = list(task.paired(*arrays))
         sets.append(_Examples("scoring", len(given), given, {}))
 
-    naming = {} if names_seed is None else {"names_seed": names_seed}
+    naming: dict[str, Any] = {} if names_seed is None else {"names_seed": names_seed}
     marks = {} if iterations is None else {"diagnostic": f"iterations={iterations}"}
     if iterations is None:
         solve = partial(opened.solver.solve_many, max_iterations=max_iterations, **naming)
@@ -140,7 +140,7 @@ def split_data(data: Data) -> tuple[list[Path], Arrays | None]:
         return files, None
     if not (isinstance(data, tuple | list) and len(data) == 2):
         raise InputError("data takes files, or a pair of arrays, (x, y)")
-    return [], (data[0], data[1])
+    return [], cast(Arrays, tuple(data))
 
 
 def draw(task: BaseTask, size: int, count: int, **how: Any) -> Iterator[object]:

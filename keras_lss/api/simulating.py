@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -29,6 +28,8 @@ _EMPTY = 2
 
 @dataclass(frozen=True)
 class Simulation:
+    """One run of a netlist. `wires` maps each wire's name to 0, 1, or `None` for empty."""
+
     outputs: list[int | None]  # `None` if one of its wires is still empty.
     widths: list[int]  # The bits in each output.
     iterations: int
@@ -50,7 +51,19 @@ def simulate(
     max_iterations: int | None = None,
     allow_import: Consent = None,
 ) -> Simulation:
-    """Have the network work out every wire of a .bench, BLIF, AIGER or Bristol Fashion netlist."""
+    """Have the network work out every wire of a Boolean netlist.
+
+    Args:
+        netlist: A `Netlist`, or a .bench, BLIF, AIGER or Bristol Fashion file.
+        inputs: The inputs' values, in order or by name.
+        model: A model of Boolean circuits, or its name or path.
+        max_iterations: The run is given up after this many.
+        allow_import: The import paths of the parts that the model may import.
+
+    Example:
+        >>> keras_lss.simulate("adder64.txt", [2, 3]).outputs
+        [5]
+    """
     place = "the netlist" if isinstance(netlist, Netlist) else netlist
     (result,) = _simulations(netlist, [(place, inputs)], model, max_iterations, allow_import)
     return result
@@ -66,8 +79,13 @@ def simulate_many(
 ) -> Iterator[Simulation]:
     """Run a netlist on many inputs together, and yield the results in order.
 
-    Each of `vectors` is as `simulate`'s `inputs`. It may also be the path of a file with a line
-    for each run. All are checked before the first runs.
+    Args:
+        vectors: The `inputs` of each run, or the path of a file with a line for each. All are
+            checked before the first runs. The other arguments are as in `simulate`.
+
+    Example:
+        >>> [run.outputs for run in keras_lss.simulate_many("adder64.txt", [[2, 3], [4, 4]])]
+        [[5], [8]]
     """
     if isinstance(vectors, str | PathLike):
         placed: Iterable[tuple[object, Inputs]] = _read_vectors(Path(vectors))
@@ -133,7 +151,7 @@ def _simulations(
     if network := _network(model, opened):
         cap = min(cap or default_cap(len(circuit)), 2**31 - 1)
         return results(solve_for_each(network, circuit, np.array(leaves), cap))
-    return results(_one_by_one(opened.solver, circuit, leaves, cap))
+    return results(_one_by_one(opened, circuit, leaves, cap))
 
 
 def _network(model: ModelSource, opened: Opened) -> Network | None:
@@ -147,10 +165,10 @@ def _network(model: ModelSource, opened: Opened) -> Network | None:
 
 
 def _one_by_one(
-    solver: Any, circuit: Circuit, leaves: list[np.ndarray], cap: int | None
+    opened: Opened, circuit: Circuit, leaves: list[np.ndarray], cap: int | None
 ) -> Iterator[tuple[np.ndarray, int, bool]]:
     """Any other kind of model gets a circuit for each vector."""
     circuits = (replace(circuit, literals=np.r_[r, circuit.literals[len(r) :]]) for r in leaves)
-    for solution in solver.solve_many(circuits, cap):
+    for solution in opened.solver.solve_many(circuits, cap):
         values = [_EMPTY if value is None else value for value in solution.values.values()]
         yield np.array(values), solution.iterations, solution.converged

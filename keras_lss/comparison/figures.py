@@ -64,21 +64,9 @@ def against_size(results: Sequence[Result]) -> Figure:
     return figure
 
 
-def side_by_side(groups: Mapping[str, Sequence[Result]]) -> Figure:
-    """A panel for each group, whose methods are its name with a variant's after it."""
-    figure, panels = _panels([3.4] * len(groups), "wholly right, %")
-    for axes, (name, results) in zip(panels, groups.items(), strict=True):
-        for curve in _swept(results):
-            variant = curve.title.removeprefix(name).strip("-")
-            _draw(axes, curve._replace(title=variant or "rounded"))
-        axes.set(title=name, xlabel="length", ylim=(-4, 104))
-    _legend(panels[0], 3)
-    return figure
-
-
 def sweeps(titled: Mapping[str, Sequence[Result]], trained: int, label: str) -> Figure:
     """A panel of curves for each title, against a size or a depth."""
-    figure, panels = _panels([7] * len(titled), _SOLVED, height=5)
+    figure, panels = _panels([min(7, 25 / len(titled))] * len(titled), _SOLVED, height=5)
     for axes, (title, results) in zip(panels, titled.items(), strict=True):
         _labelled_curves(axes, _swept(results), trained, label, title)
     return figure

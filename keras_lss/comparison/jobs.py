@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -43,7 +43,8 @@ def run_jobs(
     jobs: Sequence[Job], out: Path, executor: Executor | None = None, at_once: int | None = None
 ) -> dict[str, str]:
     """Returns why each job that failed did so. No run outlives the call."""
-    failures, running, shown = {}, {}, 0.0
+    running: dict[Future[None], Job] = {}
+    failures, shown = {}, 0.0
     # A run imports what the caller can.
     environment = {"PYTHONPATH": os.pathsep.join(str(Path(p).absolute()) for p in sys.path)}
     environment |= {name: os.environ[name] for name in os.environ.keys() & {"KERAS_BACKEND"}}

@@ -1,6 +1,7 @@
 """What a comparison found, and its tables."""
 
 import re
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
@@ -15,7 +16,10 @@ from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
 from keras_lss.runtime.files import replacing, write_text
 from keras_lss.scoring.scores import COLUMNS, Row, row_writer
 
+_PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))
+PUBLISHED_SIZES: list[int] = _PUBLISHED["sizes"]
 REPORTS = ("table.md", "circuits.csv", "figure.csv", "figure.png", "iterations.png")
+_FIGURE_COLUMNS = ("source", "method", "seed", "nodes", "file", "circuits", "solved", "all_factors")
 # Any architecture here can compute a node from leaves, so one that cannot has not learned to.
 _LEARNED = 0.99
 _REACHED = 0.9
@@ -26,42 +30,14 @@ _FAULTS = {"one_node": "One wrong node", "10_percent": "10% wrong", "random_star
 class Method(NamedTuple):
     title: str
     colour: str
-    means: tuple[float, ...] = ()
-
-
-# The authors' percentages of circuits solved, on ADD alone, with the true depth + 2 iterations:
-# the means of five seeds in github.com/Awni00/awni00.github.io, commit 6e7d223, src/data/figures/
-# algorithmic-generalization-transformer-architectures/method-ood-comparison.csv.
-PUBLISHED_SIZES = (8, 16, 24, 32, 40, 48, 56, 64, 96, 128)
-METHODS = {
-    "feedforward": Method("Feed-forward", "#7a7f87", (100, 86.4, 43.9, 12.2, 2.0, 0.1, 0, 0, 0, 0)),
-    "recurrent": Method("Recurrent", "#8c564b", (100, 82.9, 36.7, 10.2, 1.5, 0, 0, 0, 0, 0)),
-    "cot": Method(
-        "Chain of thought", "#d98200", (100, 100, 99.9, 99.9, 99.7, 91.4, 40.9, 1.6, 0, 0)
-    ),
-    "continuous": Method(
-        "Continuous LSS", "#009468", (99.8, 98.7, 97.7, 94.0, 87.2, 79.0, 70.8, 62.2, 39.2, 28.6)
-    ),
-    "self_scheduled": Method(
-        "Self-Scheduled LSS",
-        "#b65a9c",
-        (99.3, 96.7, 94.5, 92.5, 90.7, 89.1, 87.9, 85.3, 77.0, 69.3),
-    ),
-    "ds": Method(
-        "Discrete LSS", "#3a9bd9", (100, 99.8, 99.6, 99.4, 99.2, 99.0, 98.7, 98.2, 96.8, 94.1)
-    ),
-    # The authors' self-correction trains on the model's own states, and injects no fault.
-    "ds_own": Method(
-        "Discrete LSS + EC", "#2b3f9e", (100, 100, 100, 99.9, 99.9, 99.9, 99.8, 99.8, 99.6, 99.6)
-    ),
-    "ds_ec": Method("Discrete LSS + injected faults", "#c8361b"),
-}
+    means: list[float]  # The authors' percentages solved, at `PUBLISHED_SIZES`.
 
 
 def paper_method(name: str) -> Method | None:
     """For a recipe's name, such as `ds`, `ladder-ds`, `tokens-ds` or `paper-ds`."""
     name = {"paper-ds_ec": "ds_own"}.get(name, name)  # That recipe has the paper's name for it.
-    return METHODS.get(re.sub("^(ladder|tokens|paper)-", "", name))
+    found = _PUBLISHED["methods"].get(re.sub("^(ladder|tokens|paper)-", "", name))
+    return Method(**found) if found else None
 
 
 @dataclass(frozen=True)
@@ -133,34 +109,27 @@ class Comparison:
 
     def write(self) -> Self:
         columns = ["method", "seed", *COLUMNS, *(["file"] if files_of(self.results) else [])]
-        shares = ("source", "method", "seed", "nodes", "file", "circuits", "solved", "all_factors")
         with (
             row_writer(self.out / "circuits.csv", columns) as write_example,
-            row_writer(self.out / "figure.csv", shares) as write_point,
+            row_writer(self.out / "figure.csv", _FIGURE_COLUMNS) as write_point,
         ):
             for result in self.results:
-                for test, rows in filter(lambda item: item[1], result.sets.items()):
+                for test in sets_of([result]):
                     run = {"method": spreadsheet_text(result.method), "seed": result.seed}
                     run |= (
-                        {"file": spreadsheet_text(test)}
-                        if isinstance(test, str)
-                        else {"nodes": test}
+                        {"nodes": test}
+                        if isinstance(test, int)
+                        else {"file": spreadsheet_text(test)}
                     )
-                    for row in rows:
+                    for row in (rows := result.at(test)):
                         write_example(run | row)
-                    scores = shares[-2:] if result.has_factors else ["solved"]
+                    scores = ["solved", *["all_factors"] * result.has_factors]
                     point = {by: round(100 * result.solved(test, by=by), 2) for by in scores}
                     write_point({"source": "ours", "circuits": len(rows), **run, **point})
             for theirs in published_for(self.results):
+                run = {"source": "authors", "method": theirs.title}
                 for nodes, mean in zip(PUBLISHED_SIZES, theirs.means, strict=True):
-                    write_point(
-                        {
-                            "source": "authors",
-                            "method": theirs.title,
-                            "nodes": nodes,
-                            "all_factors": mean,
-                        }
-                    )
+                    write_point(run | {"nodes": nodes, "all_factors": mean})
         for stem, figure in self.figures.items():
             with replacing(self.out / f"{stem}.png") as scratch:
                 figure.savefig(scratch)
@@ -176,14 +145,15 @@ def by_method(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 
 def files_of(results: Sequence[Result]) -> list[str]:
-    return [*dict.fromkeys(test for r in results for test in r.sets if isinstance(test, str))]
+    return [test for test in _scored(results) if isinstance(test, str)]
 
 
 def sizes_of(results: Sequence[Result]) -> list[int]:
-    """Those at which something was scored."""
-    return sorted(
-        {test for r in results for test in r.sets if isinstance(test, int) and r.at(test)}
-    )
+    return sorted(test for test in _scored(results) if isinstance(test, int))
+
+
+def _scored(results: Sequence[Result]) -> Iterable[TestSet]:
+    return dict.fromkeys(test for result in results for test, rows in result.sets.items() if rows)
 
 
 def sets_of(results: Sequence[Result]) -> list[TestSet]:
@@ -192,8 +162,8 @@ def sets_of(results: Sequence[Result]) -> list[TestSet]:
 
 def published_for(results: Sequence[Result]) -> list[Method]:
     """The authors' curves, for recipes that have their methods' names and modulus."""
-    comparable = (r.method for r in results if r.entry.spec.task_table.is_the_papers)
-    return [m for m in dict.fromkeys(map(paper_method, comparable)) if m and m.means]
+    found = (paper_method(r.method) for r in results if r.entry.spec.task_table.is_the_papers)
+    return [*{method.title: method for method in found if method and method.means}.values()]
 
 
 # The tables, in Markdown.

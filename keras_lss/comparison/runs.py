@@ -47,7 +47,7 @@ _TRAINING_SHARE = 0.8  # Of the progress shown for a run. The rest is scoring.
 class Sweep(NamedTuple):
     """Test sets in order, each with the keywords of `score`, and the `digest` of any `data`."""
 
-    tests: dict[TestSet, dict[str, Any]]
+    tests: Mapping[Any, dict[str, Any]]  # By `TestSet`.
     until_none: str | None = None  # It ends at a set where no row has this, such as "solved".
 
 
@@ -77,7 +77,8 @@ class Entry:
 
     @property
     def run(self) -> RunFolder | None:
-        return self.plan and RunFolder(self.model.parent, self.plan.recipe, self.plan.digests)
+        plan = self.plan
+        return RunFolder(self.model.parent, plan.recipe, plan.digests) if plan else None
 
     @property
     def is_trained(self) -> bool:
@@ -102,9 +103,10 @@ def entries_of(
     listed = [sources] if isinstance(sources, str | Path) else sources
     named = listed.items() if isinstance(listed, Mapping) else ((None, each) for each in listed)
     entries = []
-    for number, (name, source) in enumerate(named, 1):
-        if model := _as_model(source, shipped):
-            entries.append(_trained(name, model, allow_import))
+    for number, (name, given) in enumerate(named, 1):
+        source = given.path if isinstance(given, Run) else given
+        if isinstance(source, str | Path) and _is_model(source, shipped):
+            entries.append(_trained(name, source, allow_import))
             continue
         own_seeds = seeds
         if isinstance(source, str) and (own := re.fullmatch(r"(.+)@(\d+(?:,\d+)*)", source)):
@@ -112,7 +114,7 @@ def entries_of(
         name = name or (
             recipe_name(source) if isinstance(source, str | Path) else f"recipe{number}"
         )
-        for *point, seed in product(*_axes(grid), own_seeds):
+        for point, seed in product(product(*_axes(grid)), own_seeds):
             method = " ".join([str(name), *(label for label, _ in point)])
             changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
             folder = out.absolute() / "runs" / _run_name(method, seed)
@@ -131,14 +133,10 @@ def entries_of(
     return entries
 
 
-def _as_model(source: RecipeSource | Run, shipped: bool) -> str | Path | None:
+def _is_model(source: str | Path, shipped: bool) -> bool:
     """A shipped recipe's name wins over a folder of that name, which `./name` still reaches."""
-    if isinstance(source, Run):
-        return source.path
-    if not isinstance(source, str | Path) or (source in shipped_recipes() and not shipped):
-        return None
-    path = checked_path(source)
-    return source if shipped or path.is_dir() or path.suffix == ".keras" else None
+    stored = checked_path(source).is_dir() or Path(source).suffix == ".keras"
+    return shipped or (stored and source not in shipped_recipes())
 
 
 def _trained(name: str | None, source: str | Path, allow_import: Consent) -> Entry:

@@ -1,14 +1,14 @@
 """What `reproduce` trains and measures: the paper's study, and the Chomsky suite."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import tomllib
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from keras_lss.comparison.results import METHODS
 from keras_lss.comparison.runs import Entry, Sweep, entries_of
 from keras_lss.core.task import Solution
 from keras_lss.errors import InputError
@@ -24,32 +24,35 @@ TEST_SEED = 2026
 SHARPENED = 4.0  # As in the released models.
 LENGTHS = range(41, 501, 51)  # At which the suite is scored.
 
-
-class Rung(NamedTuple):
-    recipe: str
-    seeds: Sequence[int]
-    counts: Mapping[int, int] = {}  # At some sizes, more circuits than the study's.
-    quick: Mapping[str, object] | None = None  # Its changes under --quick; by default, fewer steps.
+_STUDIES = tomllib.loads(Path(__file__).with_name("studies.toml").read_text("utf-8"))
 
 
-@dataclass(frozen=True)
-class Study:
+class Rung(BaseModel):
+    seeds: list[int] = []  # In place of the study's.
+    counts: dict[int, int] = {}  # At some sizes, more circuits than the study's.
+    quick: dict[str, object] = {}  # Its changes under --quick; by default, a fifth of the steps.
+
+
+class Study(BaseModel):
     rungs: dict[str, Rung]
+    seeds: list[int]
+    changes: dict[str, object] = {}  # To every recipe.
+    random_names: bool = False
     counts: dict[int, int]  # Circuits at each size. A sweep ends where a model solves none.
-    sharpened_counts: dict[int, int] = field(default_factory=dict)  # Of each rung's first seed.
-    depth_counts: dict[int, int] = field(default_factory=dict)  # Circuits of `large_nodes` nodes.
+    sharpened_counts: dict[int, int] = {}  # The same, for each rung's first seed, sharpened.
+    depth_counts: dict[int, int]  # Circuits of `large_nodes` nodes, at each depth.
     depth_seeds: int = 3  # How many of each rung's seeds are measured by depth.
-    names_seed: int | None = None
     trained_depth: int = 6
     large_nodes: int = 128
     fault_nodes: int = 32
     fault_count: int = 128
     fill_count: int = 32
 
-    def examine(self, entry: Entry, rung: Rung, place: int, most: int) -> None:
+    def examine(self, entry: Entry, place: int, counts: dict[int, int], most: int) -> None:
         """Say what is measured of a rung's `place`th seed, on at most `most` circuits each time."""
-        latent, counts = entry.spec.is_latent, self.counts | dict(rung.counts)
-        seeds = {"seed": TEST_SEED, "names_seed": self.names_seed}
+        latent = entry.spec.is_latent
+        random_names = self.random_names and hasattr(Solution, "factors_right")
+        seeds = {"seed": TEST_SEED, "names_seed": TEST_SEED if random_names else None}
 
         def by_size(counts: dict[int, int], **options: float) -> Sweep:
             tests = {
@@ -58,19 +61,19 @@ class Study:
                 for n, count in counts.items()
                 if n <= entry.spec.architecture.most_positions
             }
-            return Sweep({**tests}, "solved")
+            return Sweep(tests, "solved")
 
-        entry.sweeps["size"] = by_size(counts)
+        entry.sweeps["size"] = by_size(self.counts | counts)
         if latent and self.sharpened_counts and place == 0:
             entry.sweeps["sharpened"] = by_size(self.sharpened_counts, sharpness=SHARPENED)
         if latent and self.depth_counts and place < self.depth_seeds:
             options = {"sizes": self.large_nodes, **seeds}  # The cap never follows the depth.
             depths = self.depth_counts.items()
             tests = {d: {"depth": d, "count": min(n, most), **options} for d, n in depths}
-            entry.sweeps["depth"] = Sweep({**tests}, "solved")
+            entry.sweeps["depth"] = Sweep(tests, "solved")
         if latent and self.fault_count:
             # Only a model that is told no depths has to find an order of its own.
-            fills = min(self.fill_count, most) * rung.recipe.endswith("self_scheduled")
+            fills = min(self.fill_count, most) * entry.method.endswith("self_scheduled")
             faults = self.fault_nodes, min(self.fault_count, most)
             entry.probe = partial(_repair_and_fill, faults=faults, fills=(self.large_nodes, fills))
 
@@ -110,116 +113,33 @@ def paper_study(
     rungs: Sequence[str] | None,
     most: int,
 ) -> tuple[Study, list[Entry]]:
-    if family not in _FAMILIES:
-        raise InputError(f"no family {family!r}; choose {', '.join(_FAMILIES)} or chomsky")
-    study, entries = _FAMILIES[family], []
-    if shipped:
-        recipes = {name: rung.recipe for name, rung in study.rungs.items()}
-        plain = {name: Rung(each, ()) for name, each in recipes.items() if each in shipped_models()}
-        study = Study(plain, _SHIPPED_COUNTS, names_seed=study.names_seed, fault_count=0)
-    elif quick:
-        sharpened = {64: 32, 128: 32, 256: 16, 512: 8} if study.sharpened_counts else {}
-        once = {name: rung._replace(seeds=(0,), counts={}) for name, rung in study.rungs.items()}
-        study = replace(study, rungs=once, sharpened_counts=sharpened, **_QUICK_STUDY)
-        study = replace(study, trained_depth=4) if family == "ladder" else study
-    for name in _chosen(rungs, study.rungs):
-        rung = study.rungs[name]
-        changes = (rung.quick or _fewer_steps(rung.recipe)) if quick else {}
-        own_seeds = seeds or rung.seeds or (0,)
-        runs = entries_of([rung.recipe], out, own_seeds, (), changes, shipped=shipped)
+    if not (table := _STUDIES["families"].get(family)):
+        raise InputError(f"no family {family!r}; choose ladder, tokens or chomsky")
+    changes = (
+        _STUDIES["shipped"] if shipped else _STUDIES["quick"] | table["quick"] if quick else {}
+    )
+    study, entries = Study(**table | changes), []
+    known = shipped_models() if shipped else shipped_recipes()
+    for name in _chosen(rungs, [name for name in study.rungs if f"{family}/{name}" in known]):
+        rung, recipe, small = study.rungs[name], f"{family}/{name}", quick or shipped
+        changes = study.changes | (rung.quick or _fewer_steps(recipe)) if quick else {}
+        own_seeds = seeds or ([0] if small else rung.seeds or study.seeds)
+        runs = entries_of([recipe], out, own_seeds, overrides=changes, shipped=shipped)
         for place, entry in enumerate(runs):
-            study.examine(entry, rung, place, most)
+            study.examine(entry, place, {} if small else rung.counts, most)
         entries += runs
     return study, entries
 
 
-def _fewer_steps(name: str) -> dict[str, object]:
-    stages = load_recipe(name).stages.items()
-    steps = {f"stages.{name}.steps": max(stage.steps // 5, 1) for name, stage in stages}
-    return {"task.modulus": 5, "validation.sizes": [], **steps}
+def _fewer_steps(recipe: str) -> dict[str, object]:
+    stages = load_recipe(recipe).stages.items()
+    return {f"stages.{name}.steps": max(stage.steps // 5, 1) for name, stage in stages}
 
 
 def _chosen(asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
     if unknown := [name for name in asked or () if name not in known]:
         raise InputError(f"no rung {unknown[0]!r}; this family has {', '.join(known)}")
     return [name for name in known if not asked or name in asked]
-
-
-_SHIPPED_COUNTS = dict.fromkeys((8, 16, 32, 48, 64), 32) | {96: 16, 128: 16}
-_QUICK_STUDY: dict[str, Any] = {
-    "counts": dict.fromkeys((8, 16, 24, 32, 64), 64) | {128: 32, 256: 16},
-    "depth_counts": dict.fromkeys((4, 8, 16, 32, 50), 16),
-    "large_nodes": 64,
-    "fault_nodes": 16,
-}
-_SMALL_TASK = {"task.modulus": 5, "task.nodes": 16, "task.max_depth": 4, "validation.sizes": []}
-_LATENT = _SMALL_TASK | {
-    "model.num_mlps": 2,
-    "stages.arithmetic.steps": 200,
-    "stages.deep.steps": 600,
-    "stages.deep.unroll.min_nodes": 12,
-}
-_END_TO_END = _SMALL_TASK | {
-    "model.hidden_dim": 64,
-    "stages.depth_1.steps": 100,
-    "stages.depth_3.steps": 200,
-    "stages.depth_5.steps": 700,
-    "stages.depth_5.unroll.max_depth": 4,
-    "stages.any_size.steps": 500,
-}
-_CHAIN_OF_THOUGHT = _SMALL_TASK | {
-    "stages.short.steps": 500,
-    "stages.medium.steps": 1400,
-    "stages.medium.unroll.nodes": 16,
-    "stages.long": False,
-}
-_QUICK_LADDER = dict.fromkeys(METHODS, _LATENT) | {
-    "feedforward": _END_TO_END | {"model.num_layers": 5},
-    "recurrent": _END_TO_END | {"model.num_repeats": 5},
-    "cot": _CHAIN_OF_THOUGHT,
-    "self_scheduled": _LATENT | {"stages.deep.unroll.iterations": 5},
-}
-_LADDER = Study(
-    rungs={  # Chain of thought takes as long as five other rungs.
-        name: Rung(f"ladder/{name}", (0, 1) if name == "cot" else (0, 1, 2), quick=changes)
-        for name, changes in _QUICK_LADDER.items()
-    },
-    counts=dict.fromkeys((8, 16, 24, 32, 40, 48, 64, 128), 256)
-    | {256: 128, 384: 64, 512: 64, 768: 32, 1_024: 32},
-    sharpened_counts={128: 128, 256: 64, 512: 32, 1_024: 32, 2_048: 16, 4_096: 8, 8_192: 4},
-    depth_counts=dict.fromkeys((6, 12, 25, 50, 75, 100), 64),
-)
-_FRESH_SEEDS = (20, 21, 22)  # Lower ones guided the design.
-_MORE = {32: 1_024, 128: 1_024, 256: 32}  # To tell 99.6% from 99.
-_TOKEN_RUNGS = {
-    "ds_own": Rung("tokens/ds_own", _FRESH_SEEDS, counts=_MORE),
-    "ds": Rung("tokens/ds", _FRESH_SEEDS),
-    "ds_ec": Rung("tokens/ds_ec", _FRESH_SEEDS, counts=_MORE),
-    "continuous": Rung("tokens/continuous", _FRESH_SEEDS),
-    "self_scheduled": Rung("tokens/self_scheduled", _FRESH_SEEDS),
-    "all_operators": Rung("tokens/all_operators", _FRESH_SEEDS[:1], counts=_MORE),
-}
-_TOKENS = Study(  # A circuit of 128 nodes takes over half a second, and it has 256 names.
-    rungs={name: rung for name, rung in _TOKEN_RUNGS.items() if rung.recipe in shipped_recipes()},
-    counts={32: 256, 64: 32, 128: 64, 256: 8},
-    depth_counts=dict.fromkeys((6, 12, 25, 50, 100), 4),
-    depth_seeds=1,
-    names_seed=TEST_SEED if hasattr(Solution, "factors_right") else None,
-    fault_count=32,
-    fill_count=8,
-)
-_FAMILIES = {"ladder": _LADDER, "tokens": _TOKENS}
-
-
-# The suite's 15 tasks. On five, the model is set beside itself without rounding, and beside the
-# recipe `transformer`, which gets these steps so that both do about as many operations.
-TRANSFORMER_STEPS = {
-    "parity_check": 1_376,
-    "cycle_navigation": 1_469,
-    "even_pairs": 739,
-    "odds_first": 2_027,
-    "reverse_string": 3_798,
-}
 
 
 def suite(
@@ -236,7 +156,8 @@ def suite(
             {n: f"chomsky/{n}" for n in _chosen(rungs, trained)}, out, shipped=True
         )
     else:
-        others = [f"{n}-{kind}" for n in TRANSFORMER_STEPS for kind in ("unrounded", "transformer")]
+        varied = _STUDIES["transformer_steps"]
+        others = [f"{name}-{kind}" for name in varied for kind in ("unrounded", "transformer")]
         names = _chosen(rungs, [*PROBLEMS, *others])
         recipes = {name: _suite_recipe(*name.split("-"), quick=quick) for name in names}
         entries = entries_of(recipes, out, seeds or ((0,) if quick else (0, 1, 2)))
@@ -244,7 +165,7 @@ def suite(
     for entry in entries:  # A transformer that never stops is slow on long inputs.
         until_none = "converged" if entry.method.endswith("-transformer") else None
         tests = {n: {"sizes": n, "count": count, "seed": TEST_SEED} for n in lengths}
-        entry.sweeps["size"] = Sweep({**tests}, until_none)
+        entry.sweeps["size"] = Sweep(tests, until_none)
     return entries
 
 
@@ -254,7 +175,7 @@ def _suite_recipe(name: str, variant: str = "", *, quick: bool) -> Recipe:
     )
     if variant == "transformer":
         shared = recipe.model_dump(include={"task", "validation"}, exclude_none=True)
-        steps = {"stages.all.steps": 299 if quick else TRANSFORMER_STEPS[name]}
+        steps = {"stages.all.steps": 299 if quick else _STUDIES["transformer_steps"][name]}
         return load_recipe({"extends": "transformer", **shared}, steps)
     changes = {f"stages.{stage}.steps": 100 for stage in recipe.stages if quick}
     return load_recipe(

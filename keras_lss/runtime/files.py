@@ -86,7 +86,7 @@ def open_bytes(source: Path | IO[bytes]) -> Iterator[io.BufferedReader]:
         refusing("cannot be read: {}", OSError),
         source.open("rb", 0) if isinstance(source, Path) else nullcontext(source) as stream,
     ):
-        file = io.BufferedReader(_Stream(stream.read))
+        file: io.BufferedReader = io.BufferedReader(_Stream(stream.read))
         if (content := xopen(file, "rb", threads=0)) is not file:
             file = io.BufferedReader(_Stream(partial(_unpack, content), MAX_UNPACKED))
         yield file

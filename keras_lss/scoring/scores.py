@@ -154,7 +154,7 @@ def read_rows(path: Path) -> list[Row]:
     damage = csv.Error, AttributeError, LookupError, TypeError, ValueError
     advice = "is damaged; delete it to score this run again"
     with located(path), open_text(path) as file, refusing(advice, *damage):
-        rows = [
+        rows: list[Row] = [
             row
             | {key: int(row[key]) for key in _INTEGERS}
             | {key: [int(n) for n in row[key].split()] for key in _BY_DEPTH}
