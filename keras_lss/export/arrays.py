@@ -21,9 +21,8 @@ from keras_lss.export.endpoint import (
     require_each,
 )
 from keras_lss.runtime.backend import Tensor
-from keras_lss.tasks.arrays import OpenEnded
 from keras_lss.tasks.graphs.graph import Graph, lay_out
-from keras_lss.tasks.text import UNFILLED
+from keras_lss.tasks.text import UNFILLED, SelfEnding
 
 
 class ArrayEndpoint(Endpoint):
@@ -59,7 +58,7 @@ class ArrayEndpoint(Endpoint):
             x = self._on_tape(x, answer_length)
         reply = self.answer({"x": x}, self._cap(_count(x != ABSENT)))
         values, slots = (_flat(a) for a in (reply["values"], self.task.slots_in({"x": x})))
-        if ends := isinstance(self.task, OpenEnded):
+        if ends := isinstance(self.task, SelfEnding):
             past = tf.cumsum(tf.cast(values == self.task.end_symbol, tf.int32), axis=1) > 0
             slots, reply["converged"] = slots & ~past, reply["converged"] & past[:, -1]
         if ends or not self.task.is_aligned:

@@ -1,53 +1,50 @@
 """A user's own sequences or grids as a task: inputs and final answers, and nothing else."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_lss.core.task import ABSENT, Attempt, Ending, Ints, Shape, Solution, enclosing, padded
-from keras_lss.errors import InputError, located, users_code
-from keras_lss.recipe.registry import task_class
+from keras_lss.core.task import ABSENT, Ints, padded
+from keras_lss.errors import InputError, located
 from keras_lss.runtime.importing import imported
 from keras_lss.runtime.limits import MAX_MODULUS
-from keras_lss.tasks.files import Columns, Row, holds_arrays, read_arrays, read_rows
+from keras_lss.tasks.files import Columns, Row, all_rows, holds_arrays, read_arrays
 from keras_lss.tasks.task import (
     AXES,
-    Draw,
+    FUNCTIONS,
     Example,
     Examples,
+    Function,
+    Given,
     Positions,
     SolveMany,
     Task,
     nesting,
+    rows_drawn,
     rows_of,
     scored_length,
     symbols_of,
     unpadded,
 )
+from keras_lss.tasks.text import SelfEnding, Text, room_for
 
 # The answer's length, as a model stores it: [a, b, c] for (a · n + b) // c, at the input's length
 # n; or a length for each n at which the examples agree on one.
 Rule = list[int] | dict[str, int]
-Function = Callable[[np.random.Generator, int], tuple[object, object]]
-
-# The functions that this process has been asked to train on. A model only names its function, and
-# never imports it, so it can draw examples only if the function is here.
-FUNCTIONS: dict[str, Function] = {}
 
 _SAME, _LABEL = [1, 0, 1], [0, 1, 1]
 _SAMPLED = 4_096  # Examples of a function's, from which its symbols and lengths are found.
 
 
-class Arrays(Task):
+class Arrays(Given):
     """What a model keeps of the arrays that it was trained on."""
 
-    kind, given_only = "arrays", True
+    kind = "arrays"
     flags = ("answer_length", "columns")
 
     def __init__(
@@ -69,9 +66,7 @@ class Arrays(Task):
     def load(cls, path: Path, **options: Any) -> Examples:
         """The examples to train on in a file or a folder, whether they are integers or text."""
         if not holds_arrays(path := Path(path)):
-            if not (rows := list(read_rows(path, options.get("columns")))):
-                raise InputError(f"{path}: holds no example")
-            return cls.dataset(rows, options)
+            return cls.dataset(all_rows(path, options.get("columns")), options)
         with located(path):
             rows = rows_of(*read_arrays(path, options.get("positions") == "grid"))
             return cls.dataset(rows, options)
@@ -80,7 +75,7 @@ class Arrays(Task):
     def dataset(cls, rows: list[Row], options: Mapping[str, Any]) -> Examples:
         """`options` are a recipe's `task.options`."""
         if isinstance(rows[0].x, str):
-            return task_class("text").dataset(rows, options)
+            return Text.dataset(rows, options)
         known = {"positions", "symbols", "input_symbols", "columns", "open_ended", "room"}
         for key in options.keys() - known - {"lengths", "labels"}:
             raise InputError(f"task.options: unknown key {key!r}")
@@ -93,80 +88,25 @@ class Arrays(Task):
         times, plus, over = self.lengths
         return (times * length + plus) // over
 
-    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
-        return super().read(path, columns=flags.get("columns", self.columns))
-
     def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
         values = super().predicted(batch, solve_many)
         return values[:, 0] if self.labels and values is not None else values
 
-    def training_shape(self, size: int) -> Shape:
-        """A function's examples of one size may differ in length."""
-        examples = self.training_examples(np.random.default_rng(0), size, 256)
-        return enclosing(map(self.shape_of, examples))
 
-    def _drawn(self, draw: Draw, rng: np.random.Generator, size: int, count: int) -> list[Example]:
-        if self.function not in FUNCTIONS:
-            advice = f"; `generate --recipe` draws with {self.function}" * bool(self.function)
-            raise InputError(f"this model can draw no more examples; pass --data, or data={advice}")
-        return self.examples_of(_rows_drawn(self.function, rng, [size] * count))
+class OpenEnded(SelfEnding):
+    """Sequences of integers, whose answers the model ends itself."""
 
-
-class OpenEnded(Arrays):
-    """Sequences whose answers the model ends itself, by writing `end_symbol`.
-
-    With `room = [a, b]`, the answer to an input of n symbols may have up to a · n + b. The tape has
-    one more cell, and is to hold the answer, and then the end symbol in every cell that is left.
-    """
-
-    kind, flags = "open_ended", ("columns",)
-
-    def __init__(
-        self, symbols: int = 0, input_symbols: int = 0, room: Sequence[int] = (1, 0), **rest: Any
-    ) -> None:
-        super().__init__("sequence", symbols + 1, input_symbols, **rest)
-        if [type(number) for number in room] != [int, int] or room[0] < 1 or room[1] < 0:
-            raise InputError(f"room is [a, b], with a from 1 and b from 0, not {room!r:.40}")
-        self.end_symbol, self.lengths = symbols, [room[0], room[1] + 1, 1]
-        self.symbol_names = [*map(str, range(symbols)), "end"]
-        self.symbol_glyphs = [*self.symbol_names[:-1], "∎"]
+    kind, load = "open_ended", Arrays.load
 
     def as_example(self, given: object, largest: int = 0, **options: Any) -> Example:
-        """Its `y` is the answer alone, without the end."""
-        for option in options:
-            raise InputError(f"{option} has no effect: this model decides where its answer ends")
         given = self.parse(given) if isinstance(given, str) else given
         if not isinstance(given, Example) or given.y is None:
-            return super().as_example(given)
+            return super().as_example(given, **options)
         y = _answer_of(given.y, self.symbols - 1)
-        return replace(super().as_example(replace(given, y=None)), y=y)
-
-    def answers_in(self, examples: Sequence[Example], shape: Shape) -> Ints:
-        def on_tape(example: Example) -> Example:
-            tape = np.full(self.shape_of(example), self.end_symbol)
-            y = example.y
-            return example if y is None else replace(example, y=np.r_[y, tape][: len(tape)])
-
-        return super().answers_in([on_tape(example) for example in examples], shape)
-
-    def solution(self, x: Ints, ending: Ending) -> Solution:
-        tape = super().solution(x, ending)
-        ends = np.flatnonzero(tape.values == self.end_symbol)
-        values = tape.values[: ends.min(initial=len(tape.values))]
-        return Solution(values, tape.iterations, tape.converged and len(ends) > 0)
+        return replace(super().as_example(replace(given, y=None), **options), y=y)
 
     def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
         return padded([solution.values for solution in solve_many(batch)])
-
-    def mark(self, example: Example, solution: Solution) -> Attempt:
-        """The end counts as one more symbol of the answer."""
-        y, values = (np.r_[a, self.end_symbol] for a in (self.evaluate(example), solution.values))
-        right = (padded([values[: len(y)]], y.shape)[0] == y) & (y != ABSENT)
-        solved = solution.converged and bool(right.all())
-        return Attempt(example, solution, self.size_of(example), right, solved)
-
-    def _scored(self, x: Ints, y: Ints | None) -> np.ndarray:
-        return np.ones(1 if y is None else len(y) + 1, bool)
 
 
 class ArrayTask(Examples):
@@ -220,23 +160,11 @@ def function_task(name: str, size: int | None, options: Mapping[str, Any]) -> Ta
     if not size:
         raise InputError("needs task.size: the largest size that it is called with in training")
     FUNCTIONS[name] = function
-    rows = _rows_drawn(name, np.random.default_rng(0), [1 + n % size for n in range(_SAMPLED)])
+    rows = rows_drawn(name, np.random.default_rng(0), [1 + n % size for n in range(_SAMPLED)])
     task = Arrays.dataset(rows, options).task
     if task.answer_length(2**30) is None:
         task = Arrays.dataset(rows, {"open_ended": True, **options}).task
     return type(task)(**task.options, function=name)
-
-
-def _rows_drawn(name: str, rng: np.random.Generator, sizes: list[int]) -> list[Row]:
-    rows = []
-    for size in sizes:
-        with users_code(place := f"{name}(rng, {size})"):
-            if not (
-                isinstance(pair := FUNCTIONS[name](rng, size), tuple | list) and len(pair) == 2
-            ):
-                raise InputError(f"should return an input and its answer, not {pair!r:.40}")
-        rows.append(Row(pair[0], pair[1], place))
-    return rows
 
 
 def _checked(task: Task, rows: list[Row]) -> list[Example]:
@@ -301,20 +229,6 @@ def _task_for(
 
 def _is_empty(y: object) -> bool:
     return isinstance(y, list | tuple | np.ndarray) and nesting(y)[0] == 1 and not len(y)
-
-
-def room_for(inputs: Sequence[int], answers: Sequence[int]) -> list[int]:
-    """The [a, b] for which a · n + b holds every answer, and should hold those to longer inputs.
-
-    `a` is the least at which the longer half of the inputs needs no larger `b` than the shorter.
-    """
-    n, m = np.unique([inputs, answers], axis=1)
-    longer = n >= max(np.median(np.unique(n)), 1)
-    for times in count(1):
-        excess = m - times * n
-        if excess[longer].max(initial=0) <= (plus := int(excess[~longer].max(initial=0))):
-            break
-    return [times, plus]
 
 
 def _rule_of(inputs: list[Ints], answers: list[Ints], sizes: list[int]) -> Rule:

@@ -87,6 +87,12 @@ def read_rows(path: Path, columns: Columns = None, alphabet: str | None = None) 
             yield row._replace(place=f"{name}: line {number}")
 
 
+def all_rows(path: Path, columns: Columns) -> list[Row]:
+    if not (rows := list(read_rows(path, columns))):
+        raise InputError(f"{path}: holds no example")
+    return rows
+
+
 def from_json(text: str, columns: Columns = None) -> Row:
     expected = "expected a JSON list, or an object with an input and its answer ({})"
     with refusing(expected, ValueError, RecursionError):

@@ -29,6 +29,7 @@ from keras_lss.core.task import (
     Ints,
     Shape,
     Solution,
+    enclosing,
     padded,
 )
 from keras_lss.errors import InputError, located, refusing, users_code
@@ -37,9 +38,14 @@ from keras_lss.tasks import files
 
 Draw = Callable[[np.random.Generator, int, int], tuple[ArrayLike, ArrayLike]]
 SolveMany = Callable[[Any], Iterator[Solution]]
+Function = Callable[[np.random.Generator, int], tuple[object, object]]
 Positions = Literal["sequence", "grid"]
 
 AXES = {"sequence": ("length",), "grid": ("height", "width")}
+
+# The functions that this process has been asked to train on. A model only names its function, and
+# never imports it, so it can draw examples only if the function is here.
+FUNCTIONS: dict[str, Function] = {}
 
 _CELLS_AT_A_TIME = 2**14
 _MOST_TRACED = 256 * 256
@@ -428,6 +434,40 @@ class Task(BaseTask):
             if self.is_aligned:
                 return list(map(Example, x, y))
             return [self._with_length(a[unpadded(a)], b) for a, b in zip(x, y, strict=True)]
+
+
+class Given(Task):
+    """What a model keeps of a user's examples, or of the function that drew them."""
+
+    given_only = True
+    columns: files.Columns = None
+    function = ""
+
+    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
+        return super().read(path, columns=flags.get("columns", self.columns))
+
+    def training_shape(self, size: int) -> Shape:
+        """A function's examples of one size may differ in length."""
+        examples = self.training_examples(np.random.default_rng(0), size, 256)
+        return enclosing(map(self.shape_of, examples))
+
+    def _drawn(self, draw: Draw, rng: np.random.Generator, size: int, count: int) -> list[Example]:
+        if self.function not in FUNCTIONS:
+            advice = f"; `generate --recipe` draws with {self.function}" * bool(self.function)
+            raise InputError(f"this model can draw no more examples; pass --data, or data={advice}")
+        return self.examples_of(rows_drawn(self.function, rng, [size] * count))
+
+
+def rows_drawn(name: str, rng: np.random.Generator, sizes: list[int]) -> list[files.Row]:
+    rows = []
+    for size in sizes:
+        with users_code(place := f"{name}(rng, {size})"):
+            if not (
+                isinstance(pair := FUNCTIONS[name](rng, size), tuple | list) and len(pair) == 2
+            ):
+                raise InputError(f"should return an input and its answer, not {pair!r:.40}")
+        rows.append(files.Row(pair[0], pair[1], place))
+    return rows
 
 
 def nesting(given: Any) -> tuple[int, object]:

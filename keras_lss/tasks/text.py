@@ -3,19 +3,27 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_lss.core.task import ABSENT, Ending, Ints, Solution
+from keras_lss.core.task import ABSENT, Attempt, Ending, Ints, Shape, Solution, padded
 from keras_lss.errors import InputError, located, terminal_text
 from keras_lss.runtime.limits import MAX_MODULUS
-from keras_lss.tasks.arrays import OpenEnded, room_for
-from keras_lss.tasks.files import Columns, Row, check_cells, column_names, from_dict, read_rows
-from keras_lss.tasks.task import Example, Examples, SolveMany, rows_of
+from keras_lss.tasks.files import (
+    Columns,
+    Row,
+    all_rows,
+    check_cells,
+    column_names,
+    from_dict,
+    read_rows,
+)
+from keras_lss.tasks.task import Example, Examples, Given, SolveMany, rows_of
 
 UNFILLED = "\ufffd"  # Stands in an answer where the model has left a cell empty.
 _UNDECODED = re.compile(f"[{UNFILLED}\ud800-\udfff]")
@@ -40,7 +48,60 @@ class TextSolution(Solution):
         return {"text": self.text, "iterations": self.iterations, "converged": self.converged}
 
 
-class Text(OpenEnded):
+class SelfEnding(Given):
+    """A task whose answers the model ends itself, by writing `end_symbol`.
+
+    With `room = [a, b]`, the answer to an input of n symbols may have up to a · n + b. The tape has
+    one more cell, and is to hold the answer, and then the end symbol in every cell that is left.
+    An example's `y` is the answer alone.
+    """
+
+    flags = ("columns",)
+
+    def __init__(
+        self,
+        symbols: int = 0,
+        input_symbols: int = 0,
+        room: Sequence[int] = (1, 0),
+        columns: Columns = None,
+        function: str = "",
+    ) -> None:
+        if [type(number) for number in room] != [int, int] or room[0] < 1 or room[1] < 0:
+            raise InputError(f"room is [a, b], with a from 1 and b from 0, not {room!r:.40}")
+        self.end_symbol, self.symbols, self.input_symbols = symbols, symbols + 1, input_symbols
+        self.room, self.columns, self.function = room, columns, function
+        self.symbol_names = [*map(str, range(symbols)), "end"]
+        self.symbol_glyphs = [*self.symbol_names[:-1], "∎"]
+
+    def answer_length(self, length: Any) -> Any:
+        return self.room[0] * length + self.room[1] + 1
+
+    def answers_in(self, examples: Sequence[Example], shape: Shape) -> Ints:
+        def on_tape(example: Example) -> Example:
+            tape = np.full(self.shape_of(example), self.end_symbol)
+            y = example.y
+            return example if y is None else replace(example, y=np.r_[y, tape][: len(tape)])
+
+        return super().answers_in([on_tape(example) for example in examples], shape)
+
+    def solution(self, x: Ints, ending: Ending) -> Solution:
+        tape = super().solution(x, ending)
+        ends = np.flatnonzero(tape.values == self.end_symbol)
+        values = tape.values[: ends.min(initial=len(tape.values))]
+        return Solution(values, tape.iterations, tape.converged and len(ends) > 0)
+
+    def mark(self, example: Example, solution: Solution) -> Attempt:
+        """The end counts as one more symbol of the answer."""
+        y, values = (np.r_[a, self.end_symbol] for a in (self.evaluate(example), solution.values))
+        right = (padded([values[: len(y)]], y.shape)[0] == y) & (y != ABSENT)
+        solved = solution.converged and bool(right.all())
+        return Attempt(example, solution, self.size_of(example), right, solved)
+
+    def _scored(self, x: Ints, y: Ints | None) -> np.ndarray:
+        return np.ones(1 if y is None else len(y) + 1, bool)
+
+
+class Text(SelfEnding):
     """What a model keeps of the text that it was trained on.
 
     The input is followed by one more symbol, which marks its end, so that it may be empty too.
@@ -59,16 +120,22 @@ class Text(OpenEnded):
             raise InputError("needs examples: pass --data FILE.csv, or task=TextTask(…)")
         super().__init__(len(output_alphabet), len(input_alphabet) + 1, room, **rest)
         self.input_alphabet, self.output_alphabet = input_alphabet, output_alphabet
-        self.lengths = [room[0], room[1] + 1 - room[0], 1]  # The mark takes no room.
         self.symbol_names, self.symbol_glyphs = [*output_alphabet, "end"], f"{output_alphabet}∎"
         self._inputs = {character: n for n, character in enumerate(input_alphabet)}
         self._outputs = {character: n for n, character in enumerate(output_alphabet)}
+
+    @classmethod
+    def load(cls, path: Path, **options: Any) -> Examples:
+        return cls.dataset(all_rows(path, options.get("columns")), options)
 
     @classmethod
     def dataset(cls, rows: list[Row], options: Mapping[str, Any]) -> Examples:
         for key in options.keys() - {"input_alphabet", "output_alphabet", "room", "columns"}:
             raise InputError(f"task.options: {key!r} is no option for text")
         return TextTask(rows, **options)
+
+    def answer_length(self, length: Any) -> Any:
+        return super().answer_length(length - 1)  # The mark takes no room.
 
     def as_example(self, given: object, largest: int = 0, **options: Any) -> TextExample:
         """An answer may hold a character that the model cannot write, and is then never right."""
@@ -158,8 +225,7 @@ class TextTask(Examples):
         room: Sequence[int] | None = None,
     ) -> None:
         if isinstance(inputs, str | PathLike) and outputs is None:
-            if not (rows := list(read_rows(Path(inputs), columns))):
-                raise InputError(f"{inputs}: holds no example")
+            rows = all_rows(Path(inputs), columns)
         else:
             rows = rows_of(inputs, outputs)
             rows = [_from_entry(row, columns) for row in rows] if outputs is None else rows
@@ -182,6 +248,20 @@ class TextTask(Examples):
 
     def as_pair(self) -> tuple[list[str], list[str]]:
         return [example.text for example in self], [example.answer for example in self]
+
+
+def room_for(inputs: Sequence[int], answers: Sequence[int]) -> list[int]:
+    """The [a, b] for which a · n + b holds every answer, and should hold those to longer inputs.
+
+    `a` is the least at which the longer half of the inputs needs no larger `b` than the shorter.
+    """
+    n, m = np.unique([inputs, answers], axis=1)
+    longer = n >= max(np.median(np.unique(n)), 1)
+    for times in count(1):
+        excess = m - times * n
+        if excess[longer].max(initial=0) <= (plus := int(excess[~longer].max(initial=0))):
+            break
+    return [times, plus]
 
 
 def _from_entry(row: Row, columns: Columns) -> Row:
