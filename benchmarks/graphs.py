@@ -58,7 +58,7 @@ def whole_command() -> None:
 
 def growth() -> None:
     start_as_a_command()
-    solve = partial(keras_lss.load("bfs").solve, source=0)
+    solve = partial(keras_lss.load("bfs").solve, source=0, undirected=True)
     solve(matrix_of("planar", 10_000))
     for kind in ("random", "planar"):
         times = []

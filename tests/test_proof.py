@@ -15,10 +15,9 @@ from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse, to_text
 from keras_lss.core.batching import solve_in_rows
 from keras_lss.core.layers import blank_weights
+from keras_lss.proof.bounds import Bounded
+from keras_lss.proof.circuits import all_cases, verify
 from keras_lss.tasks.circuits.network import Network
-from keras_lss.tasks.circuits.proof import all_cases
-from keras_lss.tasks.circuits.rounding import Bounded
-from keras_lss.tasks.circuits.verify import verify
 
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
 

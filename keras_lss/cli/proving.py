@@ -5,11 +5,19 @@ from typing import Annotated
 
 import typer
 
+import keras_lss
 from keras_lss.cli import options
+from keras_lss.runtime.progress import say
 from keras_lss.runtime.shipped import DEFAULT_MODEL, PROVABLE_MODEL
 
-_PROVED = """\
-proved: from any starting state, every circuit of up to {max_nodes:,} nodes reaches its right
+_PROVED_FOR_GRAPHS = """\
+proved: on every {covers}, of any size and degree, the model stops with the right answer
+within nodes + 1 iterations.
+  step    {step_cases:,} cases, each with any number of edges; \
+margin at least {step_margin:.3g}, after float32's rounding
+It took {seconds} s."""
+_PROVED_FOR_CIRCUITS = """\
+proved: from any starting state, every {covers} reaches its right
 values within depth + 2 iterations, and stops there.
   lookup  {name_pairs:,} pairs of names, margin at least {lookup_margin:.3g}; \
 rounding moves it by at most {lookup_rounding:.2g}
@@ -28,24 +36,37 @@ def prove(
         int | None,
         typer.Option(help="Prove it for circuits up to this size.  [default: all its names]"),
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="For graphs, print the rule that the weights follow.")
+    ] = False,
     as_json: options.Json = False,
+    allow_import: options.AllowImport = None,
 ) -> None:
-    """Prove from its weights that a model solves every circuit.
+    """Prove from its weights that a model solves every circuit, or every graph.
 
     Exit status: 0 if proved, 1 if not, 2 for bad input or a kind of model that it cannot judge.
     """
-    from keras_lss.api import proving
-
-    proof = proving.prove(model, max_nodes=max_nodes)
+    proof = keras_lss.prove(model, max_nodes=max_nodes, explain=explain, allow_import=allow_import)
     if as_json:
         print(json.dumps(proof.as_dict()))
     elif proof.proved:
-        print(_PROVED.format(**vars(proof)))
-    else:  # As a whole, this is a file that `solve` reads.
+        print(
+            (_PROVED_FOR_CIRCUITS if proof.max_nodes else _PROVED_FOR_GRAPHS).format(**vars(proof))
+        )
+        if proof.rule:
+            print("\nA position's next value is given by the first row that fits it.")
+            width = max(len(condition) for condition, _ in proof.rule)
+            for condition, value in [("if", "it becomes"), *proof.rule]:
+                print(f"  {condition:<{width}}  {value}")
+    elif not proof.counterexample:
         print(f"# not proved: {proof.reason}")
-        if proof.counterexample:
-            print("# the model gets this circuit wrong:")
-            print(proof.counterexample.replace(" <EQ_SEP> ", "\n"))
+    elif proof.max_nodes:  # Standard output is then a file that `solve` reads.
+        print(f"# not proved: {proof.reason}\n# the model gets this circuit wrong:")
+        print(proof.counterexample.replace(" <EQ_SEP> ", "\n"))
+    else:  # And JSON has no comments.
+        say(f"not proved: {proof.reason}")
+        say("the model gets this graph wrong:")
+        print(proof.counterexample)
     if not proof.proved:
         raise typer.Exit(1)
 
@@ -56,15 +77,17 @@ def verify(
     as_json: options.Json = False,
     allow_import: options.AllowImport = None,
 ) -> None:
-    """Check one step on every combination of operators and values.
+    """Check one step of a model of circuits, on every combination of operators and values.
 
     No errors means that the arithmetic was right in every case, each under one draw of
     names. It does not prove that attention finds the operands in every circuit: `prove` does.
     """
     from keras_lss.api.opening import Opened
 
-    solver = Opened(model, allow_import).latent("verify")
-    from keras_lss.tasks.circuits.verify import verify as run
+    opened = Opened(model, allow_import)
+    opened.spec.require_circuits("verify")
+    solver = opened.latent("verify")
+    from keras_lss.proof.circuits import verify as run
 
     report = run(solver, seed)
     if as_json:

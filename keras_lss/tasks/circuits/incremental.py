@@ -79,8 +79,9 @@ class _Wired:
             progress.advance(worth[stale] @ ((new != empty) & (values[stale] == empty)).sum(axis=1))
             return new
 
-        network = following.Network(step, self.readers, self.owner.take)
-        ends = following.follow_change(network, values, np.arange(nodes), np.array(caps))
+        ends = following.follow_change(
+            step, self.readers, self.owner.take, values, np.arange(nodes), np.array(caps)
+        )
         return [
             Ending(values[start : start + size, run], *(end[number, run].item() for end in ends))
             for number, (start, size) in enumerate(zip(self.starts, self.sizes, strict=True))

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_lss.core.following import chunks
+from keras_lss.core.following import Memory, chunks
 from keras_lss.core.spec import ModelSpec, reading_weights
 from keras_lss.errors import InputError, located
 from keras_lss.runtime import progress
@@ -24,7 +24,7 @@ NORM_EPSILON = 1e-6  # As in the layers' `rms_norm`.
 
 # So many at a time stay in the processor's cache.
 NAMES_AT_A_TIME, _QUERIES, _CASES = 2_048, 256, 256
-_REMEMBERED = 1_048_573  # A prime, so that the cases spread evenly.
+_REMEMBERED = 2**20
 _CLEAR_OF_ROUNDING = 1e-12  # Of Σ|W|. Float64 moves a score by at most 1.5e-14 of that.
 
 
@@ -134,8 +134,7 @@ class Network:
         # A case is a node's six symbols, each plus one, read as the digits of a number.
         self._bases = np.array([symbols, operators, operators, *[symbols + 1] * MAX_OPERANDS])
         self._place_values = self._bases.prod() // self._bases.cumprod()
-        self._cases = np.zeros(_REMEMBERED, np.int64)  # No node is case 0, with all six absent.
-        self._outputs = np.zeros(_REMEMBERED, np.int16)
+        self._memory = Memory(limit=_REMEMBERED)
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -195,15 +194,11 @@ class Network:
         places = self._place_values
         cases = np.einsum("nsr,s->nr", found, places[MAX_OPERANDS:]) + literals * places[0]
         cases += (operators @ places[1:MAX_OPERANDS] + places.sum())[:, None]
-        rows = cases % _REMEMBERED
-        outputs = self._outputs[rows]
-        if (new := self._cases[rows] != cases).any():
-            distinct, inverse = np.unique(cases[new], return_inverse=True)
-            symbols = distinct[:, None] // places % self._bases - 1
-            computed = [self.logits(part).argmax(axis=1) for part in chunks(symbols, _CASES)]
-            outputs[new] = np.concatenate(computed)[inverse]
-            self._cases[rows[new]], self._outputs[rows[new]] = cases[new], outputs[new]
-        return outputs
+        return self._memory(self._computed, cases.ravel()).reshape(cases.shape).astype(np.int16)
+
+    def _computed(self, cases: np.ndarray) -> np.ndarray:
+        symbols = cases[:, None] // self._place_values % self._bases - 1
+        return np.concatenate([self.logits(part).argmax(1) for part in chunks(symbols, _CASES)])
 
 
 def _mlp_name(index: int) -> str:

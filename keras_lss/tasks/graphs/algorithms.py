@@ -1,14 +1,12 @@
 """Breadth-first search and a greedy independent set, on the random graphs of SALSA-CLRS.
 
 `evaluate` is the exact algorithm, for training and scoring. `is_right` checks a finished answer.
+Only `prove` reads `ranked_by`, `right_answer` and `invariant`.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
 from itertools import combinations
 from math import log
-from pathlib import Path
 from typing import Any
 
 import networkx as nx
@@ -17,13 +15,12 @@ import scipy
 
 from keras_lss.core.task import ABSENT
 from keras_lss.errors import InputError
-from keras_lss.runtime.progress import say
 from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, Positions, from_networkx, node_sums
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 
 SHAPES = ("random", "watts_strogatz", "delaunay")
 _SMALLER_SIZES = (4, 7, 11, 13)
-_say_once = cache(say)
+_LONE_SHARE = 0.125
 
 
 def connected_graph(rng: np.random.Generator, size: int, shape: str) -> Any:
@@ -42,9 +39,10 @@ def connected_graph(rng: np.random.Generator, size: int, shape: str) -> Any:
 
 
 class Algorithm(TaskOnGraphs):
-    """It takes every edge as running both ways, and ignores loops and weights."""
+    """Loops, weights and repeated edges make no difference to its answer."""
 
     keeps_loops = False
+    ignores_weights = True
 
     def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> Any:
         return connected_graph(rng, size, shape)
@@ -57,10 +55,6 @@ class Algorithm(TaskOnGraphs):
             raise InputError(f"--shape for graphs is {', '.join(SHAPES)}, not {shape!r}")
         return super().how_drawn("random", depth, leaves) | {"shape": shape}
 
-    def examples_in(self, path: Path, largest: int = 0, **flags: Any) -> Iterator[Graph]:
-        yield from super().examples_in(path, **flags)
-        _say_once("note: every edge is taken as running both ways, and weights are ignored")
-
     def prepared(self, given: Any) -> Graph:
         graph = from_networkx(given, None) if isinstance(given, nx.Graph) else given
         return super().prepared(replace(graph, directed=False) if type(graph) is Graph else graph)
@@ -71,11 +65,19 @@ class BreadthFirst(Algorithm):
 
     answers = "pointers"
     node_symbols = 2  # 1 marks the source.
-    flags = ("source",)
+    flags = ("columns", "undirected", "source")
+    ranked_by = "distance"
 
     def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> Any:
         graph = connected_graph(rng, size, shape)
         graph.nodes[int(rng.integers(size))]["x"] = 1
+        return graph
+
+    def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
+        """Some graphs get a lone node, since what a model never meets it may get wrong."""
+        graph = super().draw_for_training(rng, size)
+        if rng.random() < _LONE_SHARE:
+            graph.remove_edges_from(list(graph.edges(int(rng.integers(len(graph))))))
         return graph
 
     def prepared(self, given: Any) -> Graph:
@@ -126,9 +128,15 @@ class BreadthFirst(Algorithm):
         together = xp.take(reached, layout.node) == xp.take(reached, layout.neighbour)
         return rooted & xp.all(best & together)
 
+    def invariant(self, stage: str, answer: int | None, on_edge: bool) -> set[int | None]:
+        """A node's edges are empty until the search reaches it, and all else is right."""
+        return {None if on_edge and stage == "waiting" else answer}
+
 
 class IndependentSet(Algorithm):
     """In order, each node joins the set unless an earlier neighbour has."""
+
+    ranked_by = "order"
 
     def evaluate(self, graph: Graph) -> np.ndarray:
         chosen = [1] * len(graph.names)
@@ -140,3 +148,10 @@ class IndependentSet(Algorithm):
         blocks = (layout.neighbour < layout.node) & (xp.take(answers, layout.neighbour) == 1)
         blocked = node_sums(layout, xp.where(blocks, 1, 0), xp.shape(x)[0], xp) > 0
         return xp.all(answers == xp.where(blocked, 0, 1))
+
+    def right_answer(self, x: int, nearer: frozenset[int]) -> int:
+        return int(1 not in nearer)
+
+    def invariant(self, stage: str, answer: int | None, on_edge: bool) -> set[int | None]:
+        """A node is right once its turn has passed, and until then it is right or empty."""
+        return {answer} if stage == "done" else {answer, None}
