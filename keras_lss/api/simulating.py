@@ -100,6 +100,7 @@ def netlist_circuit(
     source: str | Path | Netlist, inputs: Inputs | None, opened: Opened
 ) -> tuple[Netlist, Circuit]:
     """With 0 on every input wire, if `inputs` is `None`."""
+    opened.spec.require_circuits("a netlist")
     given, signature = isinstance(source, Netlist), opened.spec.task_table.signature
     limit = opened.spec.reading_limit
     netlist = source if isinstance(source, Netlist) else read_netlist(Path(source), limit)

@@ -2,12 +2,11 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -68,35 +67,16 @@ def evaluate(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Score a model on seeded or given examples."""
+    flags = _keywords(locals())
     from keras_lss.api.scoring import score
     from keras_lss.core.spec import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)
     show = (lambda row: print(json.dumps(row), flush=True)) if as_json else table.add
-    score(
-        model,
-        None if sizes is None else options.integers("--sizes", sizes),
-        count,
-        data=data or (),
-        shape=shape.value,
-        depth=depth,
-        leaves=leaves,
-        seed=seed,
-        names_seed=names_seed,
-        max_iterations=max_iterations,
-        iterations=int(number) if (number := (iterations or "")[:12]).isdecimal() else iterations,
-        sharpness=sharpness,
-        csv=csv,
-        allow_import=allow_import,
-        on_score=lambda result: show(result.as_dict()),
-        start=start,
-        goal=goal,
-        scenarios=scenarios,
-        source=source,
-        columns=columns,
-        undirected=undirected or None,
-    )
+    if iterations and iterations.isdecimal():
+        flags["iterations"] = int(iterations[:12])
+    score(**flags | {"shape": shape.value}, on_score=lambda result: show(result.as_dict()))
 
 
 def compare(
@@ -137,25 +117,10 @@ def compare(
 
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
+    flags = _keywords(locals())
     from keras_lss.api import comparing
 
-    study = partial(
-        comparing.compare,
-        recipes,
-        out,
-        seeds=options.integers("--seeds", seeds),
-        grid=grid or [],
-        overrides=overrides or [],
-        sizes=None if sizes is None else options.integers("--sizes", sizes),
-        data=data or (),
-        max_iterations=max_iterations,
-        count=count,
-        eval_seed=eval_seed,
-        shipped=shipped,
-        allow_import=allow_import,
-        sharpness=sharpness,
-    )
-    _run(study, jobs, dask)
+    _run(comparing.compare, **flags)
 
 
 def reproduce(
@@ -186,19 +151,10 @@ def reproduce(
 
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
+    flags = _keywords(locals())
     from keras_lss.api import comparing
 
-    study = partial(
-        comparing.reproduce,
-        out,
-        family=family,
-        quick=quick,
-        shipped=shipped,
-        count=count,
-        seeds=None if seeds is None else options.integers("--seeds", seeds),
-        rungs=None if rungs is None else [name.strip() for name in rungs.split(",")],
-    )
-    _run(study, jobs, dask)
+    _run(comparing.reproduce, **flags | {"rungs": rungs and rungs.replace(" ", "").split(",")})
 
 
 def work() -> None:
@@ -208,10 +164,19 @@ def work() -> None:
     serve()
 
 
-def _run(study: Callable[..., "Comparison"], jobs: int | None, dask: str | None) -> None:
+def _keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's flags have the names of its function's keywords. Unset ones are left out."""
+    return {
+        name: options.integers(f"--{name}", value) if name in ("sizes", "seeds") else value
+        for name, value in flags.items()
+        if value is not None and value is not False and name != "as_json"
+    }
+
+
+def _run(study: Callable[..., "Comparison"], dask: str | None = None, **keywords: object) -> None:
     process.when_stopped_say("stopped; the same command resumes")
     with nullcontext() if dask is None else _dask_executor(dask) as executor:
-        comparison = study(jobs=jobs, executor=executor)
+        comparison = study(executor=executor, **keywords)
     print(comparison.table, end="")
     pictures = ", ".join(f"{stem}.png" for stem in comparison.figures)
     progress.say(f"wrote table.md, {pictures}, figure.csv and circuits.csv in {comparison.out}")
