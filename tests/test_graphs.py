@@ -118,6 +118,15 @@ def test_solve_prints_parents_and_null_for_a_node_out_of_reach(cli):
     assert "a graph needs --model" in cli("solve", "-", stdin=edges).err
 
 
+def test_solve_takes_a_directed_file_only_with_undirected_and_says_what_it_read(cli):
+    edges = b"# Directed graph\n7 a b\n8 c b\n"
+    command = ("solve", "-", "--model", "bfs", "--source", "a", "--columns", "2,3", "--json")
+    refused, solved = cli(*command, stdin=edges), cli(*command, "--undirected", stdin=edges)
+    assert (refused.status, refused.out, "pass --undirected" in refused.err) == (2, "", True)
+    assert json.loads(solved.out)["parents"] == {"a": "a", "b": "a", "c": "b"}
+    assert "columns 2 and 3, and not in 1: 3 nodes and 2 undirected edges" in solved.err
+
+
 def test_a_trace_names_the_halves_of_edges_and_takes_a_fault(bfs):
     graph = bfs.task.as_example("a b\nb c", source="a")
     trace = keras_lss.interpret.trace(bfs, graph, ["c>b=yes@0"])

@@ -93,16 +93,13 @@ class TaskOnGraphs(BaseTask):
     edge_symbols = 1
     directed = False
     keeps_loops = True
+    ignores_weights = False
 
     flags: tuple[str, ...] = ("columns", "undirected")
     default_block = "graph"
     input_fields = Positions._fields[:3]
     noun, unit = "graph", "nodes"
     endpoints = "keras_lss.tasks.graphs.serving.GraphEndpoints"
-
-    @property
-    def ignores_weights(self) -> bool:
-        return not self.keeps_loops
 
     def draw(self, rng: np.random.Generator, size: int) -> nx.Graph:
         """A NetworkX graph of this many nodes, with the attributes that `GraphTask` reads."""
