@@ -99,7 +99,6 @@ class TaskOnGraphs(BaseTask):
     default_block = "graph"
     input_fields = Positions._fields[:3]
     noun, unit = "graph", "nodes"
-    endpoints = "keras_lss.tasks.graphs.serving.GraphEndpoints"
 
     def draw(self, rng: np.random.Generator, size: int) -> nx.Graph:
         """A NetworkX graph of this many nodes, with the attributes that `GraphTask` reads."""

@@ -15,10 +15,10 @@ from scipy.sparse import csgraph
 from keras_lss.core.task import ABSENT, Ending, Solution
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.tasks.files import read_split
 from keras_lss.tasks.grids import maps
 from keras_lss.tasks.grids.maps import GOAL, OPEN, START, WALL, Point
 from keras_lss.tasks.grids.tables import as_squares
-from keras_lss.tasks.hrm import read_split
 from keras_lss.tasks.task import Example, Task, symbols_of
 
 Array: TypeAlias = Any  # NumPy's, or a tensor in training.
