@@ -19,19 +19,18 @@ import wrapt
 if TYPE_CHECKING:
     from keras_lss import circuits, layers, losses, parts
     from keras_lss.api.comparing import compare, reproduce
-    from keras_lss.api.proving import prove
     from keras_lss.api.scoring import score
     from keras_lss.api.simulating import Simulation, simulate, simulate_many
     from keras_lss.cli.inside import interpret
     from keras_lss.comparison.results import Comparison
     from keras_lss.errors import InputError, RunError
     from keras_lss.model import LatentSolver
+    from keras_lss.proof import Proof, prove
     from keras_lss.scoring.scores import Score
     from keras_lss.solver import Solver
     from keras_lss.storage import load
     from keras_lss.tasks.arrays import ArrayTask
     from keras_lss.tasks.base import Solution
-    from keras_lss.tasks.circuits.proof import Proof
     from keras_lss.tasks.graphs.given import GraphTask
     from keras_lss.tasks.text import TextTask
     from keras_lss.training.api import Run, train, training_batches
@@ -74,13 +73,12 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     ["circuits", "interpret", "layers", "losses", "parts"],
     {
         "api.comparing": ["compare", "reproduce"],
-        "api.proving": ["prove"],
         "api.scoring": ["score"],
         "api.simulating": ["Simulation", "simulate", "simulate_many"],
         "training.api": ["Run", "train", "training_batches"],
         "unroll": ["Unroll"],
         "comparison.results": ["Comparison"],
-        "tasks.circuits.proof": ["Proof"],
+        "proof": ["Proof", "prove"],
         "model": ["LatentSolver"],
         "solver": ["Solver"],
         "tasks.base": ["Solution"],

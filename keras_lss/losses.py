@@ -116,9 +116,9 @@ class SelfScheduled(Supervision):
     def __init__(
         self,
         alpha: Schedule | None = None,
-        label_smoothing: float = 0.0,
+        label_smoothing: float = 0.01,
         normalised: bool = False,
-        guess_weight: float = 0.0,
+        guess_weight: float = 1.0,
         guess_share: float = 1.0,
         **kwargs: Any,
     ) -> None:

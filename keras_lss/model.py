@@ -18,7 +18,6 @@ from keras import ops
 
 from keras_lss import fit_data, loop, padding
 from keras_lss.errors import InputError, check_cap, refuse_newer, users_code
-from keras_lss.exporting import export
 from keras_lss.layers.anchors import Anchor
 from keras_lss.layers.basics import NO_HOOKS, Hooks, at_places, everywhere, serializable
 from keras_lss.loop import Encoded, Training
@@ -279,14 +278,19 @@ class LatentSolver(Solver):
         if y is not None:
             fit_data.check_targets(y, (count, *shape), symbols)
 
+    @property
+    def input_symbols(self) -> int | None:
+        """How many symbols the embedding takes, if it says so as `keras.layers.Embedding` does."""
+        layers = (
+            self.embedding.layers
+            if isinstance(self.embedding, keras.Sequential)
+            else [self.embedding]
+        )
+        return getattr(layers[0], "input_dim", None)
+
     def _check_inputs(self, x: Tensor) -> np.ndarray:
         """Builds the model if need be. Returns where the first examples are no padding."""
-        first = (
-            self.embedding.layers[0]
-            if isinstance(self.embedding, keras.Sequential)
-            else self.embedding
-        )
-        if isinstance(x, np.ndarray) and (count := getattr(first, "input_dim", None)):
+        if isinstance(x, np.ndarray) and (count := self.input_symbols):
             fit_data.check_symbols("x", x, count, "the embedding")
         if self.sample is None and not self.spec:
             self._build_parts(x)
@@ -391,6 +395,8 @@ class LatentSolver(Solver):
             raise InputError(f'format must be "tf_saved_model", not {format!r}')
         if not self.built:
             raise InputError("the model has no weights yet; call it, or fit it, on some examples")
+        from keras_lss.export import export  # It imports TensorFlow.
+
         export(self, Path(filepath))
 
     def get_config(self) -> dict[str, Any]:

@@ -74,7 +74,7 @@ def is_graph(layer: keras.Layer) -> bool:
 
 
 def _masked_call(
-    call: Callable[..., Tensor], mask: Tensor, *args: Tensor, **kwargs: Tensor
+    call: Callable[..., Tensor], mask: Tensor, /, *args: Tensor, **kwargs: Tensor
 ) -> Tensor:
     first = args[0] if args else next(iter(kwargs.values()))
     if not (ops.is_tensor(first) and _starts_like(first, mask)):

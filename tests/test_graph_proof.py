@@ -10,9 +10,9 @@ import pytest
 
 import keras_lss
 from keras_lss import InputError
-from keras_lss.blocks import graph_solving
-from keras_lss.core.following import Memory
-from keras_lss.core.rollout import Rollout
+from keras_lss.layers import graph_solving
+from keras_lss.following import Memory
+from keras_lss.rollout import Rollout
 from keras_lss.proof import graphs
 from keras_lss.proof.bounds import GraphBounds
 from keras_lss.proof.graphs import Cases, Edge, Half, Node

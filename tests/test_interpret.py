@@ -11,7 +11,7 @@ from PIL import Image
 import keras_lss
 from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
-from keras_lss.core.layers import blank_weights
+from keras_lss.layers.basics import blank_weights
 from keras_lss.interpret import report
 from keras_lss.interpret.circuits import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.tracing import palette

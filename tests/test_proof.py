@@ -13,8 +13,8 @@ from strategies import quick
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.core.batching import solve_in_rows
-from keras_lss.core.layers import blank_weights
+from keras_lss.rollout import solve_in_rows
+from keras_lss.layers.basics import blank_weights
 from keras_lss.proof.bounds import Bounded
 from keras_lss.proof.circuits import all_cases, verify
 from keras_lss.tasks.circuits.network import Network

@@ -13,7 +13,7 @@ from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
 from keras_lss.layers.basics import blank_weights
 from keras_lss.scoring.scores import attempts, summarise, wilson_interval
-from keras_lss.tasks.circuits.verify import verify
+from keras_lss.proof.circuits import verify
 
 
 def constant_model(answer, **settings):

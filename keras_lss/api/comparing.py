@@ -32,11 +32,11 @@ from keras_lss.comparison.runs import (
     findings_of,
 )
 from keras_lss.comparison.studies import SHARPENED, paper_study, suite
-from keras_lss.core.spec import Consent
-from keras_lss.core.task import BaseTask
 from keras_lss.errors import InputError, check_cap, located
-from keras_lss.recipe.overrides import Overrides
+from keras_lss.recipe.loading import Overrides
 from keras_lss.runtime.files import check_output_file, checked_path
+from keras_lss.spec import Consent
+from keras_lss.tasks.base import BaseTask
 from keras_lss.training.run_folder import read_stamped_json
 
 

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 from numpy.typing import ArrayLike
 
-from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.core.curriculum import Dataset
-from keras_lss.core.spec import Consent
-from keras_lss.core.task import Attempt, BaseTask, Ending, Solution
 from keras_lss.errors import InputError
+from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 from keras_lss.scoring.scores import COLUMNS, Row, Score, attempts, row_of, row_writer, summarise
+from keras_lss.spec import Consent
+from keras_lss.tasks.base import Attempt, BaseTask, Dataset, Ending, Solution
 
 Arrays: TypeAlias = tuple[ArrayLike, ArrayLike]
 Data: TypeAlias = str | Path | Sequence[str | Path] | Arrays | Dataset
@@ -198,7 +197,7 @@ def _solve_for(
 
     The stopping rule plays no part: a solution counts as converged if no node is empty.
     """
-    from keras_lss.core.rollout import Rollout
+    from keras_lss.rollout import Rollout
 
     model, (originals, examples) = opened.latent("--iterations"), tee(given)
     for batch in model.equal_batches(examples):

@@ -16,8 +16,8 @@ from keras_lss.runtime.limits import MAX_NODES
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.api.opening import Opened
     from keras_lss.interpret.dynamics import Outcome
+    from keras_lss.opening import Opened
 
 MAX_PAGE_POSITIONS = 4_096  # The page of a graph draws a part at a time, and so takes more.
 MAX_ATTENDING = 1_024  # Attention takes memory in the square of the positions.
@@ -71,8 +71,8 @@ def trace(
 
     Exit status: 0 if it converged, 1 if not, 2 for bad input.
     """
-    from keras_lss.api.opening import Opened
     from keras_lss.api.simulating import netlist_circuit
+    from keras_lss.opening import Opened
     from keras_lss.tasks.circuits.netlists import is_netlist
 
     wired = bool(inputs) or is_netlist(file)
@@ -155,7 +155,7 @@ def stress(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Inject faults and count the recoveries; iterate past convergence and measure drift."""
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
 
     opened = Opened(model, allow_import)
     if not data:
@@ -243,12 +243,11 @@ def interpret(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
     from keras_lss.recipe.loading import load_recipe
 
     refuse_occupied(out)
     opened = {model: (first := Opened(model, allow_import))}
-    beside = beside or first.spec.architecture.drawn_beside
     size = size and min(size, first.spec.architecture.most_positions)
     stored = find_model(model).with_name("recipe.toml")
     if untrained and not stored.exists():
@@ -264,7 +263,7 @@ def interpret(
 
     models = {name: each.latent("interpret") for name, each in opened.items()}
     from keras_lss.interpret.report import write_report
-    from keras_lss.training.fitting import first_model
+    from keras_lss.training.run import first_model
 
     if untrained:
         models[model] = first_model(first.spec, load_recipe(stored).seed)

@@ -48,7 +48,7 @@ def solve(
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
-    from keras_lss.api.opening import Opened
+    from keras_lss.opening import Opened
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
     task: Any = opened.spec.task
@@ -197,11 +197,11 @@ def generate(
 ) -> None:
     """Print random examples as `solve` and `eval --data` read them: circuits as JSON Lines."""
     from keras_lss.api.scoring import draw
-    from keras_lss.core.spec import read_allowed_spec, read_spec
     from keras_lss.recipe.loading import load_recipe
+    from keras_lss.recipe.tasks import CircuitTable
+    from keras_lss.spec import read_allowed_spec, read_spec
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
-    from keras_lss.tasks.circuits.settings import CircuitTable
 
     if sum(map(bool, (model, recipe, modulus or operators))) > 1:
         raise InputError("name the task once: by --model, --recipe, or --modulus and --operators")

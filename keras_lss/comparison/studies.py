@@ -10,15 +10,15 @@ import numpy as np
 from pydantic import BaseModel
 
 from keras_lss.comparison.runs import Entry, Sweep, entries_of
-from keras_lss.core.task import Solution
 from keras_lss.errors import InputError
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
+from keras_lss.tasks.base import Solution
 from keras_lss.tasks.chomsky import PROBLEMS
 
 if TYPE_CHECKING:
-    from keras_lss.core.latent_solver import LatentSolver
+    from keras_lss.model import LatentSolver
 
 TEST_SEED = 2026
 SHARPENED = 4.0  # As in the released models.

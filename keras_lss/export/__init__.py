@@ -1,18 +1,23 @@
-"""Export a model to a SavedModel. It needs the TensorFlow backend, whichever one trained it."""
+"""Export a model to a SavedModel, whichever backend trained it."""
 
+import os
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from unittest.mock import patch
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_lss.core.latent_solver import LatentSolver
+import keras_lss
 from keras_lss.errors import RunError
 from keras_lss.export.arrays import ArrayEndpoint, GraphEndpoint, TextEndpoint
 from keras_lss.export.circuits import CircuitEndpoint
-from keras_lss.export.endpoint import Endpoint, Tensors
+from keras_lss.export.endpoint import Endpoint, PlainEndpoint, Tensors
+from keras_lss.runtime.backend import JAX, custom_objects
 from keras_lss.runtime.files import new_folder, write_json
+from keras_lss.runtime.processes import local_pool
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 from keras_lss.tasks.task import Task
 from keras_lss.tasks.text import Text
@@ -23,12 +28,12 @@ _ENDPOINTS = {Text: TextEndpoint, Task: ArrayEndpoint, TaskOnGraphs: GraphEndpoi
 
 
 def export(
-    model: LatentSolver, out: Path, max_size: int | None = None, max_iterations: int | None = None
+    model: keras.Model, out: Path, max_size: int | None = None, max_iterations: int | None = None
 ) -> tuple[int, int, int]:
     """Write the export, hold it against `solve`, and only then put it in place.
 
     Args:
-        model: A model that has a task.
+        model: A `LatentSolver`.
         out: A folder that is missing or empty.
         max_size: The nodes or cells of the largest example that it takes.
         max_iterations: After how many it stops any example. By default, as `solve` does.
@@ -36,10 +41,22 @@ def export(
     Returns:
         The limits on size and on iterations, and how many requests were compared.
     """
-    kinds = (endpoint for task, endpoint in _ENDPOINTS.items() if isinstance(model.task, task))
-    kind = next(kinds, CircuitEndpoint)
-    max_size = max_size or min(kind.usual_size, model.spec.architecture.most_positions)
-    endpoint = kind(model, max_size, max_iterations)
+    if JAX:  # What JAX exports is bound to one platform. So a TensorFlow process loads the model.
+        with patch.dict(os.environ, KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3"):
+            pool = local_pool(1)
+        with pool, tempfile.TemporaryDirectory() as scratch:
+            model.save(saved := Path(scratch, "model.keras"))
+            parts = custom_objects(model), model.spec.imports if model.spec else []
+            return pool.submit(
+                _load_and_export, saved, *parts, Path(out).absolute(), max_size, max_iterations
+            ).result()
+    if model.task:
+        kinds = (endpoint for task, endpoint in _ENDPOINTS.items() if isinstance(model.task, task))
+        kind = next(kinds, CircuitEndpoint)
+        max_size = max_size or min(kind.usual_size, model.spec.architecture.most_positions)
+        endpoint: Endpoint = kind(model, max_size, max_iterations)
+    else:
+        endpoint = PlainEndpoint(model)
     archive = keras.export.ExportArchive()
     archive.track(model)
     for name, (function, inputs) in endpoint.signatures.items():
@@ -51,10 +68,17 @@ def export(
             raise OSError(error.message.partition("\n")[0]) from None
         (folder / "assets.extra").mkdir()
         about = {"format": FORMAT, "max_iterations": endpoint.max_iterations, **endpoint.limits}
-        about["model"] = model.spec.config()
+        about["model"] = model.spec and model.spec.config()
         write_json(folder / "assets.extra" / "keras_lss.json", about)
         saved = tf.saved_model.load(str(folder))
-        return max_size, endpoint.max_iterations, compare(endpoint, saved.signatures)
+        return endpoint.max_size, endpoint.max_iterations, compare(endpoint, saved.signatures)
+
+
+def _load_and_export(
+    saved: Path, classes: dict[str, type], imports: list[str], out: Path, *limits: int | None
+) -> tuple[int, int, int]:
+    with keras.saving.custom_object_scope(classes):
+        return export(keras_lss.load(saved, allow_import=imports), out, *limits)
 
 
 def compare(endpoint: Endpoint, signatures: Mapping[str, Callable[..., Tensors]]) -> int:

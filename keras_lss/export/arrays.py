@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.task import ABSENT, Ints, padded
 from keras_lss.errors import InputError
 from keras_lss.export.endpoint import (
     REQUEST_POSITIONS,
@@ -21,6 +20,7 @@ from keras_lss.export.endpoint import (
     require_each,
 )
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.base import ABSENT, Ints, padded
 from keras_lss.tasks.graphs.graph import Graph, lay_out
 from keras_lss.tasks.text import UNFILLED, SelfEnding
 
@@ -30,7 +30,7 @@ class ArrayEndpoint(Endpoint):
 
     usual_size = 512 * 512
 
-    def __init__(self, model: LatentSolver, max_size: int, max_iterations: int | None) -> None:
+    def __init__(self, model: keras.Model, max_size: int, max_iterations: int | None) -> None:
         task, axes = model.task, len(model.task.position_axes)
         # The task's own cap is Python. The graph has the line through its least and its most.
         ends = (np.ones((1,) * (axes - 1) + (cells,), np.int32) for cells in (1, max_size))
@@ -139,7 +139,7 @@ class ArrayEndpoint(Endpoint):
 class TextEndpoint(ArrayEndpoint):
     """Both of its signatures take and give `text`."""
 
-    def __init__(self, model: LatentSolver, max_size: int, max_iterations: int | None) -> None:
+    def __init__(self, model: keras.Model, max_size: int, max_iterations: int | None) -> None:
         super().__init__(model, max_size, max_iterations)
         for name in ("serving_default", "solve_text"):
             self.add(name, self.solve_text, tf.TensorSpec([None], tf.string, "text"))
@@ -179,7 +179,7 @@ class GraphEndpoint(Endpoint):
 
     usual_size = 2**14
 
-    def __init__(self, model: LatentSolver, max_size: int, max_iterations: int | None) -> None:
+    def __init__(self, model: keras.Model, max_size: int, max_iterations: int | None) -> None:
         super().__init__(model, max_size, max_iterations or model.task.max_iterations(max_size))
         self.most_edges = max(8 * max_size, REQUEST_POSITIONS // 2)
         self.limits = {"max_nodes": max_size, "max_edges": self.most_edges}

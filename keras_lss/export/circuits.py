@@ -8,14 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.layers import QUERY_CHUNK
-from keras_lss.core.spec import ModelSpec
-from keras_lss.core.task import ABSENT, padded
 from keras_lss.export.endpoint import (
     REQUEST_POSITIONS,
     Endpoint,
@@ -26,11 +23,13 @@ from keras_lss.export.endpoint import (
     require,
     require_each,
 )
+from keras_lss.layers.basics import QUERY_CHUNK
 from keras_lss.runtime.backend import Tensor
-from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS, stack
+from keras_lss.spec import ModelSpec
+from keras_lss.tasks.base import ABSENT, padded
+from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS, stack, to_text
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.tasks.circuits.parser import COMMENT, LINE_END, SEPARATOR, max_characters
-from keras_lss.tasks.circuits.printer import to_text
 from keras_lss.tasks.circuits.task import default_cap
 
 # The shape of each array, for one circuit.
@@ -58,7 +57,7 @@ _CLEAN_UP = (
 class CircuitEndpoint(Endpoint):
     usual_size = 4_096
 
-    def __init__(self, model: LatentSolver, max_size: int, max_iterations: int | None) -> None:
+    def __init__(self, model: keras.Model, max_size: int, max_iterations: int | None) -> None:
         super().__init__(model, max_size, max_iterations or default_cap(max_size))
         self.limits = {  # A request always has room for one circuit of the largest size.
             "max_nodes": max_size,
@@ -251,7 +250,7 @@ def check_circuit(circuit: Tensors, labels: Tensor, number: Tensor, spec: ModelS
     }
     if table.max_operands < MAX_OPERANDS:
         rules[f"the model takes at most {table.max_operands} operands"] = ~used[:, -1]
-    if spec.architecture.causal:
+    if spec.architecture.causal_tokens:
         earlier = operands < tf.range(nodes)[:, None]
         rules["an operand comes later, and the model is causal"] = each(earlier)
     not_empty = require(tf.reduce_any(present), "circuit ", number, " is empty")

@@ -6,15 +6,15 @@ The checks pass nothing that they learn to the network.
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from keras_lss.core import loop
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.layers import everywhere
-from keras_lss.core.task import ABSENT, Solution
+from keras_lss import loop
+from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.base import ABSENT, Solution
 
 REQUEST_POSITIONS = 64 * 4_096  # Nodes, or cells.
 
@@ -37,7 +37,7 @@ class Endpoint:
     usual_size: ClassVar[int]  # The default of `max_size`.
     limits: dict[str, Any]  # What it refuses, as the export's JSON states it.
 
-    def __init__(self, model: LatentSolver, max_size: int, max_iterations: int) -> None:
+    def __init__(self, model: keras.Model, max_size: int, max_iterations: int) -> None:
         self.model, self.task = model, model.task
         self.max_size, self.max_iterations = max_size, min(max_iterations, 2**31 - 1)
         self.signatures: dict[str, tuple[Callable[..., Tensors], list[tf.TensorSpec]]] = {}
@@ -59,20 +59,74 @@ class Endpoint:
         `read_off` turns the last values into answers, and says whether they are good. By default
         they have −1 wherever no answer stands, and are good if no slot is empty.
         """
-        _, values, iterations, stopped = loop.solve(self.model, inputs, self.capped(caps))
-        if read_off:
-            values, good = read_off(values)
-        else:
-            slots = self.task.slots_in(inputs)
-            filled = slots & (values != self.model.empty)
-            values, good = tf.where(filled, values, ABSENT), everywhere(filled == slots)
-        return {"values": values, "iterations": iterations, "converged": stopped & good}
+        encoded = self.model.encode(inputs)
+        end = loop.to_the_end(self.model, encoded, None if caps is None else self.capped(caps))
+        if not read_off:
+            return loop.reply(self.model, encoded, end)
+        values, good = read_off(end.values)
+        return {"values": values, "iterations": end.iterations, "converged": end.stopped & good}
 
     def capped(self, iterations: Tensor) -> Tensor:
         return tf.cast(tf.minimum(iterations, self.max_iterations), tf.int32)
 
     def trials(self) -> Iterator[Trial]:
         raise NotImplementedError
+
+
+class PlainEndpoint(Endpoint):
+    """Of a model without a task. It takes arrays like those that the model was built on."""
+
+    def __init__(self, model: keras.Model) -> None:
+        super().__init__(model, REQUEST_POSITIONS, model.max_iterations or 2**31)
+        self.limits = {"max_request_cells": REQUEST_POSITIONS}
+        self.arrays = model.sample if isinstance(model.sample, Mapping) else {"x": model.sample}
+        if not all(isinstance(array, np.ndarray) for array in self.arrays.values()):
+            raise InputError("an export needs x to be one array, or a dict of arrays")
+        self.rank = len(model.encode(model.sample).present.shape)
+        first = next(iter(self.arrays.values()))
+        sides = [(1, 2) if 0 < axis < self.rank else (0, 0) for axis in range(first.ndim)]
+        pads = first is model.sample and first.dtype.kind == "i"
+        self.leaks = (
+            pads and model.padding_matters(np.pad(first, sides, constant_values=ABSENT)) is not None
+        )
+        shapes = (
+            [None] * min(self.rank, a.ndim) + [*a.shape[self.rank :]] for a in self.arrays.values()
+        )
+        pairs = zip(self.arrays.items(), shapes, strict=True)
+        self.add(
+            "serving_default", self.solve, *(tf.TensorSpec(s, a.dtype, k) for (k, a), s in pairs)
+        )
+
+    def solve(self, *request: Tensor) -> Tensors:
+        first, checks = request[0], []
+        cells = tf.reduce_prod(tf.shape(first, tf.int64)[: self.rank])
+        checks.append(
+            require(
+                (cells > 0) & (cells <= self.max_size),
+                f"x must have from 1 to {self.max_size} cells",
+            )
+        )
+        if len(request) == 1 and first.dtype.is_integer:
+            if count := self.model.input_symbols:
+                checks.append(
+                    require(
+                        (first >= ABSENT) & (first < count),
+                        f"x must be from 0 to {count - 1}, or -1 for padding",
+                    )
+                )
+            if self.leaks:
+                checks.append(require(first != ABSENT, "this model's block cannot ignore padding"))
+        request = after(checks, request)
+        given = isinstance(self.model.sample, Mapping)
+        return self.answer(
+            dict(zip(self.arrays, request, strict=True)) if given else request[0], None
+        )
+
+    def trials(self) -> Iterator[Trial]:
+        solution = self.model.solve(keras.tree.map_structure(lambda a: a[0], self.model.sample))
+        yield Trial(
+            "serving_default", dict(self.arrays), [solution], {"values": solution.values[None]}
+        )
 
 
 def _in_shape(given: Tensor, spec: tf.TensorSpec) -> Tensor:

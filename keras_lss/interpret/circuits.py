@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
 from keras_lss.interpret import insides
 from keras_lss.interpret.activations import ablate, as_patches, patch
 from keras_lss.interpret.dynamics import solved_without_each_head
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
     ADD,

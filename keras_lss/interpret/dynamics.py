@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import ABSENT, Attempt, Ending, Ints
 from keras_lss.errors import InputError
 from keras_lss.interpret import insides
 from keras_lss.interpret.activations import ablate, run_with_hooks
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
+from keras_lss.tasks.base import ABSENT, Attempt, Ending, Ints
 
 _WRONG_SHARES = {"one_node": 0.0, "10_percent": 0.1, "50_percent": 0.5}
 
@@ -158,7 +158,9 @@ def _finish(rollout: Rollout, batch: list[Any], cap: int, faulted: bool = True) 
 def _wrong_values(rollout: Rollout, answers: Ints, share: float, rng: np.random.Generator) -> Ints:
     symbols, rows = rollout.model.empty, len(answers)
     # Where the state is not the answers, any position can hold a fault.
-    present = (rollout.slots if rollout.model.is_finite else rollout.present).reshape(rows, -1)
+    present = (
+        rollout.slots if rollout.model.supports_incremental_solve else rollout.present
+    ).reshape(rows, -1)
     order = rng.random(present.shape) + (rollout.values == symbols).reshape(rows, -1) + 2 * ~present
     counts = np.maximum(1, np.rint(share * present.sum(axis=1, keepdims=True)))
     hit = (np.argsort(np.argsort(order)) < counts).reshape(answers.shape)

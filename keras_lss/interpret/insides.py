@@ -4,23 +4,25 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from keras_lss.core.anchors import SymbolAnchor
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout, Step
-from keras_lss.core.task import ABSENT
-from keras_lss.tasks.circuits.models import LookupModel
+from keras_lss.errors import InputError
+from keras_lss.layers.anchors import SymbolAnchor
+from keras_lss.model import LatentSolver
+from keras_lss.recipe.models import LookupModel
+from keras_lss.rollout import Rollout, Step
+from keras_lss.tasks.base import ABSENT
 from keras_lss.tasks.circuits.network import Network
 from keras_lss.tasks.circuits.tokens import equation_tokens
 
 
 def require_open(model: LatentSolver) -> None:
     """Refuse a model whose heads and MLPs are unknown."""
-    model.block.refuse_if_closed()
+    if not hasattr(model.block, "head_maps"):
+        raise InputError(f"the heads and MLPs inside {model.spec.block} cannot be inspected")
 
 
 def per_layer(model: LatentSolver, kind: str) -> list[str]:
     """The activations of one kind, such as `heads`, of each attention layer."""
-    return [f"{kind}_{layer}" for layer in range(model.block.attention_layers)]
+    return [f"{kind}_{layer}" for layer in range(getattr(model.block, "attention_layers", 0))]
 
 
 def all_heads(model: LatentSolver) -> list[tuple[int, int]]:
@@ -37,11 +39,11 @@ def head_maps(model: LatentSolver) -> list[np.ndarray]:
 
 
 def stream_names(model: LatentSolver) -> list[str]:
-    return model.block.stream_names
+    return [name for name in model.activation_names if name.startswith("after_")]
 
 
 def has_sink(model: LatentSolver) -> bool:
-    return model.block.has_sink
+    return getattr(model.block, "has_sink", False)
 
 
 def makes_up_symbols(model: LatentSolver) -> bool:
@@ -59,33 +61,33 @@ def has_factors(model: LatentSolver) -> bool:
 def factor_tables(model: LatentSolver) -> dict[str, Sequence[np.ndarray]]:
     """For each factor, the embeddings [classes, hidden_dim] that a head can read."""
     if model.factors:
-        return {name: [table] for name, table in model.factors.embeddings().items()}
-    tables = [[model.anchor.table.numpy()], *model.block.factor_tables()]
+        return {name: [table] for name, table in model.anchor.embeddings().items()}
+    tables = [[model.anchor.table.numpy()], *model.embedding.factor_tables()]
     return dict(zip(("value", "literal", "operators", "name"), tables, strict=True))
 
 
 def by_node(rollout: Rollout, activation: np.ndarray) -> np.ndarray:
     """A residual stream, or attention weights, with one position for each node."""
     if reads_tokens(rollout.model):
-        return rollout.model.block.by_node(rollout.inputs, activation)
+        return rollout.model.embedding.by_node(rollout.inputs, activation)
     return activation
 
 
 def defined_at(rollout: Rollout) -> np.ndarray:
     """The token that defines each node of the first circuit."""
-    return equation_tokens(rollout.inputs, rollout.model.block.vocabulary)[1][0]
+    return equation_tokens(rollout.inputs, rollout.model.embedding.vocabulary)[1][0]
 
 
 def state_mask(rollout: Rollout) -> np.ndarray:
     """[batch, *positions of the state]: false for padding."""
     if not rollout.model.factors:
         return rollout.present
-    return equation_tokens(rollout.inputs, rollout.model.block.vocabulary)[0] > 0
+    return equation_tokens(rollout.inputs, rollout.model.embedding.vocabulary)[0] > 0
 
 
 def solves_by_lookup(model: LatentSolver) -> bool:
     is_lookup = isinstance(model.spec.architecture, LookupModel)
-    return is_lookup and model.is_finite and model.is_as_built
+    return is_lookup and model.supports_incremental_solve and model.is_as_built
 
 
 def lookup_steps(rollout: Rollout, most: int) -> Iterator[Step]:

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
 from keras_lss.interpret import circuits, insides
 from keras_lss.interpret.circuits import GROUPS, VARIED, Spectrum
 from keras_lss.interpret.dynamics import Drift, FirstFill, first_fill, fit_line, state_drift
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import markdown_text
 from keras_lss.runtime.files import new_folder, write_json, write_text
@@ -368,7 +368,7 @@ def _drift(models: Mapping[str, LatentSolver], examples: Sequence[Any], seed: in
             nodes = min(DRIFT_NODES, model.spec.architecture.name_capacity)
             examples = list(model.task.generate(nodes, EXAMPLES, seed=seed))
             kind = f"{model.task.noun}s of {nodes} nodes"
-        label = f"{name} ({model.spec.architecture.state})"
+        label = f"{name} ({model.spec.architecture.anchor})"
         drifts[label] = distance, right = state_drift(model, examples, _DRIFT_ITERATIONS)
         claims.append(
             f"{markdown_text(label)} solves {len(right)} of {len(examples)} {kind}. "

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.layout import Fault, Layout
-from keras_lss.core.rollout import Rollout
-from keras_lss.core.task import ABSENT, BaseTask, Ending, Ints, Solution
 from keras_lss.errors import InputError
 from keras_lss.interpret import insides
+from keras_lss.model import LatentSolver
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
 from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.tasks.base import ABSENT, BaseTask, Ending, Ints, Solution
+from keras_lss.tasks.layout import Fault, Layout
 
 Json = dict[str, Any]
 

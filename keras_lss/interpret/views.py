@@ -11,13 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageOps
 
-from keras_lss.core.layout import Layout
-from keras_lss.core.task import ABSENT, Ints, padded
 from keras_lss.errors import terminal_text
 from keras_lss.interpret.tracing import Json, Trace, as_json, palette
 from keras_lss.runtime.files import replacing
+from keras_lss.tasks.base import ABSENT, Ints, padded
 from keras_lss.tasks.circuits.netlists import Netlist, format_value
 from keras_lss.tasks.graphs.task import TaskOnGraphs
+from keras_lss.tasks.layout import Layout
 
 _MARKS = {"wrong": "x", "repaired": "r"}
 _LEGEND = "value and confidence; . empty, ! injected, x wrong, r repaired"

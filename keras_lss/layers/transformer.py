@@ -60,6 +60,8 @@ class TransformerBlock(keras.layers.Layer):
         (2, 10, 32)
     """
 
+    handles_padding = True
+
     def __init__(
         self,
         num_layers: int = 2,
@@ -118,7 +120,7 @@ class TransformerBlock(keras.layers.Layer):
         for index, (attention, mlp) in enumerate(zip(self.attentions, self.mlps, strict=True)):
             here = hooks.of_layer(index)
             drop = partial(dropout, rate=self.attention_dropout, seed=seed, site=2 * index)
-            whole = seed is not None or "scores" in here or "attention" in here
+            whole = self.attention_dropout > 0 or "scores" in here or "attention" in here
             hidden += attention.attend(hidden, mask, offsets, table, drop, here, whole)
             hidden = here("after_attention", hidden)
             update = dropout(mlp.update(hidden, mask, here), self.dropout, seed, 2 * index + 1)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.api.opening import ModelSource, Opened
-from keras_lss.core.spec import Consent, read_spec
 from keras_lss.errors import InputError
+from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime.shipped import PROVABLE_MODEL, find_model
+from keras_lss.spec import Consent, read_spec
 
 FORMAT = 1
 
@@ -79,7 +79,7 @@ def prove(
     # A model with a user's parts is refused for its kind, and not for want of consent.
     spec = read_spec(find_model(model)) if isinstance(model, str | Path) else Opened(model).spec
     sizes = spec.architecture
-    if not sizes.is_finite or sizes.block not in ("lookup", "graph"):
+    if not sizes.supports_incremental_solve or sizes.block not in ("lookup", "graph"):
         raise InputError(
             'prove needs model.block = "lookup" or "graph", with the argmax anchor and stopping at '
             f"a fixed point, as in the recipes provable and bfs; this model has {sizes.summary}"
@@ -100,7 +100,7 @@ def prove(
     solver = opened.latent("prove")
     if not solver.is_as_built:
         raise InputError("prove cannot judge a model whose parts were replaced after it was built")
-    from keras_lss.proof import circuits, graphs  # They need the backend, which has now started.
+    from keras_lss.proof import circuits, graphs
 
     began = time.monotonic()
     with np.errstate(all="ignore"):

@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from keras_lss.blocks.graph_solving import GraphNetwork
-from keras_lss.core.latent_solver import LatentSolver
+from keras_lss.layers.graph_solving import GraphNetwork
+from keras_lss.model import LatentSolver
 from keras_lss.tasks.circuits.network import NORM_EPSILON, Floats
 
 FLOAT32_UNIT, FLOAT64_UNIT = 2.0**-24, 2.0**-53

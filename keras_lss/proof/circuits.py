@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_lss.core.following import chunks
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.rollout import Rollout
 from keras_lss.errors import InputError
+from keras_lss.following import chunks
+from keras_lss.model import LatentSolver
 from keras_lss.proof.bounds import FLOAT32_UNIT, Bounded, relative_error
+from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
@@ -26,11 +26,11 @@ from keras_lss.tasks.circuits.circuit import (
     Circuit,
     Ints,
     blank_batch,
+    to_text,
 )
 from keras_lss.tasks.circuits.inputs import renamed_inputs
 from keras_lss.tasks.circuits.names import random_names
 from keras_lss.tasks.circuits.network import NAMES_AT_A_TIME, Lookup, Network
-from keras_lss.tasks.circuits.printer import to_text
 from keras_lss.tasks.circuits.task import CircuitTask
 
 _TENSOR_FLOAT_UNIT = 2.0**-10  # A GPU may cut the factors of a product to ten bits.
@@ -210,9 +210,9 @@ def _layer_logits(model: LatentSolver, symbols: Any) -> Any:
     """The step that traces and the export run. Its slots attend to a node for each symbol."""
     literals, operators, values = symbols[:, 0], symbols[:, 1:3], symbols[:, 3:]
     attention = ops.transpose(values[:, : model.spec.task_table.max_operands])[None, ..., None]
-    embedding = model.block.node_embedding(literals[None], operators[None])
+    embedding = model.embedding.node_embedding(literals[None], operators[None])
     state = model.anchor.embed(ops.arange(model.empty + 1, dtype="int32")[None])
-    return model.step((embedding, attention), state)[0][0]
+    return model.head(model.block(state, embedding, attention))[0]
 
 
 def all_cases(task: CircuitTask) -> Iterator[tuple[Ints, Ints]]:

@@ -14,10 +14,10 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 import networkx as nx
 import numpy as np
 
-from keras_lss.core.latent_solver import LatentSolver
-from keras_lss.core.task import ABSENT
 from keras_lss.errors import InputError, users_code
+from keras_lss.model import LatentSolver
 from keras_lss.proof.bounds import Box, GraphBounds
+from keras_lss.tasks.base import ABSENT
 from keras_lss.tasks.graphs.graph import HEAD, MAX_EDGES, NODE, ROLES, TAIL, Graph
 
 Item = TypeVar("Item")

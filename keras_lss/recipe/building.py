@@ -9,13 +9,13 @@ import keras
 from keras import ops
 
 from keras_lss import layers
-from keras_lss.blocks.graph_solving import solve_by_change
-from keras_lss.blocks.local_solving import solve_locally
 from keras_lss.errors import located, users_code
 from keras_lss.faults import FAULTS, Faults
+from keras_lss.following import solve_locally
 from keras_lss.layers.anchors import Anchor
 from keras_lss.layers.candidates import CandidateBlock, CandidateHead, ClueEmbedding
 from keras_lss.layers.graph import GraphEmbedding
+from keras_lss.layers.graph_solving import solve_by_change
 from keras_lss.layers.lookup import LookupBlock, LookupEmbedding
 from keras_lss.losses import LOSSES, Supervision
 from keras_lss.migrate.blocks import old_parts
@@ -165,8 +165,12 @@ def _solve_graphs(model: keras.Model, examples: list[object], caps: list[int]) -
 def make_loss(settings: Loss) -> Supervision:
     with located(f"loss.kind {settings.kind}"):
         kind = LOSSES.get(settings.kind, settings.kind)
+        plain = {"guess_weight": 0.0} if settings.kind == "self_scheduled" else {}  # As published.
         return construct(
-            kind, settings.options, Supervision, label_smoothing=settings.label_smoothing
+            kind,
+            plain | (settings.options or {}),
+            Supervision,
+            label_smoothing=settings.label_smoothing,
         )
 
 

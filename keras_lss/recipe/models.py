@@ -21,9 +21,8 @@ from keras_lss.recipe.table import (
 )
 from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_CELLS, MAX_NODES
 from keras_lss.runtime.machine import refuse_over_memory, visible_gpus
-from keras_lss.tasks.circuits.circuit import Circuit
+from keras_lss.tasks.circuits.circuit import Circuit, as_written
 from keras_lss.tasks.circuits.inputs import INPUT_FIELDS
-from keras_lss.tasks.circuits.printer import as_written
 from keras_lss.tasks.circuits.tokens import EQUATION_TOKENS
 
 MAX_LEARNED_NAMES = 4_096

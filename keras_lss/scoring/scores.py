@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.task import Attempt, BaseTask, Solution
 from keras_lss.errors import InputError, located, refuse_newer, refusing
 from keras_lss.runtime import progress
 from keras_lss.runtime.escaping import spreadsheet_text
 from keras_lss.runtime.files import open_text, replacing
+from keras_lss.tasks.base import Attempt, BaseTask, Solution
 
 FORMAT = 1
 

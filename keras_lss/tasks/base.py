@@ -14,8 +14,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_lss.core.layout import Layout
 from keras_lss.errors import InputError
+from keras_lss.tasks.layout import Layout
 
 ABSENT = -1  # Padding, or nothing.
 
@@ -87,9 +87,6 @@ class BaseTask(ABC):
     answer_kinds: ClassVar[tuple[str, ...]] = ("answers",)  # The loss of each is logged.
     has_depths: ClassVar[bool] = False  # Whether `places` says how deep each answer lies.
     given_only: ClassVar[bool] = False  # It draws nothing; its class method `load` reads data.
-    # These two need a backend, so they are import paths.
-    endpoints: ClassVar[str]  # Its subclass of `serving.export.Endpoints`.
-    analyses: ClassVar[str | None] = None  # From a model and a seed to sections of a report.
 
     flags: tuple[str, ...] = ()  # The options of `solve` that its reader takes.
     symbols: int

@@ -18,7 +18,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_lss.core.layout import Layout
 from keras_lss.errors import InputError, located, refusing, users_code
 from keras_lss.runtime.limits import MAX_CELLS
 from keras_lss.tasks import files
@@ -35,6 +34,7 @@ from keras_lss.tasks.base import (
     enclosing,
     padded,
 )
+from keras_lss.tasks.layout import Layout
 
 Draw = Callable[[np.random.Generator, int, int], tuple[ArrayLike, ArrayLike]]
 SolveMany = Callable[[Any], Iterator[Solution]]

@@ -35,7 +35,7 @@ class RunFolder:
         self.digests = digests or {}  # Of the files that the run reads.
         self.model = path / MODEL_FILE
         self.checkpoint = path / "checkpoint.npz"
-        self.logs = path / "logs"
+        self.logs, self.tries = path / "logs", path / "tries"
         self._recipe = path / "recipe.toml"
         self._record = path / "run.json"
         self._metrics = path / "metrics.json"
@@ -126,7 +126,9 @@ class RunFolder:
         return "the last good checkpoint is kept" if self.checkpoint.exists() else "nothing is kept"
 
     def _has_results(self) -> bool:
-        return any(path.exists() for path in (self.checkpoint, self.model, self._metrics))
+        return any(
+            path.exists() for path in (self.checkpoint, self.model, self._metrics, self.tries)
+        )
 
     def _remove(self, made: list[Path]) -> None:
         shutil.rmtree(self.logs, ignore_errors=True)

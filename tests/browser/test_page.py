@@ -30,7 +30,7 @@ import keras_lss
 from keras_lss.interpret import trace
 from keras_lss.interpret.views import page_data
 from keras_lss.tasks.chomsky import Chomsky
-from keras_lss.tasks.grids.shortest_path import ShortestPath
+from keras_lss.tasks.grids.routes import ShortestPath
 from keras_lss.tasks.task import Example
 from keras_lss.tasks.text import Text
 

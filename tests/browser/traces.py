@@ -5,7 +5,7 @@ import random
 import numpy as np
 
 from keras_lss.circuits import Circuit, depths
-from keras_lss.core.task import Ending
+from keras_lss.tasks.base import Ending
 from keras_lss.interpret.tracing import judged
 from keras_lss.interpret.views import page_data
 from keras_lss.tasks.circuits.circuit import OPERATORS, Signature

@@ -13,7 +13,7 @@ import tensorflow as tf
 import keras_lss
 from keras_lss import LatentSolver, RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
-from keras_lss.core.spec import ModelSpec
+from keras_lss.spec import ModelSpec
 from keras_lss.export import export
 from keras_lss.export.circuits import CircuitEndpoint, check_circuit, parse_text
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core import following
+from keras_lss import following
 from keras_lss.runtime import progress
 from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, Circuit

@@ -13,10 +13,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from keras_lss.core.following import Memory, chunks
-from keras_lss.core.spec import ModelSpec, reading_weights
 from keras_lss.errors import InputError, located
+from keras_lss.following import Memory, chunks
 from keras_lss.runtime import progress
+from keras_lss.spec import ModelSpec, reading_weights
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.names import code_bits, code_words, packed
 
@@ -140,13 +140,13 @@ class Network:
     def of(cls, model: Any) -> Self:
         """With the weights that a Keras model holds now."""
         block = model.block
-        layers = {"query": block.lookup.query, "value": block.value, "mix": block.mix}
+        layers = {"query": model.embedding.lookup.query, "value": block.value, "mix": block.mix}
         layers["read_out"] = model.head.read_out
         for index, mlp in enumerate(block.mlps):
             layers |= {f"{_mlp_name(index)}/{n}": getattr(mlp, n) for n in ("gate", "up", "down")}
         weights = {f"{name}/vars/0": layer.kernel for name, layer in layers.items()}
         weights["anchor/vars/0"] = model.anchor.table
-        for index, table in enumerate(model.block.node_embedding.weights):
+        for index, table in enumerate(model.embedding.node_embedding.weights):
             weights[f"node_embedding/vars/{index}"] = table
         return cls(model.spec, lambda name, _: getattr(weights[name], "value", weights[name]))
 

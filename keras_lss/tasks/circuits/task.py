@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.layout import Layout
 from keras_lss.errors import InputError
 from keras_lss.tasks.base import Attempt, BaseTask, Ending, Solution, padded
 from keras_lss.tasks.circuits import exact
@@ -24,6 +23,7 @@ from keras_lss.tasks.circuits.circuit import (
     Ints,
     Signature,
     blank_batch,
+    node_names,
     stack,
 )
 from keras_lss.tasks.circuits.generator import LEAVES, Sampler, Shape, draw
@@ -35,8 +35,8 @@ from keras_lss.tasks.circuits.inputs import (
     unstack,
 )
 from keras_lss.tasks.circuits.parser import parse_for
-from keras_lss.tasks.circuits.printer import node_names
 from keras_lss.tasks.circuits.reader import Record, as_record, read_circuits
+from keras_lss.tasks.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,6 @@ class CircuitTask(BaseTask):
     noun, unit = "circuit", "nodes"
     answer_kinds = ("leaves", "one_operand", "two_operands", "three_operands")
     has_depths = True
-    endpoints = "keras_lss.tasks.circuits.serving.endpoints.CircuitEndpoints"
-    analyses = "keras_lss.tasks.circuits.analyses.layers.sections"
 
     def __init__(self, signature: Signature, operators: tuple[str, ...]) -> None:
         self.signature = signature

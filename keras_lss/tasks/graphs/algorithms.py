@@ -13,8 +13,8 @@ import networkx as nx
 import numpy as np
 import scipy
 
-from keras_lss.core.task import ABSENT
 from keras_lss.errors import InputError
+from keras_lss.tasks.base import ABSENT
 from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, Positions, from_networkx, node_sums
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 

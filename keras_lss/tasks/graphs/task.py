@@ -12,7 +12,6 @@ import networkx as nx
 import numpy as np
 import scipy
 
-from keras_lss.core.layout import Layout
 from keras_lss.errors import InputError, located, terminal_text, users_code
 from keras_lss.runtime.files import source_name
 from keras_lss.runtime.progress import say
@@ -39,6 +38,7 @@ from keras_lss.tasks.graphs.graph import (
     Positions,
     node_sums,
 )
+from keras_lss.tasks.layout import Layout
 
 Answers = Literal["nodes", "edges", "pointers"]
 

@@ -12,9 +12,9 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
-from keras_lss.core.task import ABSENT, Ending, Solution
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
+from keras_lss.tasks.base import ABSENT, Ending, Solution
 from keras_lss.tasks.files import read_split
 from keras_lss.tasks.grids import maps
 from keras_lss.tasks.grids.maps import GOAL, OPEN, START, WALL, Point

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_lss.core.task import ABSENT, Ending, Solution
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import Readable, content_lines, open_text, source_name, source_of
+from keras_lss.tasks.base import ABSENT, Ending, Solution
 from keras_lss.tasks.files import open_array, read_split
 from keras_lss.tasks.grids import tables
 from keras_lss.tasks.grids.sudoku_generator import UNITS, hard_puzzles, minimal_puzzles

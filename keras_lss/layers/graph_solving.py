@@ -13,10 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_lss.core.block import Hooks
-from keras_lss.core.following import Memory, Positions, distinct, follow_change, ranges
-from keras_lss.core.layers import NORM_EPSILON
-from keras_lss.core.task import ABSENT, Batch, Ending
+from keras_lss.following import Memory, Positions, distinct, follow_change, ranges
+from keras_lss.layers.basics import NORM_EPSILON, Hooks
+from keras_lss.tasks.base import ABSENT, Batch, Ending
 
 _LENGTHS = (128, 4_096)  # In which the layers are called, unless a hub needs more.
 _SET_BITS = 48  # A set of codes or of kinds is the bits of one number.
@@ -35,7 +34,7 @@ class GraphNetwork:
         layers = {name: getattr(exchange, name) for name in _KERNELS}
         layers["read_out"] = model.head.read_out
         self.kernels = {name: _float64(layer.kernel) for name, layer in layers.items()}
-        inputs, states = _float64(model.block.table), _float64(model.anchor.table)
+        inputs, states = _float64(model.embedding.table), _float64(model.anchor.table)
         slots = model.task.slots_in({"symbol": np.arange(len(inputs))})
         self.is_slot = slots.repeat(self.classes)  # Any other position has no state.
         self.hidden = np.concatenate(inputs[:, None] + slots[:, None, None] * states)
@@ -191,8 +190,8 @@ def _pass(model: Any, layer: int, symbol: Any, owner: Any, values: Any, heard: A
     }
     hooks[f"messages_{layer}"] = partial(sent.setdefault, "messages")
     inputs = {"symbol": symbol[None], "owner": owner[None], "twin": owner[None]}
-    prepared = model.block.prepare(inputs, None)
-    logits, _ = model.step(prepared, model.hold(prepared, values[None]), hooks=Hooks(hooks))
+    prepared = model.encode(inputs)
+    logits, *_ = model.iterate(prepared, model.hold(prepared, values[None]), hooks=Hooks(hooks))
     return (sent["messages"] if sent else ops.argmax(logits, axis=-1))[0]
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_lss.core.task import ABSENT, Ending
+from keras_lss.tasks.base import ABSENT, Ending
 
 Positions = np.ndarray  # Indices into the positions of all the examples, end to end.
 
@@ -176,8 +176,8 @@ class _LocalRule:
 
 def _at_centre(model: Any, x: Any, values: Any) -> Any:
     """The logits of one iteration, at the centre of each example."""
-    prepared = model.block.prepare({"x": x}, None)
-    logits, _ = model.step(prepared, model.hold(prepared, values))
+    prepared = model.encode({"x": x})
+    logits, *_ = model.iterate(prepared, model.hold(prepared, values))
     return logits[(slice(None), *(side // 2 for side in x.shape[1:]))]
 
 

@@ -1,5 +1,0 @@
-"""Moved to `keras_lss.proof`."""
-
-from keras_lss.proof import prove
-
-__all__ = ["prove"]

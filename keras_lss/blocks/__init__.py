@@ -1,1 +1,0 @@
-"""Blocks: how a latent model reads an example, and what one iteration does with it."""

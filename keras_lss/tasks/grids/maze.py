@@ -1,1 +1,0 @@
-from keras_lss.tasks.grids.routes import Maze as Maze

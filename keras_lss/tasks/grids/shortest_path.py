@@ -1,1 +1,0 @@
-from keras_lss.tasks.grids.routes import ShortestPath as ShortestPath
