@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -225,7 +226,7 @@ class GraphEndpoint(Endpoint):
             x = (np.arange(size) == 0) * (self.task.node_symbols - 1)
             edge_x = rng.integers(self.task.edge_symbols, size=len(edges))
             graph = Graph(range(size), edges, self.task.directed, x, edge_x)
-            found = self.model.solve(graph, min(self.task.cap_of(graph), self.max_iterations))
+            found: Any = self.model.solve(graph, min(self.task.cap_of(graph), self.max_iterations))
             request = {key: getattr(graph, key).astype(np.int32) for key in self.shapes}
             yield Trial("serving_default", request, [found], {"values": found.numbers})
 

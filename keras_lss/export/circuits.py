@@ -34,7 +34,7 @@ from keras_lss.tasks.circuits.printer import to_text
 from keras_lss.tasks.circuits.task import default_cap
 
 # The shape of each array, for one circuit.
-_FIELDS = {
+_FIELDS: dict[str, list[int | None]] = {
     "literals": [None],
     "operands": [None, MAX_OPERANDS],
     "operators": [None, MAX_OPERANDS - 1],
@@ -170,7 +170,7 @@ def parse_text(text: Tensor, number: Tensor, spec: ModelSpec) -> Tensors:
 
     TensorFlow's own ops parse it, so that a server needs no Python.
     """
-    signature, place = spec.task.signature, ("circuit ", number, ": ")
+    signature, place = spec.task_table.signature, ("circuit ", number, ": ")
     text = tf.strings.regex_replace(tf.strings.regex_replace(text, "−", "-"), " ?= ?", " = ")
     lines = tf.strings.strip(tf.strings.split(text, "\n"))
     equations = tf.boolean_mask(lines, lines != "")

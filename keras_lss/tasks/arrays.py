@@ -169,7 +169,8 @@ def function_task(name: str, size: int | None, options: Mapping[str, Any]) -> Ta
 
 def _checked(task: Task, rows: list[Row]) -> list[Example]:
     examples = task.examples_of(row._replace(answer_length=None) for row in rows)
-    if {*np.concatenate([task.evaluate(example).ravel() for example in examples])} == {ABSENT, 1}:
+    answers = np.concatenate([task.evaluate(example).ravel() for example in examples])
+    if np.unique(answers).tolist() == [ABSENT, 1]:
         raise InputError(
             "y holds only -1 and 1, and -1 means 'not scored', so always saying 1 would be "
             "right; write the two labels as 0 and 1"
@@ -219,7 +220,7 @@ def _task_for(
     } | ({"columns": columns} if columns else {})
     sizes = [int((x != ABSENT).sum()) for x in inputs]
     if open_ended:
-        return OpenEnded(**options, room=list(room or room_for(sizes, [*map(len, answers)])))
+        return OpenEnded(**options, room=room_for(sizes, [*map(len, answers)], room))
     if labels:
         options |= {"lengths": _LABEL, "labels": True}
     elif positions == "sequence" and (rule := _rule_of(inputs, answers, sizes)) != _SAME:

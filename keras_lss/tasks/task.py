@@ -66,8 +66,11 @@ class Examples(Dataset):
         self.task, self.kind, self.examples = task, task.kind, examples
         size = max(1, *map(task.size_of, examples))
         self.task_keys = {"kind": task.kind, "size": size, "options": task.options}
-        x, y = padded([e.x for e in examples]), padded([task.evaluate(e) for e in examples])
-        arrays = np.array(x.shape, np.int64), x, y
+        x, y = [e.x for e in examples], [task.evaluate(e) for e in examples]
+        if isinstance(task, Given) and task.end_symbol is not None:  # One may be far the longest.
+            arrays = [np.array([*map(len, x + y)], np.int64), *x, *y]
+        else:
+            arrays = [np.array((wide := padded(x)).shape, np.int64), wide, padded(y)]
         self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
     def as_pair(self) -> tuple[Any, Any]:
@@ -267,7 +270,7 @@ class Task(BaseTask):
         x, y = symbols_of("x", example.x, self.position_axes, self.input_symbols), example.y
         drawn = isinstance(given, Example) and not given.place  # Its padding may be anywhere.
         box = ... if drawn and self.is_aligned else unpadded(x)
-        told = options.get("answer_length", example.answer_length)
+        told: Any = options.get("answer_length", example.answer_length)
         if not (told is None or (isinstance(told, int | np.integer) and 0 < told <= MAX_CELLS)):
             raise InputError(f"answer_length is a whole number from 1, not {told!r}")
         if y is not None:
@@ -427,7 +430,7 @@ class Task(BaseTask):
             axes = ("examples", *self.position_axes)
             x = symbols_of("x", x, axes, self.input_symbols)
             if not self.is_aligned:
-                y, axes = np.reshape(y, (len(y), -1)), ("examples", "length")
+                y, axes = np.reshape(y, (np.shape(y)[0], -1)), ("examples", "length")
             y = symbols_of("y", y, axes, self.symbols + 1)
             if not len(x) == len(y) == count or (self.is_aligned and x.shape != y.shape):
                 raise InputError(f"should give {count} examples, and gives {x.shape} and {y.shape}")
@@ -454,7 +457,7 @@ class Given(Task):
     def _drawn(self, draw: Draw, rng: np.random.Generator, size: int, count: int) -> list[Example]:
         if self.function not in FUNCTIONS:
             advice = f"; `generate --recipe` draws with {self.function}" * bool(self.function)
-            raise InputError(f"this model can draw no more examples; pass --data, or data={advice}")
+            raise InputError(f"this model can draw no more examples, so pass --data{advice}")
         return self.examples_of(rows_drawn(self.function, rng, [size] * count))
 
 
@@ -473,12 +476,12 @@ def rows_drawn(name: str, rng: np.random.Generator, sizes: list[int]) -> list[fi
 def nesting(given: Any) -> tuple[int, object]:
     """How many lists deep its first entry lies, and that entry."""
     axes = 0
-    while isinstance(given, list | tuple) or getattr(given, "ndim", 0):
+    while isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0:
         given, axes = given[0] if len(given) else None, axes + 1
     return axes, given
 
 
-def rows_of(x: Iterable[object], y: Iterable[object] | None, source: str = "") -> list[files.Row]:
+def rows_of(x: object, y: object, source: str = "") -> list[files.Row]:
     """Pair each input with its answer. `source` names their file."""
     inputs = _listed("x", x)
     answers = [None] * len(inputs) if y is None else _listed("y", y)
@@ -497,7 +500,7 @@ def _listed(name: str, given: Any) -> list[object]:
     return listed
 
 
-def symbols_of(name: str, given: ArrayLike, axes: tuple[str, ...], limit: int) -> Ints:
+def symbols_of(name: str, given: object, axes: tuple[str, ...], limit: int) -> Ints:
     """`given` as an array with these axes, of whole numbers from −1 and under `limit`.
 
     A sequence may come as a row of 1 × N. In an answer, −100 is taken for −1.

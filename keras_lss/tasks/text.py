@@ -66,8 +66,7 @@ class SelfEnding(Given):
         columns: Columns = None,
         function: str = "",
     ) -> None:
-        if [type(number) for number in room] != [int, int] or room[0] < 1 or room[1] < 0:
-            raise InputError(f"room is [a, b], with a from 1 and b from 0, not {room!r:.40}")
+        _check_room(room)
         self.end_symbol, self.symbols, self.input_symbols = symbols, symbols + 1, input_symbols
         self.room, self.columns, self.function = room, columns, function
         self.symbol_names = [*map(str, range(symbols)), "end"]
@@ -89,6 +88,9 @@ class SelfEnding(Given):
         ends = np.flatnonzero(tape.values == self.end_symbol)
         values = tape.values[: ends.min(initial=len(tape.values))]
         return Solution(values, tape.iterations, tape.converged and len(ends) > 0)
+
+    def pictured(self, example: Example, solution: Solution) -> np.ndarray:
+        return self.picture(example.x, np.r_[solution.values, self.end_symbol])
 
     def mark(self, example: Example, solution: Solution) -> Attempt:
         """The end counts as one more symbol of the answer."""
@@ -176,7 +178,7 @@ class Text(SelfEnding):
         text = "".join(characters[value] for value in found.values)
         return TextSolution(found.values, found.iterations, found.converged, text)
 
-    def predicted(self, batch: Any, solve_many: SolveMany) -> list[str]:
+    def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
         return [solution.as_dict()["text"] for solution in solve_many(batch)]
 
     def to_text(self, example: Example) -> str:
@@ -241,7 +243,7 @@ class TextTask(Examples):
         task = Text(
             input_alphabet=_alphabet_of([input_alphabet] if input_alphabet else texts),
             output_alphabet=_alphabet_of([output_alphabet] if output_alphabet else answers),
-            room=list(room or room_for([*map(len, texts)], [*map(len, answers)])),
+            room=room_for([*map(len, texts)], [*map(len, answers)], room),
             **{"columns": list(column_names(columns))} if columns else {},
         )
         super().__init__(task, task.examples_of(rows))
@@ -250,18 +252,31 @@ class TextTask(Examples):
         return [example.text for example in self], [example.answer for example in self]
 
 
-def room_for(inputs: Sequence[int], answers: Sequence[int]) -> list[int]:
+def room_for(
+    inputs: Sequence[int], answers: Sequence[int], room: Sequence[int] | None
+) -> list[int]:
     """The [a, b] for which a · n + b holds every answer, and should hold those to longer inputs.
 
-    `a` is the least at which the longer half of the inputs needs no larger `b` than the shorter.
+    Unless the user gives a `room`, `a` is the least at which the longer half of the inputs needs no
+    larger `b` than the shorter half.
     """
     n, m = np.unique([inputs, answers], axis=1)
+    if room:
+        _check_room(room)
+        for short in np.flatnonzero(m > room[0] * n + room[1]):
+            raise InputError(f"room {room} holds no answer of {m[short]} to an input of {n[short]}")
+        return list(room)
     longer = n >= max(np.median(np.unique(n)), 1)
     for times in count(1):
         excess = m - times * n
         if excess[longer].max(initial=0) <= (plus := int(excess[~longer].max(initial=0))):
             break
     return [times, plus]
+
+
+def _check_room(room: Sequence[int]) -> None:
+    if np.shape(room) != (2,) or {*map(type, room)} != {int} or room[0] < 1 or room[1] < 0:
+        raise InputError(f"room is [a, b], with a from 1 and b from 0, not {room!r:.40}")
 
 
 def _from_entry(row: Row, columns: Columns) -> Row:

@@ -83,6 +83,12 @@ def test_the_room_for_an_answer_grows_as_the_answers_do(answer, room):
     assert (data.task_keys["size"], data.task_keys["options"]["room"]) == (24, room)
 
 
+def test_a_room_that_cannot_hold_an_answer_is_refused():
+    assert TextTask(["ab"], ["abab"], room=(3, 1)).task_keys["options"]["room"] == [3, 1]
+    with pytest.raises(InputError, match="holds no answer of 4 to an input of 2"):
+        TextTask(["ab"], ["abab"], room=[1, 1])
+
+
 def test_the_model_sees_nothing_of_the_answers_length():
     data = TextTask(["ab", "ab"], ["", "bba"])
     shape = data.task.shape_of(data[0])
