@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from keras_lss import __version__
-from keras_lss.cli import inside, options, proving, scoring, solving, tracing, training
+from keras_lss.cli import inside, options, proving, scoring, solving, training
 from keras_lss.errors import InputError, RunError
 from keras_lss.runtime.files import refuse_occupied
 from keras_lss.runtime.shipped import DEFAULT_MODEL, description, shipped_models, shipped_recipes
@@ -51,7 +51,7 @@ app.command(hidden=True)(scoring.work)
 app.command()(proving.prove)
 app.command()(proving.verify)
 app.command()(solving.simulate)
-app.command()(tracing.trace)
+app.command()(inside.trace)
 app.command()(inside.stress)
 app.command()(inside.interpret)
 
@@ -104,12 +104,12 @@ def export(
     # From JAX the graph would be bound to one platform, and could not parse strings.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     solver = opened.latent("export")
-    from keras_lss.serving.export import export as write
+    from keras_lss.export import export as write
 
     max_size, max_iterations, compared = write(solver, out, max_size, max_iterations)
     print(
         f"wrote {out}, for up to {max_size} {unit} and {max_iterations} iterations; "
-        f"it agrees with `solve` in {compared} trials",
+        f"it agrees with `solve` on {compared} requests",
         file=sys.stderr,
     )
 

@@ -1,1 +1,0 @@
-"""The export is in `keras_lss.export`."""
