@@ -67,7 +67,7 @@ def evaluate(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Score a model on seeded or given examples."""
-    flags = _keywords(locals())
+    flags = _keywords(locals() | {"shape": shape.value})
     from keras_lss.api.scoring import score
     from keras_lss.core.spec import read_spec
 
@@ -76,7 +76,7 @@ def evaluate(
     show = (lambda row: print(json.dumps(row), flush=True)) if as_json else table.add
     if iterations and iterations.isdecimal():
         flags["iterations"] = int(iterations[:12])
-    score(**flags | {"shape": shape.value}, on_score=lambda result: show(result.as_dict()))
+    score(**flags, on_score=lambda result: show(result.as_dict()))
 
 
 def compare(
@@ -151,10 +151,10 @@ def reproduce(
 
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
-    flags = _keywords(locals())
+    flags = _keywords(locals() | {"rungs": rungs and rungs.replace(" ", "").split(",")})
     from keras_lss.api import comparing
 
-    _run(comparing.reproduce, **flags | {"rungs": rungs and rungs.replace(" ", "").split(",")})
+    _run(comparing.reproduce, **flags)
 
 
 def work() -> None:
