@@ -109,7 +109,7 @@ def export(
     max_size, max_iterations, compared = write(solver, out, max_size, max_iterations)
     print(
         f"wrote {out}, for up to {max_size} {unit} and {max_iterations} iterations; "
-        f"it agrees with `solve` in {compared} trials",
+        f"it agrees with `solve` on {compared} requests",
         file=sys.stderr,
     )
 
