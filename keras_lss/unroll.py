@@ -306,9 +306,13 @@ class Unrolling:
         """[batch]: the mean over positions of every factor's loss, the answers left out."""
         given = self.model.factor_symbols(self.encoded, ops.zeros_like(self.answers) + ABSENT)
         total = ops.sum(sum(cross_entropy(given[f], x) for f, x in by_factor.items()), axis=1)
-        return ops.divide_no_nan(
-            total, ops.sum(ops.cast(self.encoded.context["mask"], "float32"), axis=1)
+        # Where an answer stands, the last class, for no value, is wrong whatever the answer is.
+        first, mask = self.model.factors[0], self.encoded.context["mask"]
+        unvalued = ops.logsumexp(by_factor[first], -1) - ops.logsumexp(
+            by_factor[first][..., :-1], -1
         )
+        total += ops.sum(ops.where((given[first] == ABSENT) & mask, unvalued, 0), axis=1)
+        return ops.divide_no_nan(total, ops.sum(ops.cast(mask, "float32"), axis=1))
 
     def _passed_on(self, state: Tensor, training: Training, index: Tensor) -> Tensor:
         """The model's own state, as the next iteration gets it."""
