@@ -11,6 +11,7 @@ AUTHORS = ROOT / "tests" / "data" / "authors.jsonl"
 VERSION_1 = ROOT / "tests" / "data" / "version1"
 VERSION_2 = ROOT / "tests" / "data" / "version2"
 VERSION_3 = ROOT / "tests" / "data" / "version3"
+VERSION_4 = ROOT / "tests" / "data" / "version4"
 QUICK_COMPILING = " --xla_cpu_use_fusion_emitters=false"  # It takes a third of the time.
 COMMAND = [sys.executable, "-m", "keras_lss"]
 # The same, in half the time under JAX, where a training run imports TensorFlow if it is there.
@@ -68,6 +69,17 @@ def tiny_recipe(**tables):
         "stages": {"all": {"steps": 10, "one_step": {"circuits": 4}}},
     }
     return recipe | {name: recipe.get(name, {}) | table for name, table in tables.items()}
+
+
+def solver(task=None, **keys):
+    """An untrained model, from the keys of a recipe's [model] and, for circuits, of its [task]."""
+    from keras_lss.spec import ModelSpec
+    from keras_lss.storage import build_model
+
+    of_circuits = {
+        key: keys.pop(key) for key in {"modulus", "operators", "max_operands", "tables"} & {*keys}
+    }
+    return build_model(ModelSpec.from_config({"task": task or of_circuits, "model": keys}))
 
 
 def logged(folder, tag):
