@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_lss import InputError
-from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.machine import MAX_NODES
 from keras_lss.tasks.circuits.circuit import Signature
 from keras_lss.tasks.circuits.netlists import read_netlist
 from keras_lss.tasks.circuits.reader import read_circuits

@@ -18,15 +18,14 @@ import wrapt
 
 if TYPE_CHECKING:
     from keras_lss import circuits, layers, losses, parts
-    from keras_lss.api.comparing import compare, reproduce
-    from keras_lss.api.scoring import score
-    from keras_lss.api.simulating import Simulation, simulate, simulate_many
     from keras_lss.cli.inside import interpret
+    from keras_lss.comparison import compare, reproduce
     from keras_lss.comparison.results import Comparison
     from keras_lss.errors import InputError, RunError
     from keras_lss.model import LatentSolver
     from keras_lss.proof import Proof, prove
-    from keras_lss.scoring.scores import Score
+    from keras_lss.scoring import Score, score
+    from keras_lss.simulation import Simulation, simulate, simulate_many
     from keras_lss.solver import Solver
     from keras_lss.storage import load
     from keras_lss.tasks.arrays import ArrayTask
@@ -72,9 +71,8 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     ["circuits", "interpret", "layers", "losses", "parts"],
     {
-        "api.comparing": ["compare", "reproduce"],
-        "api.scoring": ["score"],
-        "api.simulating": ["Simulation", "simulate", "simulate_many"],
+        "comparison": ["compare", "reproduce"],
+        "simulation": ["Simulation", "simulate", "simulate_many"],
         "training.api": ["Run", "train", "training_batches"],
         "unroll": ["Unroll"],
         "comparison.results": ["Comparison"],
@@ -84,7 +82,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "tasks.base": ["Solution"],
         "storage": ["load"],
         "errors": ["InputError", "RunError"],
-        "scoring.scores": ["Score"],
+        "scoring": ["Score", "score"],
         "tasks.arrays": ["ArrayTask"],
         "tasks.graphs.given": ["GraphTask"],
         "tasks.text": ["TextTask"],

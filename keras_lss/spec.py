@@ -18,7 +18,7 @@ from keras_lss.recipe.models import HandBuiltModel, LatentModel
 from keras_lss.recipe.settings import Parts, Recipe
 from keras_lss.recipe.table import validate
 from keras_lss.recipe.tasks import keys_of
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES
+from keras_lss.runtime.machine import DEFAULT_MAX_NODES
 from keras_lss.tasks.base import BaseTask, Ending, Shape, padded_size
 from keras_lss.tasks.circuits.inputs import with_random_names
 

@@ -12,8 +12,8 @@ import keras_lss
 from keras_lss import InputError, LatentSolver
 from keras_lss.circuits import generate, parse, to_text
 from keras_lss.layers.basics import blank_weights
-from keras_lss.scoring.scores import attempts, summarise, wilson_interval
 from keras_lss.proof.circuits import verify
+from keras_lss.scoring import attempts, summarise, wilson_interval
 
 
 def constant_model(answer, **settings):

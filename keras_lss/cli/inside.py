@@ -12,7 +12,7 @@ from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file, refuse_occupied, source_name, write_text
-from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.machine import MAX_NODES
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
@@ -71,8 +71,8 @@ def trace(
 
     Exit status: 0 if it converged, 1 if not, 2 for bad input.
     """
-    from keras_lss.api.simulating import netlist_circuit
     from keras_lss.opening import Opened
+    from keras_lss.simulation import netlist_circuit
     from keras_lss.tasks.circuits.netlists import is_netlist
 
     wired = bool(inputs) or is_netlist(file)
@@ -186,7 +186,7 @@ def stress(
 
 def _recovery(run: "Outcome", clean: "Outcome") -> dict[str, Any]:
     """Extra iterations are averaged over the examples that both runs solve."""
-    from keras_lss.scoring.scores import wilson_interval
+    from keras_lss.scoring import wilson_interval
 
     extra, solved = (run.iterations - clean.iterations)[run.solved & clean.solved], run.solved
     return {

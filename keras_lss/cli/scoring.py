@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from keras_lss.cli import options, process
-from keras_lss.cli.tables import ScoreTable
 from keras_lss.errors import InputError, summary
 from keras_lss.runtime import progress
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
@@ -68,7 +67,7 @@ def evaluate(
 ) -> None:
     """Score a model on seeded or given examples."""
     flags = _keywords(locals() | {"shape": shape.value})
-    from keras_lss.api.scoring import score
+    from keras_lss.scoring import score
     from keras_lss.spec import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
@@ -118,9 +117,9 @@ def compare(
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
     flags = _keywords(locals())
-    from keras_lss.api import comparing
+    from keras_lss import comparison
 
-    _run(comparing.compare, **flags)
+    _run(comparison.compare, **flags)
 
 
 def reproduce(
@@ -152,9 +151,9 @@ def reproduce(
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
     flags = _keywords(locals() | {"rungs": rungs and rungs.replace(" ", "").split(",")})
-    from keras_lss.api import comparing
+    from keras_lss import comparison
 
-    _run(comparing.reproduce, **flags)
+    _run(comparison.reproduce, **flags)
 
 
 def work() -> None:
@@ -201,3 +200,31 @@ def _dask_executor(address: str) -> Iterator[Executor]:
         if not client.nthreads():
             progress.warn(f"{address} has no workers yet; the runs wait for one")
         yield client.get_executor(pure=False)
+
+
+_ROW = "{:>6}  {:>8}  {:>6}  {:>8}  {:>15}  {:>11}  {:>10}"
+
+
+class ScoreTable:
+    """Prints each row as it comes, and the headings before the first."""
+
+    def __init__(self, task_table: Any, note: str | None = None) -> None:
+        from keras_lss.recipe.tasks import task_class
+        from keras_lss.tasks.base import BaseTask
+
+        task = task_class(task_table.kind) or BaseTask
+        size = "nodes" if task.unit == "nodes" else "size"
+        middle = ("solved", "accuracy", "95% interval")
+        headings = (size, f"{task.noun}s", *middle, f"{task.unit} right", "iterations")
+        self._headings = "\n".join(filter(None, (note, _ROW.format(*headings))))
+
+    def add(self, score: Mapping[str, Any]) -> None:
+        strict = "all_factors" in score
+        if self._headings:
+            print(self._headings + "  all factors" * strict)
+            self._headings = ""
+        counts = (score[key] for key in ("nodes", "circuits", "solved"))
+        shares = f"{score['accuracy']:.2%}", "{:.2%}-{:.2%}".format(*score["interval"])
+        means = f"{score['node_accuracy']:.3%}", f"{score['mean_iterations']:.1f}"
+        last = f"{score['all_factors']:>13}" if strict else ""
+        print(_ROW.format(*counts, *shares, *means) + last, flush=True)

@@ -1,20 +1,24 @@
 """`solve`, `simulate` and `generate`."""
 
 import json
+import os
+import queue
+import stat
 import sys
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import check_output_file, replacing
-from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
-from keras_lss.runtime.pipes import in_groups
+from keras_lss.runtime.files import STANDARD_INPUT, check_output_file, replacing
+from keras_lss.runtime.machine import MAX_MODULUS, MAX_NODES
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
@@ -132,7 +136,7 @@ def simulate(
 
     Exit status: 0 if every run converged, 1 if not, 2 for bad input.
     """
-    from keras_lss.api import simulating
+    from keras_lss import simulation
     from keras_lss.tasks.circuits.netlists import format_value
 
     if vectors and inputs:
@@ -141,9 +145,9 @@ def simulate(
         raise InputError("the netlist and --vectors must be two different files")
     settings: dict = {"max_iterations": max_iterations, "allow_import": allow_import}
     if vectors:
-        results = simulating.simulate_many(file, vectors, model, **settings)
+        results = simulation.simulate_many(file, vectors, model, **settings)
     else:
-        results = iter([simulating.simulate(file, inputs or [], model, **settings)])
+        results = iter([simulation.simulate(file, inputs or [], model, **settings)])
 
     runs = unconverged = iterations = 0
     for result in results:
@@ -196,9 +200,9 @@ def generate(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Print random examples as `solve` and `eval --data` read them: circuits as JSON Lines."""
-    from keras_lss.api.scoring import draw
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.recipe.tasks import CircuitTable
+    from keras_lss.scoring import draw
     from keras_lss.spec import read_allowed_spec, read_spec
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
@@ -221,3 +225,40 @@ def generate(
         for example in drawn:
             print(task.to_text(example))
             progress.advance(1)
+
+
+_LARGEST_GROUP = 4_096
+_GATHER_SECONDS = 0.2
+
+Item = TypeVar("Item")
+
+
+def in_groups(items: Iterator[Item], path: Path) -> Iterator[list[Item]]:
+    """`items` are read from `path`. A regular file's are one group, and a pipe's may be many."""
+    regular = True  # If it cannot be read, reading it says why.
+    with suppress(OSError, ValueError, AttributeError):
+        status = os.fstat(sys.stdin.fileno()) if path == STANDARD_INPUT else path.stat()
+        regular = stat.S_ISREG(status.st_mode)
+    if regular:
+        yield list(items)
+        return
+    arrived: queue.Queue[Item | Exception] = queue.Queue(_LARGEST_GROUP)
+
+    def read() -> None:
+        try:
+            while True:
+                arrived.put(next(items))
+        except Exception as error:  # At the end, that is `StopIteration`.
+            arrived.put(error)
+
+    (reader := threading.Thread(target=read, daemon=True)).start()
+    while True:
+        first = arrived.get()
+        reader.join(_GATHER_SECONDS)
+        taken = [first, *(arrived.get() for _ in range(arrived.qsize()))]
+        if isinstance(last := taken[-1], Exception) and not isinstance(last, StopIteration):
+            raise last
+        if group := [item for item in taken if not isinstance(item, Exception)]:
+            yield group
+        if isinstance(last, StopIteration):
+            return

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from keras_lss.cli import options, process
-from keras_lss.cli.tables import ScoreTable
+from keras_lss.cli.scoring import ScoreTable
 from keras_lss.errors import InputError, RunError, exit_status
 from keras_lss.runtime import progress
 from keras_lss.runtime.machine import Cluster

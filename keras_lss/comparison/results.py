@@ -12,9 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_lss.comparison.runs import Entry, TestSet
-from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
-from keras_lss.runtime.files import replacing, write_text
-from keras_lss.scoring.scores import COLUMNS, Row, row_writer
+from keras_lss.runtime.files import markdown_text, replacing, spreadsheet_text, write_text
+from keras_lss.scoring import COLUMNS, Row, row_writer
 
 _PUBLISHED = tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))
 PUBLISHED_SIZES: list[int] = _PUBLISHED["sizes"]

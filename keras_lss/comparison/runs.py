@@ -15,7 +15,6 @@ from urllib.parse import quote
 
 import numpy as np
 
-from keras_lss.api.scoring import score
 from keras_lss.comparison.jobs import Job, run_jobs
 from keras_lss.errors import InputError, RunError, located, refusing
 from keras_lss.opening import Opened
@@ -24,7 +23,7 @@ from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_folder, checked_path, write_json, write_text
 from keras_lss.runtime.shipped import MODEL_FILE, find_model, recipe_name, shipped_recipes
-from keras_lss.scoring.scores import Row, read_rows
+from keras_lss.scoring import Row, read_rows, score
 from keras_lss.spec import Consent, ModelSpec
 from keras_lss.tasks.base import BaseTask, Dataset
 from keras_lss.training.api import Run, plan_run, train

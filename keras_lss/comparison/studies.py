@@ -14,7 +14,6 @@ from keras_lss.errors import InputError
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
-from keras_lss.tasks.base import Solution
 from keras_lss.tasks.chomsky import PROBLEMS
 
 if TYPE_CHECKING:
@@ -51,8 +50,7 @@ class Study(BaseModel):
     def examine(self, entry: Entry, place: int, counts: dict[int, int], most: int) -> None:
         """Say what is measured of a rung's `place`th seed, on at most `most` circuits each time."""
         latent = entry.spec.is_latent
-        random_names = self.random_names and hasattr(Solution, "factors_right")
-        seeds = {"seed": TEST_SEED, "names_seed": TEST_SEED if random_names else None}
+        seeds = {"seed": TEST_SEED, "names_seed": TEST_SEED if self.random_names else None}
 
         def by_size(counts: dict[int, int], **options: float) -> Sweep:
             tests = {

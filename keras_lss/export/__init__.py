@@ -17,7 +17,7 @@ from keras_lss.export.circuits import CircuitEndpoint
 from keras_lss.export.endpoint import Endpoint, PlainEndpoint, Tensors
 from keras_lss.runtime.backend import JAX, custom_objects
 from keras_lss.runtime.files import new_folder, write_json
-from keras_lss.runtime.processes import local_pool
+from keras_lss.runtime.machine import local_pool
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 from keras_lss.tasks.task import Task
 from keras_lss.tasks.text import Text

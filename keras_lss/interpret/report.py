@@ -17,8 +17,7 @@ from keras_lss.interpret.dynamics import Drift, FirstFill, first_fill, fit_line,
 from keras_lss.model import LatentSolver
 from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
-from keras_lss.runtime.escaping import markdown_text
-from keras_lss.runtime.files import new_folder, write_json, write_text
+from keras_lss.runtime.files import markdown_text, new_folder, write_json, write_text
 from keras_lss.tasks.circuits.task import CircuitTask
 
 FORMAT = 1

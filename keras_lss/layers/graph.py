@@ -27,7 +27,7 @@ from keras_lss.layers.basics import (
 )
 from keras_lss.layers.local import CellEmbedding
 from keras_lss.runtime.backend import Tensor, bounded_loop
-from keras_lss.runtime.limits import MAX_CELLS
+from keras_lss.runtime.machine import MAX_CELLS
 from keras_lss.tasks.base import ABSENT
 
 

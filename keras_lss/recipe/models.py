@@ -19,8 +19,13 @@ from keras_lss.recipe.table import (
     is_import_path,
     named_part,
 )
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_CELLS, MAX_NODES
-from keras_lss.runtime.machine import refuse_over_memory, visible_gpus
+from keras_lss.runtime.machine import (
+    DEFAULT_MAX_NODES,
+    MAX_CELLS,
+    MAX_NODES,
+    refuse_over_memory,
+    visible_gpus,
+)
 from keras_lss.tasks.circuits.circuit import Circuit, as_written
 from keras_lss.tasks.circuits.inputs import INPUT_FIELDS
 from keras_lss.tasks.circuits.tokens import EQUATION_TOKENS

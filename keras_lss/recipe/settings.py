@@ -41,7 +41,7 @@ from keras_lss.recipe.table import (
     named_part,
 )
 from keras_lss.recipe.tasks import CircuitTable, TaskTable, task_class, task_table
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
+from keras_lss.runtime.machine import DEFAULT_MAX_NODES, MAX_NODES
 
 FORMAT = 5
 Ramp = Annotated[list[Share], Field(min_length=2, max_length=2)]  # At a stage's start and end.

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.machine import MAX_NODES
 
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]

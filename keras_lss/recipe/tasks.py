@@ -13,7 +13,7 @@ from pydantic import Field, JsonValue, model_validator
 from keras_lss.errors import InputError, located
 from keras_lss.recipe.table import Options, Positive, Size, Table, is_import_path, named_part
 from keras_lss.runtime.importing import construct
-from keras_lss.runtime.limits import MAX_MODULUS, MAX_NODES
+from keras_lss.runtime.machine import MAX_MODULUS, MAX_NODES
 from keras_lss.tasks.arrays import FUNCTIONS, Function, function_task, name_of
 from keras_lss.tasks.base import BaseTask, Dataset
 from keras_lss.tasks.circuits.circuit import (

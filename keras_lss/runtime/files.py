@@ -9,6 +9,7 @@ import io
 import json
 import math
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -21,7 +22,7 @@ from typing import IO, Protocol
 
 from xopen import xopen
 
-from keras_lss.errors import InputError, RunError, located, refusing
+from keras_lss.errors import InputError, RunError, located, refusing, terminal_text
 
 STANDARD_INPUT = Path("-")
 MAX_UNPACKED = 2**30
@@ -286,3 +287,20 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+# An underscore between two letters or digits, as in ds_ec, marks nothing.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def spreadsheet_text(cell: str) -> str:
+    """A CSV cell that no spreadsheet takes for a formula, free of control codes. Pass only text."""
+    cell = terminal_text(cell)
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def markdown_text(cell: str) -> str:
+    """A cell of a Markdown table, on one line and free of markup and control codes."""
+    line = terminal_text(" ".join(cell.splitlines()))
+    return _MARKUP.sub(r"\\\g<0>", line).translate(_ENTITIES)

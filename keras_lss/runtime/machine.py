@@ -3,8 +3,13 @@
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +17,12 @@ from importlib import metadata
 from pathlib import Path
 
 from keras_lss.errors import InputError
+
+MAX_NODES = 2**22  # What the longest name code can tell apart.
+DEFAULT_MAX_NODES = 65_536  # For reading a circuit where no model sets the limit.
+MAX_MODULUS = 1_000
+MAX_CELLS = 2**25  # The positions of a sequence, a grid or a graph.
+
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -142,3 +153,38 @@ class Cluster:
             return None
         first = self.rank % groups * self.devices
         return list(range(first, first + self.devices))
+
+
+# loky starts its workers and trackers with `python -m` and `python -c`, which would import from
+# the working folder. And a tracker would warn as it tidies up after a signal.
+_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore:resource_tracker"}
+
+
+def local_pool(workers: int, set_up: Callable[[], object] | None = None) -> Executor:
+    """Each worker calls `set_up` first.
+
+    Not the standard library's pool: its fork is unsafe under JAX, and its spawn reruns the
+    user's script.
+    """
+    from unittest.mock import patch
+
+    import loky
+
+    with patch.dict(os.environ, _ENVIRONMENT):
+        pool = loky.ProcessPoolExecutor(
+            workers, initializer=_begin, initargs=(os.getpid(), set_up), env=_ENVIRONMENT
+        )
+        pool.submit(int)  # The first call starts the processes.
+    return pool
+
+
+def _begin(parent: int, set_up: Callable[[], object] | None) -> None:
+    def end_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+    if set_up:
+        set_up()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.importing import imported
-from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.runtime.machine import MAX_MODULUS
 from keras_lss.tasks.base import ABSENT, Ints, padded
 from keras_lss.tasks.files import Columns, Row, all_rows, holds_arrays, read_arrays
 from keras_lss.tasks.task import (

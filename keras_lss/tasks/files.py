@@ -15,8 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime import files
-from keras_lss.runtime.limits import MAX_CELLS
-from keras_lss.runtime.machine import refuse_over_memory
+from keras_lss.runtime.machine import MAX_CELLS, refuse_over_memory
 from keras_lss.tasks.base import ABSENT, Ints
 from keras_lss.tasks.grids.tables import as_squares
 

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_lss.errors import InputError, located, refusing, users_code
-from keras_lss.runtime.limits import MAX_CELLS
+from keras_lss.runtime.machine import MAX_CELLS
 from keras_lss.tasks import files
 from keras_lss.tasks.base import (
     ABSENT,

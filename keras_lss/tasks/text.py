@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from keras_lss.errors import InputError, located, terminal_text
-from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.runtime.machine import MAX_MODULUS
 from keras_lss.tasks.base import ABSENT, Attempt, Ending, Ints, Shape, Solution, padded
 from keras_lss.tasks.files import (
     Columns,

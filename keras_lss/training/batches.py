@@ -17,7 +17,7 @@ import numpy as np
 from keras_lss.errors import RunError
 from keras_lss.faults import Occasion, schedule
 from keras_lss.recipe.settings import BatchUnroll, CircuitStage, Recipe, Stage, UnrollTable
-from keras_lss.runtime.processes import local_pool
+from keras_lss.runtime.machine import local_pool
 from keras_lss.tasks.base import ABSENT, BaseTask, Batch, Ints, Shape, enclosing
 from keras_lss.training.circuit_batches import circuit_batch
 

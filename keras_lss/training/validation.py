@@ -10,7 +10,7 @@ from keras_lss.errors import InputError
 from keras_lss.layers.basics import blank_weights
 from keras_lss.runtime import progress
 from keras_lss.runtime.parallel import on_one_device
-from keras_lss.scoring.scores import Score, attempts, summarise
+from keras_lss.scoring import Score, attempts, summarise
 from keras_lss.solver import Solver
 from keras_lss.spec import ModelSpec
 from keras_lss.storage import build_model

@@ -12,10 +12,10 @@ import pytest
 from keras_lss import InputError, RunError
 from keras_lss.circuits import read_netlist
 from keras_lss.cli.options import integers
+from keras_lss.cli.solving import in_groups
 from keras_lss.errors import located
 from keras_lss.runtime import files, progress
-from keras_lss.runtime.escaping import markdown_text, spreadsheet_text
-from keras_lss.runtime.pipes import in_groups
+from keras_lss.runtime.files import markdown_text, spreadsheet_text
 from keras_lss.tasks.circuits.circuit import Signature
 from keras_lss.tasks.circuits.reader import read_circuits
 

@@ -1,7 +1,7 @@
 import pytest
 from scipy.stats import binomtest
 
-from keras_lss.scoring.scores import wilson_interval
+from keras_lss.scoring import wilson_interval
 
 
 @pytest.mark.parametrize(("solved", "count"), [(0, 1), (1, 1), (8, 10), (0, 256), (1_024, 1_024)])

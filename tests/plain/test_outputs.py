@@ -131,7 +131,7 @@ def test_a_study_keeps_a_users_files_even_beside_runs(cli, project, command, nam
 def test_nothing_is_imported_from_the_working_folder(tmp_path):
     for name in ("random", "signal", "typer"):
         (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
-    pool = "from keras_lss.runtime.processes import local_pool; import os\n"
+    pool = "from keras_lss.runtime.machine import local_pool; import os\n"
     pool += "assert local_pool(1).submit(abs, -1).result() and 'PYTHONSAFEPATH' not in os.environ"
     (script := tmp_path / "bin" / "script.py").parent.mkdir()
     script.write_text(pool)

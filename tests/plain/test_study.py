@@ -14,10 +14,10 @@ from keras_lss.comparison import runs
 from keras_lss.comparison.figures import against_size
 from keras_lss.comparison.results import Comparison, Result, main_tables
 from keras_lss.comparison.studies import paper_study
-from keras_lss.tasks.base import Attempt
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.shipped import find_model
-from keras_lss.scoring.scores import attempts, row_of, row_writer, summarise
+from keras_lss.scoring import attempts, row_of, row_writer, summarise
+from keras_lss.tasks.base import Attempt
 
 TASK = load_recipe("smoke").task.task
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.limits import MAX_NODES
+from keras_lss.runtime.machine import MAX_NODES
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
     MAX_OPERANDS,

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from keras_lss.errors import InputError
 from keras_lss.runtime.files import MAX_SKIPPED_LINES
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES, MAX_NODES
+from keras_lss.runtime.machine import DEFAULT_MAX_NODES, MAX_NODES
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
     ADD,

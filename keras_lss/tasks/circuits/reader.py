@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.runtime.files import Lines, content_lines, open_text, source_name, source_of
-from keras_lss.runtime.limits import DEFAULT_MAX_NODES
+from keras_lss.runtime.machine import DEFAULT_MAX_NODES
 from keras_lss.tasks.circuits.circuit import OPERATORS, Circuit, Signature, describe_task, to_text
 from keras_lss.tasks.circuits.netlists.formats import format_of
 from keras_lss.tasks.circuits.parser import max_characters, parse_for

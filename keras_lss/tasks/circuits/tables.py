@@ -12,7 +12,7 @@ import numpy as np
 from keras_lss.errors import InputError, located, refusing, users_code
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import open_text
-from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.runtime.machine import MAX_MODULUS
 from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
 
 Element = int | str  # As a file writes a symbol. An element's symbol is its place in a list.

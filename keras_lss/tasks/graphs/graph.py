@@ -18,7 +18,7 @@ import numpy as np
 import scipy
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.limits import MAX_MODULUS
+from keras_lss.runtime.machine import MAX_MODULUS
 from keras_lss.tasks.base import ABSENT, Ints
 
 MAX_EDGES = 4_000_000

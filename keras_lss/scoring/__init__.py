@@ -1,1 +1,0 @@
-"""Measuring a model against the exact answers."""
