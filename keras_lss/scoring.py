@@ -91,7 +91,7 @@ def attempts(solve: Solve, examples: Iterable[object], task: BaseTask) -> Iterat
 
 
 def _all_factors(attempt: Attempt) -> int | None:
-    right = attempt.solution.factors_right
+    right = getattr(attempt.solution, "factors_right", None)  # Only a model of tokens has it.
     return None if right is None else int(attempt.solved and right)
 
 
