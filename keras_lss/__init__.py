@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from keras_lss.storage import load
     from keras_lss.tasks.arrays import ArrayTask
     from keras_lss.tasks.base import Solution
-    from keras_lss.tasks.graphs.given import GraphTask
+    from keras_lss.tasks.graphs.task import GraphTask
     from keras_lss.tasks.text import TextTask
     from keras_lss.training.api import Run, train, training_batches
     from keras_lss.unroll import Unroll
@@ -84,7 +84,7 @@ __getattr__, __dir__, _ = lazy_loader.attach(
         "errors": ["InputError", "RunError"],
         "scoring": ["Score", "score"],
         "tasks.arrays": ["ArrayTask"],
-        "tasks.graphs.given": ["GraphTask"],
+        "tasks.graphs.task": ["GraphTask"],
         "tasks.text": ["TextTask"],
     },
 )

@@ -6,10 +6,10 @@ import keras
 import networkx as nx
 import numpy as np
 import pytest
-from helpers import json_lines
+from helpers import json_lines, solver
 
 import keras_lss
-from keras_lss import GraphTask, InputError, LatentSolver
+from keras_lss import GraphTask, InputError
 from keras_lss.tasks.base import Ending
 from keras_lss.tasks.graphs.algorithms import SHAPES
 
@@ -45,7 +45,7 @@ def test_following_change_equals_the_plain_loop_however_it_is_padded(answers, la
     task = own_task(answers)
     keras.utils.set_random_seed(layers)
     sizes = {"hidden_dim": 8, "mlp_dim": 8, "message_dim": 4, "count_dim": 2 * (layers - 1)}
-    model = LatentSolver(task={"kind": "graphs", **task.task_keys}, num_layers=layers, **sizes)
+    model = solver(task={"kind": "graphs", **task.task_keys}, num_layers=layers, **sizes)
     rng = np.random.default_rng(0)
     model.set_weights([rng.normal(size=weights.shape) for weights in model.get_weights()])
     followed = model.solve_together(list(task), 6)

@@ -5,11 +5,11 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import json_lines
+from helpers import json_lines, solver
 from PIL import Image, ImageSequence
 
 import keras_lss
-from keras_lss import LatentSolver, interpret
+from keras_lss import interpret
 from keras_lss.solver import Solver
 from keras_lss.tasks.grids.sudoku import as_line
 from keras_lss.tasks.task import Example
@@ -27,7 +27,7 @@ FIELD = b"type octile\nheight 3\nwidth 5\nmap\n.....\n.@@@.\n...T.\n"
 def test_recomputing_only_near_a_change_equals_the_plain_loop(positions, shape, layers):
     """Random weights make rules that settle, rules that cycle, and all that lies between."""
     options = {"positions": positions, "symbols": 3, "input_symbols": 3}
-    model = LatentSolver(
+    model = solver(
         task={"kind": "arrays", "options": options}, hidden_dim=8, mlp_dim=8, num_layers=layers
     )
     rng, stopped = np.random.default_rng(1), set()
@@ -129,7 +129,8 @@ def test_a_sudoku_is_solved_drawn_and_traced_and_an_unfinished_one_is_not_solved
 
 def test_the_nudge_frees_a_puzzle_on_which_the_model_is_otherwise_stuck():
     model = keras_lss.load("sudoku")
-    plain = LatentSolver.from_config(model.get_config() | {"nudge": 0.0})
+    config = model.get_config()
+    plain = model.from_config(config | {"model": config["model"] | {"nudge": 0.0}})
     plain.set_weights(model.get_weights())
     assert model.solve(STICKY, max_iterations=1024).converged
     assert not plain.solve(STICKY, max_iterations=1024).converged
@@ -137,10 +138,10 @@ def test_the_nudge_frees_a_puzzle_on_which_the_model_is_otherwise_stuck():
 
 def test_the_sudoku_block_treats_all_digits_alike():
     keras.utils.set_random_seed(0)
-    model = LatentSolver(task={"kind": "sudoku"}, block="candidates", hidden_dim=36, mlp_dim=8)
+    model = solver(task={"kind": "sudoku"}, block="candidates", hidden_dim=36, mlp_dim=8)
     (example,) = model.task.generate(9)
     renamed = np.where(example.x > 0, example.x % 9 + 1, 0)
-    prepared = model.block.prepare({"x": np.stack([example.x, renamed])}, None)
-    logits = np.asarray(model.step(prepared, keras.ops.ones((2, 9, 9, 36)))[0])[..., :9]
+    encoded = model.encode({"x": np.stack([example.x, renamed])})
+    logits = np.asarray(model.iterate(encoded, keras.ops.ones((2, 9, 9, 36)))[0])[..., :9]
     np.testing.assert_allclose(np.roll(logits[0], 1, axis=-1), logits[1], atol=1e-4)
     assert logits[0].std(axis=-1).min() > 0

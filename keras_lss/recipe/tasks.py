@@ -35,7 +35,7 @@ TASKS = {
     "shortest_path": "grids.routes.ShortestPath",
     "sudoku": "grids.sudoku.Sudoku",
     "chomsky": "chomsky.Chomsky",
-    "graphs": "graphs.given.Graphs",
+    "graphs": "graphs.task.Graphs",
     "bfs": "graphs.algorithms.BreadthFirst",
     "mis": "graphs.algorithms.IndependentSet",
 }

@@ -157,7 +157,11 @@ def test_a_real_aiger_name_wins_over_a_made_up_one(tmp_path):
 def test_a_wire_of_any_name_takes_an_input_and_a_fault(tmp_path):
     circuit = read(tmp_path, BLIF.replace(b"x", b"x=1@2")).circuit(["x=1@2=1", "y=0"], BOOLEAN)
     assert circuit.literals[0] == 1
-    (fault,) = Tables(BOOLEAN, []).layout_of(circuit).faults(["x=1@2=0@3"])
+    (fault,) = (
+        Tables(BOOLEAN, [[[0, 0], [0, 0]]] * len(BOOLEAN.words))
+        .layout_of(circuit)
+        .faults(["x=1@2=0@3"])
+    )
     assert (fault.node, fault.value, fault.iteration) == (0, 0, 3)
 
 
