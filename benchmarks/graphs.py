@@ -2,7 +2,8 @@
 
 python benchmarks/graphs.py [command] [growth] [accuracy]
 
-Times are CPU times.
+Times are CPU times. `growth` takes turns with SciPy, and gives medians of five. The target at a
+million edges is 30 times SciPy's time.
 """
 
 import json
@@ -63,12 +64,13 @@ def growth() -> None:
     for kind in ("random", "planar"):
         times = []
         for matrix in (matrix_of(kind, edges) for edges in EDGES):
-            solution, seconds = cpu_time(partial(solve, matrix))
-            _, exact = cpu_time(partial(csgraph.breadth_first_order, matrix, 0, directed=False))
+            search = partial(csgraph.breadth_first_order, matrix, 0, directed=False)
+            runs = [(*cpu_time(partial(solve, matrix)), cpu_time(search)[1]) for _ in range(5)]
+            solution, (seconds, exact) = runs[0][0], np.median([run[1:] for run in runs], axis=0)
             times.append(seconds)
             print(
                 f"{kind}, {matrix.nnz:,} edges: solved {solution.converged}, {solution.iterations} "
-                f"iterations, {seconds:.2f} s; SciPy's BFS takes {exact:.3f} s"
+                f"iterations, {seconds:.2f} s, {seconds / exact:.0f}× SciPy's {exact:.3f} s"
             )
         print(f"ten times the edges: {times[1] / times[0]:.1f}× the time (target: 15×)")
 

@@ -1,6 +1,7 @@
 """The provable model beside ds_ec, under the backend that is set.
 
-python benchmarks/provable.py [training] [seeds] [largest] [rate] [large] [chains] [CHECKOUT]
+python benchmarks/provable.py [training] [seeds] [largest] [rate] [large] [chains] [maze]
+    [CHECKOUT]
 
 Runs are kept in runs/, so `seeds` takes seed 0 from `training`, and can be resumed.
 `largest` runs beside another checkout, if one is named. Solving is timed as processor time.
@@ -10,12 +11,18 @@ import json
 import sys
 import tempfile
 import time
+from contextlib import suppress
+from itertools import permutations
 from pathlib import Path
 
+import numpy as np
 from measuring import command, run_chosen, start_as_a_command
+from scipy import ndimage
 
 import keras_lss
 from keras_lss.circuits import generate
+from keras_lss.rollout import Rollout
+from keras_lss.tasks.grids.maps import GOAL, START
 
 CHECKOUTS = [word for word in sys.argv[1:] if Path(word, "keras_lss").is_dir()]
 
@@ -87,7 +94,33 @@ def chains() -> None:
     print(f"a chain of 20,000: {long:.2f} s, against {short:.2f} s for 2,000, {long / short:.1f}×")
 
 
+def maze() -> None:
+    """Two things that a proof of `maze` would need: no counterexample, and an invariant."""
+    start_as_a_command()
+    model, rng, mazes = keras_lss.load("maze"), np.random.default_rng(0), []
+    for ground in np.arange(2**12)[:, None] >> np.arange(12) & 1:
+        if ndimage.label(ground.reshape(3, 4))[1] != 1:
+            continue
+        for ends in permutations(np.flatnonzero(ground), 2):
+            x = ground.astype(np.int32)
+            x[list(ends)] = START, GOAL
+            with suppress(keras_lss.InputError):  # It has a loop.
+                model.task.check(x := x.reshape(3, 4))
+                mazes.append(x)
+    answers = model.task.answers(np.stack(mazes))
+    endings = model.solve_together([model.read(each)[1] for each in mazes], None)
+    wrong = (np.stack([ending.values for ending in endings]) != answers).any(axis=(1, 2))
+    print(f"3 × 4 cells: {wrong.sum():,} of all {len(mazes):,} perfect mazes end wrong")
+
+    x, answers = model.task.draw(rng, 11, 256)
+    rollout = Rollout(model, {"x": x})
+    rollout.overwrite(np.where(rng.random(x.shape) < 0.5, answers, model.empty))
+    rollout.step()
+    wrong = (rollout.values != answers) & (rollout.values != model.empty)
+    print(f"from half the right answer, {wrong.any(axis=(1, 2)).sum()} of 256 mazes go wrong")
+
+
 if __name__ == "__main__":
-    measures = (training, seeds, largest, rate, large, chains)
+    measures = (training, seeds, largest, rate, large, chains, maze)
     chosen = [word for word in sys.argv[1:] if word not in CHECKOUTS]
     run_chosen({measure.__name__: measure for measure in measures}, chosen)

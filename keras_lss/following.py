@@ -68,11 +68,13 @@ class Memory:
     Args:
         arguments: How many the function takes.
         limit: Once it holds more outputs than this, it forgets them all.
+        room: For how many it has room from the start.
     """
 
-    def __init__(self, arguments: int = 1, limit: int = 2**20) -> None:
+    def __init__(self, arguments: int = 1, limit: int = 2**20, room: int = 1) -> None:
         self._limit, self._taken = limit, 0
-        self._table = np.zeros((2, arguments + 1), np.int64)  # Keys, and their output plus one.
+        # A row holds keys, and then their output plus one.
+        self._table = np.zeros((2 << min(room, limit).bit_length(), arguments + 1), np.int64)
 
     def __call__(self, function: Callable[..., np.ndarray], *keys: np.ndarray) -> np.ndarray:
         """`function(*keys)`, for int64 arrays. Only new keys reach it, once each. It gives ≥ 0."""

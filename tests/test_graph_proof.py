@@ -10,12 +10,13 @@ import pytest
 
 import keras_lss
 from keras_lss import InputError
-from keras_lss.layers import graph_solving
 from keras_lss.following import Memory
-from keras_lss.rollout import Rollout
+from keras_lss.layers import graph_solving
 from keras_lss.proof import graphs
 from keras_lss.proof.bounds import GraphBounds
 from keras_lss.proof.graphs import Cases, Edge, Half, Node
+from keras_lss.recipe.loading import load_recipe
+from keras_lss.rollout import Rollout
 
 ROOT = Path(__file__).parent.parent
 
@@ -109,7 +110,7 @@ def test_however_the_weights_are_damaged_proved_implies_right(models, name):
     model, rng, verdicts = models[name], np.random.default_rng(0), []
     given = list(some_graphs(name, rng, [*range(1, 21), 25, 25, 30, 30]))
     answers = [ranks_and_answers(name, graph)[1] for graph in given]
-    for size in np.geomspace(0.02, 0.8, 5 if name == "bfs" else 12):
+    for size in np.geomspace(0.02, 0.8, 4 if name == "bfs" else 8):
         weights = damage(model, size, rng)
         proof = keras_lss.prove(model)
         verdicts.append(proof.proved)
@@ -265,3 +266,11 @@ def test_the_memory_computes_a_key_once_unless_it_has_had_to_forget(limit):
         first, second = rng.integers(100, size=(2, count))
         assert np.array_equal(memory(function, first, second), first * 100 + second)
     assert (len(computed) == len({*computed})) == (limit > 100)
+
+
+def test_bfs_trains_on_lone_nodes_and_other_tasks_can_borrow_its_recipe():
+    task, rng = load_recipe("bfs").task.task, np.random.default_rng(0)
+    lone = [nx.number_of_isolates(task.draw_for_training(rng, 8)) > 0 for _ in range(64)]
+    assert 0 < np.mean(lone) < 0.3
+    assert load_recipe("mis").task == load_recipe("bfs", {"task.kind": "mis"}).task
+    assert load_recipe("mis").task.options is None

@@ -18,6 +18,13 @@ class EvenDistance(parts.TaskOnGraphs):
             graph.nodes[node].update(x=int(distance == 0), y=int(distance % 2 == 0))
         return graph
 
+    def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
+        """The proof covers lone nodes, so the model must meet some, and graphs of one node."""
+        graph = self.draw(rng, int(rng.integers(1, size)))
+        # A node out of reach has no answer. A random one teaches the model to leave it empty.
+        graph.add_node(len(graph), x=0, y=int(rng.integers(2)))
+        return graph
+
     # Only `prove` reads the rest.
     ranked_by = "distance"
 

@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-import keras_lss
 from keras_lss.cli import options
 from keras_lss.runtime.progress import say
 from keras_lss.runtime.shipped import DEFAULT_MODEL, PROVABLE_MODEL
@@ -46,7 +45,9 @@ def prove(
 
     Exit status: 0 if proved, 1 if not, 2 for bad input or a kind of model that it cannot judge.
     """
-    proof = keras_lss.prove(model, max_nodes=max_nodes, explain=explain, allow_import=allow_import)
+    from keras_lss.proof import prove as run
+
+    proof = run(model, max_nodes=max_nodes, explain=explain, allow_import=allow_import)
     if as_json:
         print(json.dumps(proof.as_dict()))
     elif proof.proved:

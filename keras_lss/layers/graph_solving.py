@@ -42,9 +42,10 @@ class GraphNetwork:
 
     @staticmethod
     def describes(model: Any) -> bool:
-        sizes = model.spec.architecture
-        in_float32 = model.block.exchanges[0].compute_dtype == "float32"
-        return (sizes.num_layers, sizes.count_dim) == (1, 0) and in_float32 and model.is_as_built
+        block, first = model.block, model.block.exchanges[0]
+        plain = (block.num_layers, model.spec.architecture.count_dim) == (1, 0)
+        in_float32 = first.compute_dtype == "float32"
+        return plain and in_float32 and block.state_in_slots and model.is_as_built
 
     def times(self, x: np.ndarray, kernel: str) -> np.ndarray:
         return x @ self.kernels[kernel]
@@ -58,10 +59,11 @@ class GraphNetwork:
         heard = np.maximum(self.times(twin_context, "message"), 0)
         return np.maximum(self.times(np.concatenate([context, heard], -1), "edge"), 0)
 
-    def logits(self, codes: np.ndarray, around: np.ndarray) -> np.ndarray:
+    def logits(self, codes: np.ndarray | int, around: np.ndarray) -> np.ndarray:
         """`around` is an edge and two maxima of votes. The head's norm only scales these logits."""
-        neurons = np.maximum(self.times(around, "up"), 0)
-        return self.times(self.hidden[codes] + self.times(neurons, "down"), "read_out")
+        up, down, read_out = (self.kernels[name] for name in ("up", "down", "read_out"))
+        neurons = np.maximum(around @ up, 0)
+        return (self.hidden @ read_out).take(codes, axis=0) + neurons @ (down @ read_out)
 
 
 def _float64(weight: Any) -> np.ndarray:
@@ -99,7 +101,7 @@ class _Graphs:
         self.model, self.ends = model, np.cumsum(lengths, dtype=np.int32)
         fields = (np.concatenate([g[k][0] for g in graphs]) for k in ("symbol", "owner", "twin"))
         self.symbol, owner, self.twin = fields
-        shifts = (self.ends - np.int32(lengths)).repeat(lengths)
+        shifts = (self.ends - np.array(lengths, np.int32)).repeat(lengths)
         self.twin += shifts
         self.starts = np.flatnonzero(np.diff(owner + shifts, prepend=np.int32(ABSENT)) > 0)
         self.sizes = np.diff(self.starts, append=len(owner))
@@ -203,7 +205,7 @@ class _Remembering(_Graphs):
     A case is a position's kind, the set of the kinds before it, and the set of all at its node.
     """
 
-    chunk = 16_384  # So many stay in the processor's cache.
+    chunk = 32_768  # So many stay in the processor's cache.
 
     def __init__(self, model: Any, graphs: list[Batch]) -> None:
         super().__init__(model, graphs)
@@ -213,7 +215,7 @@ class _Remembering(_Graphs):
         self.context_of = np.zeros((_MANY, _SET_BITS), np.uint8)  # By view and code.
         self.kind_of = np.full(_MANY * _MANY, ABSENT, np.int16)  # By two contexts.
         self.counts: list[int] = []  # Of each view's kinds.
-        self.views, self.cases = Memory(2), Memory(2)
+        self.views, self.cases = Memory(2), Memory(2, room=len(self.twin) // 4)
         # For each kind: its code, its edge, and the highest votes of each set within its byte.
         wide, short = self.network.kernels["vote"].shape
         self.codes, self.edges = np.zeros(_MANY * 64, int), np.zeros((_MANY * 64, wide))
@@ -272,6 +274,8 @@ class _Remembering(_Graphs):
         places = np.arange((max(self.counts) + 7) // 8)[:, None, None]
         rows = ((kinds // 64 * 8)[:, None] + places) * 256 + (sets >> 8 * places & 255)
         maxima = self.highest.reshape(-1, self.highest.shape[-1]).take(rows, axis=0).max(axis=0)
-        around = np.hstack([self.edges[kinds], np.maximum(maxima[:, 0], 0), maxima[:, 1]])
+        around = np.hstack(
+            [self.edges.take(kinds, axis=0), np.maximum(maxima[:, 0], 0), maxima[:, 1]]
+        )
         codes = self.codes[kinds]
         return self.network.logits(codes, around).argmax(axis=1) * self.network.is_slot[codes]

@@ -183,7 +183,7 @@ class GraphBounds(GraphNetwork):
         """
         up, down, read_out = (self.kernels[name] for name in ("up", "down", "read_out"))
         middle, radius = around.mean(axis=0), (around[1] - around[0]) / 2
-        best = int(((self.hidden[code] + np.maximum(middle @ up, 0) @ down) @ read_out).argmax())
+        best = int(self.logits(code, middle).argmax())
         lead = read_out[:, [best]] - read_out
         centre, error = middle @ up, self._error(np.abs(around).max(axis=0) @ np.abs(up), len(up))
         spread = radius @ np.abs(up) + error

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain, combinations, product
 from math import inf
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
 
 import networkx as nx
 import numpy as np
@@ -19,6 +19,7 @@ from keras_lss.model import LatentSolver
 from keras_lss.proof.bounds import Box, GraphBounds
 from keras_lss.tasks.base import ABSENT
 from keras_lss.tasks.graphs.graph import HEAD, MAX_EDGES, NODE, ROLES, TAIL, Graph
+from keras_lss.tasks.graphs.task import GraphSolution
 
 Item = TypeVar("Item")
 Value = int | None  # `None` is empty.
@@ -110,7 +111,7 @@ def prove(model: LatentSolver, explain: bool) -> dict[str, Any]:
     except NotProvedError as failure:
         wrong = _counterexample(model, cases) if fields["step_cases"] else None
         return fields | {"reason": bounds.fault or str(failure), "counterexample": wrong}
-    fields["step_margin"] = min(box.margin for _, box in checked)
+    fields["step_margin"] = float(min(box.margin for _, box in checked))
     return fields | {"rule": _rule(cases, checked) if explain else None}
 
 
@@ -401,7 +402,7 @@ def _counterexample(model: LatentSolver, cases: Cases) -> str | None:
         graphs = [draw(size) for _ in range(8 * size)]
         for graph, solution in zip(graphs, model.solve_many(graphs), strict=True):
             gave_up = solution.iterations == task.cap_of(graph) and not solution.converged
-            if gave_up or (solution.numbers != graph.y).any():
+            if gave_up or (cast(GraphSolution, solution).numbers != graph.y).any():
                 return task.to_text(graph)
     return None
 
@@ -411,21 +412,23 @@ def _rule(cases: Cases, checked: list[tuple[Case, Box]]) -> list[tuple[str, str]
 
     Each row is the condition that settles most of the remaining boxes, and is wrong for none.
     """
-    left = {
-        (*map(frozenset, cases.facts(case, box)), cases.words(map(cases.value_of, box.classes)))
-        for case, box in checked
-    }
+    # For each box: what is always true in it, what may be, and the value.
+    left: set[tuple[frozenset[str], frozenset[str], str]] = set()
+    for case, box in checked:
+        always, some = map(frozenset, cases.facts(case, box))
+        left.add((always, some, cases.words(map(cases.value_of, box.classes))))
     rows: list[tuple[str, str]] = []
-    while len({value for *_, value in left}) > 1 and len(rows) < _MAX_RULES:
-        facts, options = sorted(set().union(*(always for always, *_ in left)), key=_own_first), []
+    while len({value for _, _, value in left}) > 1 and len(rows) < _MAX_RULES:
+        facts, options = sorted({fact for box in left for fact in box[0]}, key=_own_first), []
         for condition in chain(*(combinations(facts, n) for n in (1, 2, 3))):
-            if len(values := {v for _, some, v in left if some.issuperset(condition)}) == 1:
-                settled = {box for box in left if box[0].issuperset(condition)}
-                options += [(settled, " and ".join(condition), *values)] if settled else []
+            values = {value for _, some, value in left if some.issuperset(condition)}
+            settled = {box for box in left if box[0].issuperset(condition)}
+            if settled and len(values) == 1:
+                options.append((settled, (" and ".join(condition), values.pop())))
         if not options:
             break
-        settled, *row = max(options, key=lambda option: len(option[0]))
+        settled, row = max(options, key=lambda option: len(option[0]))
         left -= settled
-        rows.append((row[0], row[1]))
-    rest = sorted({word for *_, value in left for word in value.split(" or ")})
+        rows.append(row)
+    rest = sorted({word for _, _, value in left for word in value.split(" or ")})
     return [*rows, ("otherwise", " or ".join(rest))]

@@ -46,6 +46,10 @@ def load_recipe(
         for key, value in pairs:
             with located(f"--set {key}"):
                 put(settings, key, value)
+        match settings:  # Other tasks borrow the recipe bfs, and lack its task's one option.
+            case {"task": {"kind": kind, "options": {"lone_share": _} as options}} if kind != "bfs":
+                rest = {key: value for key, value in options.items() if key != "lone_share"}
+                settings["task"]["options"] = rest or None
         _anchor_paths(settings, Path())
         stamps = [layer.get("format") for _, layer in layers]
         old = earlier or formats.is_old(stamps[-1])

@@ -109,7 +109,7 @@ class Network:
             return np.asarray(weight(name, (rows, columns)), np.float32).astype(np.float64)
 
         self.empty, self.capacity = spec.task_table.modulus, spec.architecture.name_capacity
-        hidden, wide = spec.hidden_dim, spec.architecture.mlp_dim
+        hidden, wide = spec.architecture.hidden_dim, spec.architecture.mlp_dim
         slots = spec.task_table.max_operands
         symbols, operators = self.empty + 1, len(spec.task_table.signature.words or OPERATORS) + 1
         self.query = get("query/vars/0", code_bits(self.capacity), code_bits(self.capacity))

@@ -20,7 +20,6 @@ from keras_lss.tasks.graphs.task import TaskOnGraphs
 
 SHAPES = ("random", "watts_strogatz", "delaunay")
 _SMALLER_SIZES = (4, 7, 11, 13)
-_LONE_SHARE = 0.125
 
 
 def connected_graph(rng: np.random.Generator, size: int, shape: str) -> Any:
@@ -61,12 +60,21 @@ class Algorithm(TaskOnGraphs):
 
 
 class BreadthFirst(Algorithm):
-    """A node's parent is its first neighbour one step nearer the source, which is its own."""
+    """A node's parent is its first neighbour one step nearer the source, which is its own.
+
+    Args:
+        lone_share: The share of training graphs in which one node loses all its edges.
+    """
 
     answers = "pointers"
     node_symbols = 2  # 1 marks the source.
     flags = ("columns", "undirected", "source")
     ranked_by = "distance"
+
+    def __init__(self, lone_share: float = 0.0) -> None:
+        if not 0 <= lone_share <= 1:
+            raise ValueError(f"lone_share is from 0 to 1, not {lone_share}")
+        self.lone_share = lone_share
 
     def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> Any:
         graph = connected_graph(rng, size, shape)
@@ -74,9 +82,8 @@ class BreadthFirst(Algorithm):
         return graph
 
     def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
-        """Some graphs get a lone node, since what a model never meets it may get wrong."""
         graph = super().draw_for_training(rng, size)
-        if rng.random() < _LONE_SHARE:
+        if self.lone_share and rng.random() < self.lone_share:
             graph.remove_edges_from(list(graph.edges(int(rng.integers(len(graph))))))
         return graph
 
