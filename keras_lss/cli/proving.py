@@ -10,10 +10,10 @@ from keras_lss.runtime.progress import say
 from keras_lss.runtime.shipped import DEFAULT_MODEL, PROVABLE_MODEL
 
 _PROVED_FOR_GRAPHS = """\
-proved: on every {covers}, of any size and degree, the model stops with the right answer
-within nodes + 1 iterations.
+proved: on every {covers}, of any size and degree, the model stops with the
+right answer within nodes + 1 iterations.
   step    {step_cases:,} cases, each with any number of edges; \
-margin at least {step_margin:.3g}, after float32's rounding
+margin {step_margin:.3g}, after float32's rounding
 It took {seconds} s."""
 _PROVED_FOR_CIRCUITS = """\
 proved: from any starting state, every {covers} reaches its right
