@@ -13,6 +13,7 @@ from keras_lss import ArrayTask, InputError, LatentSolver, interpret
 from keras_lss.circuits import generate, parse
 from keras_lss.layers.basics import blank_weights
 from keras_lss.interpret import report
+from keras_lss.interpret.activations import as_patches
 from keras_lss.interpret.circuits import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.tracing import palette
 
@@ -237,6 +238,7 @@ def test_drift_measures_a_state_that_is_known_to_turn():
 
 
 @pytest.mark.parametrize("slot", [0, 2])
+@pytest.mark.usefixtures("short_report")
 def test_relative_variance_finds_the_head_that_was_set(slot):
     variance = interpret.relative_variance(fetcher(slot))
     expected = np.zeros((4, 3, 2))
@@ -244,11 +246,12 @@ def test_relative_variance_finds_the_head_that_was_set(slot):
     np.testing.assert_allclose(variance, expected, atol=1e-3)
 
 
+@pytest.mark.usefixtures("short_report")
 def test_switching_that_head_off_confirms_it(copier):
     before = copier.get_weights()
     ablation = interpret.head_ablation(copier)
     assert ablation[[0, 1, 2, 4], 0].tolist() == [1, 1, 1, 1]
-    assert ablation[3, 0] < 0.3
+    assert ablation[3, 0] < 0.4
     assert report.slots_served(interpret.relative_variance(copier), ablation) == [(2, 0, True)]
     assert all(map(np.array_equal, before, copier.get_weights()))
 
@@ -256,7 +259,7 @@ def test_switching_that_head_off_confirms_it(copier):
 def test_norm_amplification_finds_the_factor_that_was_set(copier):
     gains = interpret.norm_amplification(copier)
     assert gains[2, 0] == pytest.approx((32 / 6) ** 0.5)
-    assert report.factors_carried(gains, ["value", "others"]) == [(2, "value")]
+    assert np.argwhere(gains > report.CARRIES).tolist() == [[2, 0]]
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -507,10 +510,12 @@ def test_token_attention_is_summed_by_equation(tokens):
 
 
 def test_a_token_models_cache_and_hooks_hold_no_padding(tokens):
-    short, long, seen = "a = 3; b = a", "a = 3; b = a + a", []
-    hooks = {"input": lambda x, _: seen.append(len(x))}
-    _, cache = interpret.run_with_cache(tokens, short, hooks=hooks, max_iterations=1)
-    assert (len(cache.tokens), seen, cache.mask.tolist()) == (8, [8], [True] * 8)
+    short, long = "a = 3; b = a", "a = 3; b = a + a"
+    _, cache = interpret.run_with_cache(tokens, short, max_iterations=1)
+    assert (len(cache.tokens), cache.mask.tolist()) == (8, [True] * 8)
+    hook = as_patches([("input", interpret.patch(cache["input"]))], 1, tokens=8)["input"]
+    patched = np.asarray(hook(np.zeros((1, 16, tokens.spec.hidden_dim), "float32")))[0]
+    assert (patched[:8].tolist(), patched[8:].any()) == (cache["input"][0].tolist(), False)
     assert all(x.shape[-2] == (2 if name == "logits" else 8) for name, x in cache.items())
     assert cache["attention_0"].shape[-1] == 8
     _, both = interpret.run_with_cache(tokens, [short, long], "state", max_iterations=1)

@@ -121,13 +121,17 @@ def trace(
         title = f"{Path(model).name if Path(model).is_absolute() else model} on {name}"
         write_text(html, views.as_html(as_written(views.page_data(result)) | {"title": title}))
     if image:
-        views.write_image(result, image)
+        views.write_image(result, solver.task, image)
     for path in filter(None, (html, image)):
         print(f"wrote {path}", file=sys.stderr)
     if as_json:
         print(json.dumps(as_written(result.as_dict())))
     elif not (html or image):
-        print(views.drawings(result) if is_array else views.as_table(as_written(result.as_dict())))
+        print(
+            views.drawings(result, solver.task)
+            if is_array
+            else views.as_table(as_written(result.as_dict()))
+        )
     if not result.converged:
         usual = f"the {opened.spec.task.noun} did not converge"
         print(getattr(result.solution, "problem", None) or usual, file=sys.stderr)

@@ -183,10 +183,6 @@ def slots_served(variance: np.ndarray, ablation: np.ndarray) -> list[tuple[int, 
     return found
 
 
-def factors_carried(gains: np.ndarray, names: Sequence[str]) -> list[tuple[int, str]]:
-    return [(head, names[factor]) for head, factor in np.argwhere(gains > CARRIES).tolist()]
-
-
 def result_stage(spectrum: Spectrum) -> int | None:
     """The first stage that holds the result: 0 is the attention, 1 the first MLP."""
     stages = np.flatnonzero(spectrum.groups[:, GROUPS.index("result")] > COMPUTED)
@@ -213,8 +209,8 @@ def _slots(model: LatentSolver, seed: int) -> Section:
 def _factors(model: LatentSolver) -> Section:
     gains, names = circuits.norm_amplification(model), list(insides.factor_tables(model))
     claims = [
-        f"Head {head} amplifies the {factor} factor {gains[head, names.index(factor)]:.2f} times."
-        for head, factor in factors_carried(gains, names)
+        f"Head {head} amplifies the {names[factor]} factor {gains[head, factor]:.2f} times."
+        for head, factor in np.argwhere(gains > CARRIES)
     ]
     figure, ((axes,),) = _panels(1, 1, 4.2, heads=len(gains))
     _heat_map(axes, "Norm amplification (chance is 1)", gains, _heads(len(gains)), names)

@@ -270,6 +270,8 @@ def _effect(trace: Trace, number: int) -> Effect:
         outcome, until = "right", None
     elif seen[start, node] == without[start, node]:
         outcome, until = "unchanged", None
+    elif right[start, node] and seen[start, node] != ABSENT:  # As in the clean run, for now.
+        outcome, until = "right", None
     elif (until := next(later, None)) is None:
         outcome = "lasting"
     else:

@@ -18,6 +18,7 @@ from keras_lss.tasks.base import ABSENT, Ints, padded
 from keras_lss.tasks.circuits.netlists import Netlist, format_value
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 from keras_lss.tasks.layout import Layout
+from keras_lss.tasks.task import Task
 
 _MARKS = {"wrong": "x", "repaired": "r"}
 _LEGEND = "value and confidence; . empty, ! injected, x wrong, r repaired"
@@ -30,7 +31,7 @@ _SCRIPTS = ("trace", "labels", "drawing", "graph", "lines", "details", "story", 
 def page_data(trace: Trace) -> Json:
     if isinstance(trace.task, TaskOnGraphs):
         return _graph_data(trace, trace.task)
-    return as_json(trace) | {"sequence": np.ndim(trace.layout.x) == 1}
+    return as_json(trace) | {"sequence": trace.layout.x is not None and trace.answers.ndim == 1}
 
 
 def _graph_data(trace: Trace, task: TaskOnGraphs) -> Json:
@@ -158,9 +159,9 @@ def _cell(node: Json, row: int) -> str:
     return f"{'.' if value is None else value:>4}{mark} {sure:<4}"
 
 
-def drawings(trace: Trace) -> str:
+def drawings(trace: Trace, task: Task) -> str:
     """An array at each iteration, for the terminal."""
-    shown = (trace.task.show(trace.layout.x, values[trace.layout.drawn]) for values in trace.values)
+    shown = (task.show(trace.example.x, values[trace.layout.drawn]) for values in trace.values)
     return "\n".join(f"{_caption(trace, row)}\n{text}\n" for row, text in enumerate(shown))
 
 
@@ -175,30 +176,30 @@ def _spoilt(trace: Trace, row: int) -> np.ndarray:
     return bool(trace.faults) & (trace.status[row] == "wrong")
 
 
-def write_image(trace: Trace, path: Path) -> None:
+def write_image(trace: Trace, task: Task, path: Path) -> None:
     """A sequence's made-up symbols fit in one picture. Anything else is animated."""
     if trace.symbols is None or trace.answers.ndim > 1 or path.suffix.lower() == ".gif":
-        _write_animation(trace, path)
+        _write_animation(trace, task, path)
     else:
         with replacing(path) as scratch:
             _symbol_figure(trace, trace.symbols).savefig(scratch)
 
 
-def _write_animation(trace: Trace, path: Path) -> None:
+def _write_animation(trace: Trace, task: Task, path: Path) -> None:
     """A long trace keeps evenly spaced iterations, and those with a fault."""
     spaced = np.linspace(0, trace.iterations, _MOST_FRAMES).round().astype(int).tolist()
     rows = sorted({*spaced, *(fault.iteration for fault in trace.faults)})
-    first, *others = (_frame(trace, row) for row in rows)
+    first, *others = (_frame(trace, task, row) for row in rows)
     pauses = [row == rows[-1] or trace.injected[row].any() for row in rows]
     durations = [_FRAME_MILLISECONDS * (20 if pause else 1) for pause in pauses]
     with replacing(path) as scratch:
         first.save(scratch, save_all=True, append_images=others, duration=durations, loop=0)
 
 
-def _frame(trace: Trace, row: int) -> Image.Image:
+def _frame(trace: Trace, task: Task, row: int) -> Image.Image:
     """The task's picture, with a frame round each wrong value and a ring round each fault."""
     drawn = trace.layout.drawn
-    picture = trace.task.picture(trace.layout.x, trace.values[row][drawn])
+    picture = task.picture(trace.example.x, trace.values[row][drawn])
     image = Image.fromarray(picture).convert("RGB")
     spoilt, hit = (
         np.atleast_2d(cells[drawn]) for cells in (_spoilt(trace, row), trace.injected[row])
@@ -223,8 +224,8 @@ def _symbol_figure(trace: Trace, state: np.ndarray) -> Figure:
     middle.locator_params(integer=True)
     for fault in trace.faults:
         middle.plot(fault.node, fault.iteration, "X", color="black", markeredgecolor="white", ms=10)
-    x, answer = padded([trace.layout.x], (length,))[0], trace.values[-1]
-    _strip(above, "input", x, [position.get("given") for position in trace.layout.positions])
+    x, answer = padded([trace.example.x], (length,))[0], trace.values[-1]
+    _strip(above, "input", x, [position.get("given", "") for position in trace.layout.positions])
     glyphs = trace.layout.facts["glyphs"]
     _strip(below, "answer", np.where(trace.scored, answer, ABSENT), [glyphs[v] for v in answer])
     below.set_xlabel("position")

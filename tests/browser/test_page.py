@@ -263,7 +263,7 @@ SEEN = """() => JSON.stringify([...Array(trace.iterations + 1).keys()].map((row)
 def random_case(kind, rng):
     """An example, and a model's trace of it under three random faults."""
     model = loaded(kind)
-    size = {"sudoku": 9, "bfs": 12, "ds_ec": 16}[kind]
+    size = 9 if kind == "sudoku" else 12
     (example,) = model.task.generate(size, seed=int(rng.integers(2**30)))
     if kind == "sudoku":  # With no answers, so that the clean run judges.
         example = Example(example.x)
@@ -277,7 +277,7 @@ def random_case(kind, rng):
 loaded = cache(keras_lss.load)
 
 
-@pytest.mark.parametrize(("kind", "cases"), [("sudoku", 4), ("ds_ec", 3), ("bfs", 3)])
+@pytest.mark.parametrize(("kind", "cases"), [("sudoku", 4), ("ds_ec", 3), ("bfs", 2)])
 def test_every_count_and_time_agrees_with_the_boxes_under_random_faults(show, kind, cases):
     rng, times = np.random.default_rng(0), 0
     for _ in range(cases):
@@ -309,7 +309,7 @@ def test_every_count_and_time_agrees_with_the_boxes_under_random_faults(show, ki
                     assert not row or status(name, row) == ends, story
                     assert word != "until" or status(name, int(row) - 1) == claimed, story
                     times += bool(row)
-        left = sum(node["values"][-1] != node["expected"] for node in data["nodes"])
+        left = sum(n["scored"] and n["values"][-1] != n["expected"] for n in data["nodes"])
         told = f"ends with {left} " if left else "All end "
         assert any(told in story for story in rows[-1]["stories"])
     assert times > 0

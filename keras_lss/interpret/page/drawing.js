@@ -183,7 +183,7 @@ function drawValues() {
   for (const node of drawingOrder) {
     const { box, value, symbol, bar, shown } = node.view;
     const now = {
-      status: node.status[row],
+      status: node.scored ? node.status[row] : "unscored",
       value: node.values[row],
       symbol: node.symbols?.[row],
       injected: node.injected.includes(row),

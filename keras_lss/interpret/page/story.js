@@ -34,7 +34,7 @@ function faultStory(fault) {
   const mended = node.values[until] === null ? "was empty again" : `repaired to ${valueName(node.values[until], node)}`;
   const ending = {
     unchanged: wrong.length || emptied.length ? "as it would have been anyway" : "which changed nothing",
-    right: `which is ${goal}`,
+    right: value === node.expected ? `which is ${goal}` : "which the clean run holds then too",
     repaired: `and ${mended} at iteration\u00a0${until}`,
     overwritten: `and another fault replaced that after iteration\u00a0${until}`,
     lasting: `and never ${node.values.slice(0, row).includes(node.expected) ? "went back to" : "reached"} ${goal},\u00a0${valueName(node.expected, node)}`,
