@@ -5,28 +5,28 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import json_lines
+from helpers import json_lines, solver
 from PIL import Image
 
 import keras_lss
-from keras_lss import ArrayTask, InputError, LatentSolver, interpret
+from keras_lss import ArrayTask, InputError, interpret
 from keras_lss.circuits import generate, parse
-from keras_lss.layers.basics import blank_weights
 from keras_lss.interpret import report
 from keras_lss.interpret.activations import as_patches
 from keras_lss.interpret.circuits import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.tracing import palette
+from keras_lss.layers.basics import blank_weights
 
 CHAIN = "a = 3; b = a; c = b; d = c"
 
 
-def fetcher(slot=0, memory=0.0, state="discrete"):
+def fetcher(slot=0, memory=0.0, anchor="argmax"):
     """A model with set weights, mod 5: head 2 copies the operand in `slot`.
 
     With `memory`, a node that holds a value keeps it, right or wrong.
     """
     with blank_weights():
-        model = LatentSolver(modulus=5, state=state, hidden_dim=32, value_dim=8, num_mlps=1)
+        model = solver(modulus=5, anchor=anchor, hidden_dim=32, value_dim=8, num_mlps=1)
 
     def put(variable, row, column, block):
         array = np.array(variable.numpy())
@@ -35,7 +35,7 @@ def fetcher(slot=0, memory=0.0, state="discrete"):
 
     attention, values, symbols = model.block.attention, np.eye(5), np.eye(6)
     put(model.anchor.table, 0, 0, symbols)  # Dimensions 0-5 hold the state, 8-13 the answer.
-    put(model.block.node_embedding.literal, 1, 8, 9 * values)
+    put(model.embedding.node_embedding.literal, 1, 8, 9 * values)
     put(attention.query.kernel, 32 + 32 * slot, 64, np.eye(32))
     put(attention.key.kernel, 32, 64, np.eye(32))
     put(attention.value.kernel, 0, 16, symbols)
@@ -53,7 +53,7 @@ def copier():
 @pytest.fixture(scope="module")
 def untrained():
     keras.utils.set_random_seed(0)
-    return LatentSolver(modulus=7, hidden_dim=32, num_heads=2, num_mlps=1, mlp_dim=32)
+    return solver(modulus=7, hidden_dim=32, num_heads=2, num_mlps=1, mlp_dim=32)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_a_lookup_models_trace_equals_that_of_its_layers(provable, monkeypatch):
     (circuit,) = generate(32)
     faults = [f"{circuit.names[0]}=5@3", f"{circuit.names[9]}=empty@4"]
     by_layers = interpret.trace(provable, circuit, faults, attention=True)
-    monkeypatch.delattr("keras_lss.core.rollout.Rollout.step")
+    monkeypatch.delattr("keras_lss.rollout.Rollout.step")
     quick = interpret.trace(provable, circuit, faults)
     assert (quick.values.tolist(), quick.solution) == (
         by_layers.values.tolist(),
@@ -136,7 +136,7 @@ def test_a_trace_records_the_attention_that_was_set(copier):
 def test_made_up_symbols_are_traced_and_drawn(cli, tmp_path):
     keras.utils.set_random_seed(0)
     task = {"kind": "chomsky", "options": {"name": "parity_check"}}
-    model = LatentSolver(task=task, block="tape", anchor="symbols", hidden_dim=16, mlp_dim=8)
+    model = solver(task=task, block="tape", anchor="symbols", hidden_dim=16, mlp_dim=8)
     traced = interpret.trace(model, [1, 0, 1, 1], ["1=0@2"], max_iterations=2)
     assert (traced.symbols.shape, set(traced.symbols.flat) <= {-1, 0, 1}) == ((3, 4, 16), True)
     clean = interpret.trace(model, [1, 0, 1, 1], max_iterations=2)
@@ -223,9 +223,9 @@ def test_the_shipped_model_recovers_from_every_fault_and_does_not_drift(cli):
 
 
 def test_drift_measures_a_state_that_is_known_to_turn():
-    model = fetcher(state="continuous")
+    model = fetcher(anchor="none")
     model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
-    model.block.node_embedding.literal.assign(model.block.node_embedding.literal / 9)
+    model.embedding.node_embedding.literal.assign(model.embedding.node_embedding.literal / 9)
     # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
     states = [np.eye(32)[5]]
     for _ in range(6):
@@ -281,7 +281,7 @@ def test_a_product_is_a_sum_over_discrete_logarithms():
     a, b, c = powers_of_a_generator(23)[np.indices((22, 22, 22))]
     assert spectrum_of(np.eye(23)[a * b * c % 23][None], 1).groups[0, 2] == pytest.approx(1)
     with blank_weights(), pytest.raises(InputError, match="prime"):
-        interpret.fourier_spectrum(LatentSolver(modulus=9), "MUL")
+        interpret.fourier_spectrum(solver(modulus=9), "MUL")
 
 
 def test_a_copied_operand_has_one_operands_spectrum(copier):
@@ -322,7 +322,7 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path, monkeypatch
 
 @pytest.mark.usefixtures("short_report")
 def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
-    fetcher(state="continuous").save(tmp_path / "beside.keras")
+    fetcher(anchor="none").save(tmp_path / "beside.keras")
     result = cli(
         "interpret",
         "--out",
@@ -344,7 +344,7 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
 @pytest.mark.usefixtures("short_report")
 def test_the_report_says_what_it_cannot_see_in_a_users_block(tmp_path, monkeypatch):
     with blank_weights():
-        model = LatentSolver(modulus=3, hidden_dim=32, block="keras.layers.Identity")
+        model = solver(modulus=3, hidden_dim=32, block="keras.layers.Identity")
     model.head.read_out.kernel.assign(np.eye(32, 4))
     model.anchor.table.assign(np.tile(np.eye(32)[0], (4, 1)))  # Every node always says 0.
     *skipped, inside, _, drift = claims_on(model, tmp_path, monkeypatch)
@@ -445,8 +445,8 @@ def echo(positions):
     options = {"positions": positions, "symbols": 3, "input_symbols": 3}
     task = {"kind": "arrays", "size": 4, "options": options}
     with blank_weights():
-        model = LatentSolver(task=task, hidden_dim=8, num_layers=1, mlp_dim=8)
-    model.block.table.assign(np.eye(*model.block.table.shape))
+        model = solver(task=task, hidden_dim=8, num_layers=1, mlp_dim=8)
+    model.embedding.table.assign(np.eye(*model.embedding.table.shape))
     model.anchor.table.assign(np.eye(4, 8, 4))
     model.head.read_out.kernel.assign(np.eye(8, 4))
     return model

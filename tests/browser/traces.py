@@ -5,9 +5,9 @@ import random
 import numpy as np
 
 from keras_lss.circuits import Circuit, depths
-from keras_lss.tasks.base import Ending
 from keras_lss.interpret.tracing import judged
 from keras_lss.interpret.views import page_data
+from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import OPERATORS, Signature
 from keras_lss.tasks.circuits.task import Arithmetic
 from keras_lss.tasks.graphs.algorithms import BreadthFirst
