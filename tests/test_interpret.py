@@ -16,6 +16,7 @@ from keras_lss.interpret.activations import as_patches
 from keras_lss.interpret.circuits import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.tracing import palette
 from keras_lss.layers.basics import blank_weights
+from keras_lss.tasks.chomsky import Chomsky
 
 CHAIN = "a = 3; b = a; c = b; d = c"
 
@@ -223,7 +224,7 @@ def test_the_shipped_model_recovers_from_every_fault_and_does_not_drift(cli):
 
 
 def test_drift_measures_a_state_that_is_known_to_turn():
-    model = fetcher(anchor="none")
+    model = fetcher(anchor="hidden")
     model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
     model.embedding.node_embedding.literal.assign(model.embedding.node_embedding.literal / 9)
     # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
@@ -322,7 +323,7 @@ def test_nothing_is_found_in_an_untrained_model(untrained, tmp_path, monkeypatch
 
 @pytest.mark.usefixtures("short_report")
 def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path):
-    fetcher(anchor="none").save(tmp_path / "beside.keras")
+    fetcher(anchor="hidden").save(tmp_path / "beside.keras")
     result = cli(
         "interpret",
         "--out",
@@ -334,7 +335,7 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
     )
     assert result.out.count("Confirmed") == 3
     assert result.out.count("the result appears after MLP") == 3
-    assert "(continuous)" in result.out
+    assert "beside.keras (hidden)" in result.out
     for stem in ("slots", "factors", "fourier", "first_fill", "drift"):
         assert (out / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
         assert json.loads((out / f"{stem}.json").read_text())["format"] == 1
@@ -527,3 +528,18 @@ def test_a_trace_never_replaces_the_model_that_it_reads(cli, copier, tmp_path):
     before = path.read_bytes()
     result = cli("trace", "-", "--model", tmp_path, "--html", path, stdin=b"a = 3")
     assert (result.status, path.read_bytes()) == (2, before)
+
+
+def test_a_model_built_by_hand_is_traced_if_it_has_a_task():
+    def built(task=None):
+        parts = keras.layers.Embedding(2, 4), keras.layers.Identity()
+        head, anchor = keras_lss.layers.ValueHead(2), keras_lss.layers.DiscreteAnchor(4)
+        return keras_lss.LatentSolver(*parts, head, anchor, task=task)
+
+    for analysis in (interpret.trace, interpret.run_with_cache, interpret.first_fill):
+        with pytest.raises(InputError, match="needs a model that has a task"):
+            analysis(built(), [1, 0])
+    model = built(Chomsky("reverse_string"))
+    traced = interpret.trace(model, [1, 0], max_iterations=1)
+    _, cache = interpret.run_with_cache(model, [1, 0], "logits", max_iterations=1)
+    assert (traced.values[1] % 3).tolist() == cache["logits"][0].argmax(axis=-1).tolist()

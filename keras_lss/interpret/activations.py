@@ -68,7 +68,7 @@ def run_with_cache(
     Example:
         solution, cache = run_with_cache(model, "a = 3; b = a * a", "attention_0")
     """
-    model.spec.refuse_baseline("reading activations")
+    insides.require_latent(model, "reading activations")
     pairs = list(hooks.items() if isinstance(hooks, Mapping) else hooks)
     names = model.activation_names if names is None else names
     wanted = [names] if isinstance(names, str) else list(names)

@@ -42,8 +42,8 @@ class Spectrum(NamedTuple):
 
 def require_circuits(model: LatentSolver, action: str) -> None:
     """Refuse a model that cannot be probed, or whose heads and MLPs are unknown."""
+    insides.require_latent(model, action)
     model.spec.require_circuits(action)
-    model.spec.refuse_baseline(action)
     insides.require_open(model)
 
 

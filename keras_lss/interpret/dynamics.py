@@ -211,7 +211,7 @@ def solved_without_each_head(model: LatentSolver, examples: Iterable[Any]) -> np
 
 
 def _batches(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:
-    model.spec.refuse_baseline(action)
+    insides.require_latent(model, action)
     if isinstance(examples, str) or not isinstance(examples, Iterable):
         raise InputError(f"{action} takes several {model.task.noun}s, such as a list of them")
     match examples:

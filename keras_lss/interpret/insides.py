@@ -14,6 +14,12 @@ from keras_lss.tasks.circuits.network import Network
 from keras_lss.tasks.circuits.tokens import equation_tokens
 
 
+def require_latent(model: LatentSolver, action: str) -> None:
+    if not model.spec:
+        raise InputError(f"{action} needs a model that has a task; give LatentSolver task=…")
+    model.spec.refuse_baseline(action)
+
+
 def require_open(model: LatentSolver) -> None:
     """Refuse a model whose heads and MLPs are unknown."""
     if not hasattr(model.block, "head_maps"):

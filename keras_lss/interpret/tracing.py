@@ -147,7 +147,7 @@ def trace(
     Example:
         pandas.DataFrame(trace(model, "a = 3; b = a * a", ["b=5@3"]).rows())
     """
-    model.spec.refuse_baseline("trace")
+    insides.require_latent(model, "trace")
     if attention and not insides.per_layer(model, "attention"):
         insides.require_open(model)
     task, given = model.task, model.spec.example(circuit)
