@@ -8,6 +8,14 @@ and `interpret`. Names load on first use, so importing the package imports no ba
 """
 
 import os
+import sys
+
+# `python -m keras_lss` puts the working folder first, where a random.py would shadow Python's own.
+if sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv)] == __name__ and not sys.flags.safe_path:
+    is_checkout = __path__[0] == sys.path[0] + os.sep + __name__
+    if not is_checkout:
+        del sys.path[0]
+
 from importlib.util import find_spec
 from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
@@ -19,8 +27,9 @@ import wrapt
 if TYPE_CHECKING:
     from keras_lss import circuits, layers, losses, parts
     from keras_lss.cli.inside import interpret
-    from keras_lss.comparison import compare, reproduce
-    from keras_lss.comparison.results import Comparison
+    from keras_lss.comparison import compare
+    from keras_lss.comparison.report import Comparison
+    from keras_lss.comparison.studies import reproduce
     from keras_lss.errors import InputError, RunError
     from keras_lss.model import LatentSolver
     from keras_lss.proof import Proof, prove
@@ -71,11 +80,12 @@ __getattr__, __dir__, _ = lazy_loader.attach(
     __name__,
     ["circuits", "interpret", "layers", "losses", "parts"],
     {
-        "comparison": ["compare", "reproduce"],
+        "comparison": ["compare"],
+        "comparison.studies": ["reproduce"],
         "simulation": ["Simulation", "simulate", "simulate_many"],
         "training.api": ["Run", "train", "training_batches"],
         "unroll": ["Unroll"],
-        "comparison.results": ["Comparison"],
+        "comparison.report": ["Comparison"],
         "proof": ["Proof", "prove"],
         "model": ["LatentSolver"],
         "solver": ["Solver"],

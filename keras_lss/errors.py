@@ -1,6 +1,5 @@
 """The two kinds of failure that the command line reports without a traceback."""
 
-import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -30,15 +29,6 @@ def exit_status(error: Exception) -> int:
     return 2 if isinstance(error, InputError) else 1
 
 
-def impossible_path(error: Exception) -> str | None:
-    """The cause, if Python failed on a path that no file can have."""
-    if isinstance(error, OSError) and error.errno == errno.ENAMETOOLONG:
-        return "the name is too long for a file or a folder"
-    if type(error) is ValueError and "embedded null" in str(error):
-        return "a path cannot hold a NUL character"
-    return None
-
-
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Put `place` (a file, a line) in front of any `InputError` raised inside."""
@@ -46,10 +36,10 @@ def located(place: object) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
-    except (OSError, ValueError) as error:
-        if cause := impossible_path(error):
-            raise InputError(f"{place!s:.80}: {cause}") from None
-        raise
+    except ValueError as error:
+        if "embedded null" not in str(error):
+            raise
+        raise InputError(f"{place}: a path cannot hold a NUL character") from None
 
 
 @contextmanager

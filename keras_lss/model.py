@@ -31,7 +31,7 @@ from keras_lss.runtime.importing import construct
 from keras_lss.solver import Solver
 from keras_lss.spec import FORMAT, ModelSpec
 from keras_lss.stopping import RULES, Iteration, StoppingRule
-from keras_lss.tasks.base import ABSENT, BaseTask, Ending, Shape, Solution
+from keras_lss.tasks.base import ABSENT, BaseTask, Dataset, Ending, Shape, Solution
 from keras_lss.trainer import Logs
 from keras_lss.unroll import Outcome, Unroll, Unrolling
 
@@ -85,7 +85,7 @@ class LatentSolver(Solver):
         stopping: StoppingRule | str | None = None,
         max_iterations: int | None = None,
         recall: bool = True,
-        task: BaseTask | ModelSpec | None = None,
+        task: BaseTask | Dataset | ModelSpec | None = None,
         **kwargs: Any,
     ) -> None:
         for name, part in {"embedding": embedding, "block": block, "head": head}.items():
@@ -100,7 +100,8 @@ class LatentSolver(Solver):
         if not isinstance(stopping, StoppingRule):
             raise InputError(f"stopping is {', '.join(RULES)} or a StoppingRule, not {stopping!r}")
         check_cap(max_iterations)
-        spec = ModelSpec.around(task, anchor.hidden_dim) if isinstance(task, BaseTask) else task
+        width = anchor.hidden_dim
+        spec = task if isinstance(task, ModelSpec | None) else ModelSpec.around(task, width)
         super().__init__(spec, **kwargs)
         self.embedding, self.block, self.head, self.anchor = embedding, block, head, anchor
         self.stopping, self.max_iterations, self.recall = stopping, max_iterations, recall

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
@@ -33,7 +33,7 @@ class Opened:
             spec = model.spec
         else:
             raise InputError(f"expected a model, its name or its path, not {type(model).__name__}")
-        self.spec: ModelSpec[Any, Any] = spec.with_sharpness(sharpness)
+        self.spec: ModelSpec = spec.with_sharpness(sharpness)
         self._sharpness = sharpness
 
     @cached_property
@@ -47,12 +47,12 @@ class Opened:
 
     def latent(self, action: str) -> "LatentSolver":
         self.spec.refuse_baseline(action)
-        solver: Any = self.solver
-        return solver
+        return cast("LatentSolver", self.solver)
 
-    def records(self, file: Path, **flags: Any) -> Iterator[Any]:
+    def records(self, file: Path, **flags: object) -> Iterator[Any]:
         """The examples in `file`, read for this model's task and checked against it."""
-        for record in self.spec.read(file, **{k: v for k, v in flags.items() if v is not None}):
+        given = {k: v for k, v in flags.items() if v is not None and v is not False}
+        for record in self.spec.read(file, **given):
             self.warn_if_slow(max(self.spec.task.shape_of(getattr(record, "circuit", record))))
             yield record
 

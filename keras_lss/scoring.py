@@ -1,4 +1,4 @@
-"""How many examples a model solves: in all, and as a CSV row for each."""
+"""`score`: how many examples a model solves, in all and as a CSV row for each."""
 
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from statistics import NormalDist
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,9 @@ from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 from keras_lss.spec import Consent
 from keras_lss.tasks.base import Attempt, BaseTask, Dataset, Ending, Solution
 
+if TYPE_CHECKING:
+    from keras_lss.model import LatentSolver
+
 FORMAT = 1
 
 _INTEGERS = ("nodes", "circuit", "depth", "solved", "converged", "iterations")
@@ -30,7 +33,9 @@ _BY_DEPTH = ("nodes_by_depth", "right_by_depth")
 COLUMNS = (*_INTEGERS, "first_wrong_node", "first_wrong_depth", *_BY_DEPTH, "format", "all_factors")
 
 Solve = Callable[[Iterable[object]], Iterator[Solution]]
-Row = dict[str, Any]
+Row = dict[str, Any]  # By the names in `COLUMNS`.
+Arrays: TypeAlias = tuple[ArrayLike, ArrayLike]
+Data: TypeAlias = str | Path | Sequence[str | Path] | Arrays | Dataset
 
 
 @dataclass(frozen=True)
@@ -156,7 +161,7 @@ def row_writer(path: Path, columns: Iterable[str] = COLUMNS) -> Iterator[Callabl
         )
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path, count: int) -> list[Row]:
     damage = csv.Error, AttributeError, LookupError, TypeError, ValueError
     advice = "is damaged; delete it to score this run again"
     with located(path), open_text(path) as file, refusing(advice, *damage):
@@ -168,11 +173,9 @@ def read_rows(path: Path) -> list[Row]:
             for row in csv.DictReader(file)
         ]
         refuse_newer(int(rows[0]["format"]), FORMAT)
+        if len(rows) != count:
+            raise InputError(advice)
         return rows
-
-
-Arrays: TypeAlias = tuple[ArrayLike, ArrayLike]
-Data: TypeAlias = str | Path | Sequence[str | Path] | Arrays | Dataset
 
 
 class _Examples(NamedTuple):
@@ -254,8 +257,12 @@ def score(
         solve = partial(opened.solver.solve_many, max_iterations=max_iterations, **naming)
     elif max_iterations or naming:
         raise InputError("--iterations excludes --max-iterations and --names-seed")
+    elif iterations == "depth+2" and not task.has_depths:
+        raise InputError("--iterations depth+2 needs a model of circuits, whose nodes have depths")
+    elif iterations == "depth+2" or (isinstance(iterations, int) and 0 < iterations < 10**9):
+        solve = partial(_solve_for, opened.latent("--iterations"), iterations)
     else:
-        solve = partial(_solve_for, opened, _checked_iterations(iterations, opened))
+        raise InputError(f"--iterations takes a number from 1, or depth+2, not {iterations!r}")
 
     def written(marked: Iterator[Attempt], write: Callable[[Row], None]) -> Iterator[Attempt]:
         for number, attempt in enumerate(marked, 1):
@@ -331,18 +338,8 @@ def _from_file(opened: Opened, file: Path, flags: dict[str, object]) -> _Example
     return _Examples(str(file), count, kept or opened.records(file, **flags), {"file": str(file)})
 
 
-def _checked_iterations(iterations: int | str, opened: Opened) -> int | None:
-    """`None` stands for the true depth + 2."""
-    if iterations == "depth+2" and not opened.spec.task.has_depths:
-        raise InputError("--iterations depth+2 needs a model of circuits, whose nodes have depths")
-    if iterations != "depth+2" and not (isinstance(iterations, int) and 0 < iterations < 10**9):
-        raise InputError(f"--iterations takes a number from 1, or depth+2, not {iterations!r}")
-    opened.latent("--iterations")
-    return iterations if isinstance(iterations, int) else None
-
-
 def _solve_for(
-    opened: Opened, iterations: int | None, given: Iterable[object]
+    model: "LatentSolver", iterations: int | str, given: Iterable[object]
 ) -> Iterator[Solution]:
     """Run a set number of iterations, as the authors' evaluator does.
 
@@ -350,9 +347,11 @@ def _solve_for(
     """
     from keras_lss.rollout import Rollout
 
-    model, (originals, examples) = opened.latent("--iterations"), tee(given)
+    originals, examples = tee(given)
     for batch in model.equal_batches(examples):
-        counts = [iterations or model.task.depth(circuit) + 2 for circuit in batch]
+        counts = [
+            model.task.depth(c) + 2 if iterations == "depth+2" else int(iterations) for c in batch
+        ]
         rollout, endings = Rollout.of(model, batch), {}
         for step in rollout.steps(max(counts)):
             for row in (row for row, count in enumerate(counts) if count == step.number):

@@ -64,8 +64,9 @@ def simulate(
         >>> keras_lss.simulate("adder64.txt", [2, 3]).outputs
         [5]
     """
-    place = "the netlist" if isinstance(netlist, Netlist) else netlist
-    (result,) = _simulations(netlist, [(place, inputs)], model, max_iterations, allow_import)
+    (result,) = simulate_many(
+        netlist, [inputs], model, max_iterations=max_iterations, allow_import=allow_import
+    )
     return result
 
 
@@ -87,13 +88,26 @@ def simulate_many(
         >>> [run.outputs for run in keras_lss.simulate_many("adder64.txt", [[2, 3], [4, 4]])]
         [[5], [8]]
     """
-    if isinstance(vectors, str | PathLike):
-        placed: Iterable[tuple[object, Inputs]] = _read_vectors(Path(vectors))
-    elif isinstance(vectors, Iterable):
-        placed = ((f"vector {number}", inputs) for number, inputs in enumerate(vectors, 1))
-    else:
-        raise InputError(f"vectors must be a list or a path, not {type(vectors).__name__}")
-    return _simulations(netlist, placed, model, max_iterations, allow_import)
+    check_cap(max_iterations)
+    opened = Opened(model, allow_import)
+    gates, circuit = netlist_circuit(netlist, None, opened)
+    leaves = []
+    for place, inputs in _placed(vectors):
+        with located(place):
+            leaves.append(gates.leaves(inputs).astype(np.int8))
+
+    def results(runs: Iterator[tuple[np.ndarray, int, bool]]) -> Iterator[Simulation]:
+        with progress.shown(f"simulating {len(circuit):,} nodes", len(leaves)):
+            for values, iterations, stopped in runs:
+                bits = values.astype(np.uint8).tobytes()
+                converged, widths = stopped and _EMPTY not in bits, gates.output_widths
+                outputs = gates.output_values(values)
+                yield Simulation(outputs, widths, iterations, converged, circuit.names, bits)
+
+    if network := _network(model, opened):
+        cap = min(max_iterations or default_cap(len(circuit)), 2**31 - 1)
+        return results(solve_for_each(network, circuit, np.array(leaves), cap))
+    return results(_one_by_one(opened, circuit, leaves, max_iterations))
 
 
 def netlist_circuit(
@@ -113,8 +127,12 @@ def netlist_circuit(
     return netlist, circuit
 
 
-def _read_vectors(path: Path) -> Iterator[tuple[str, Inputs]]:
-    name, line = source_name(path), None
+def _placed(vectors: Iterable[Inputs] | str | Path) -> Iterator[tuple[str, Inputs]]:
+    """Each vector, after the place that a message about it names."""
+    if not isinstance(vectors, str | PathLike):
+        yield from ((f"vector {number}", inputs) for number, inputs in enumerate(vectors, 1))
+        return
+    name, line = source_name(path := Path(vectors)), None
     with located(name), open_text(source_of(path)) as file:
         for number, line in content_lines(file, 2**22):
             values = re.split(r"\s#", line)[0].split()
@@ -123,36 +141,6 @@ def _read_vectors(path: Path) -> Iterator[tuple[str, Inputs]]:
             yield f"{name}: line {number}", values
         if line is None:
             raise InputError("holds no vector; give a line of values for each run")
-
-
-def _simulations(
-    source: str | Path | Netlist,
-    vectors: Iterable[tuple[object, Inputs]],
-    model: ModelSource,
-    cap: int | None,
-    allow_import: Consent,
-) -> Iterator[Simulation]:
-    """It checks everything at once, and runs on demand."""
-    check_cap(cap)
-    opened = Opened(model, allow_import)
-    netlist, circuit = netlist_circuit(source, None, opened)
-    leaves = []
-    for place, inputs in vectors:
-        with located(place):
-            leaves.append(netlist.leaves(inputs).astype(np.int8))
-
-    def results(runs: Iterator[tuple[np.ndarray, int, bool]]) -> Iterator[Simulation]:
-        with progress.shown(f"simulating {len(circuit):,} nodes", len(leaves)):
-            for values, iterations, stopped in runs:
-                bits = values.astype(np.uint8).tobytes()
-                converged, widths = stopped and _EMPTY not in bits, netlist.output_widths
-                outputs = netlist.output_values(values)
-                yield Simulation(outputs, widths, iterations, converged, circuit.names, bits)
-
-    if network := _network(model, opened):
-        cap = min(cap or default_cap(len(circuit)), 2**31 - 1)
-        return results(solve_for_each(network, circuit, np.array(leaves), cap))
-    return results(_one_by_one(opened, circuit, leaves, cap))
 
 
 def _network(model: ModelSource, opened: Opened) -> Network | None:

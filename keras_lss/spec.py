@@ -19,7 +19,7 @@ from keras_lss.recipe.settings import Parts, Recipe
 from keras_lss.recipe.table import validate
 from keras_lss.recipe.tasks import keys_of
 from keras_lss.runtime.machine import DEFAULT_MAX_NODES
-from keras_lss.tasks.base import BaseTask, Ending, Shape, padded_size
+from keras_lss.tasks.base import BaseTask, Dataset, Ending, Shape, padded_size
 from keras_lss.tasks.circuits.inputs import with_random_names
 
 FORMAT = 5
@@ -62,7 +62,7 @@ class ModelSpec:
         return ModelSpec.from_config(ModelSpec(recipe.task, recipe.model).config())
 
     @staticmethod
-    def around(task: BaseTask, hidden_dim: int) -> "ModelSpec":
+    def around(task: BaseTask | Dataset, hidden_dim: int) -> "ModelSpec":
         """Of a model that was built by hand."""
         model = HandBuiltModel(hidden_dim=hidden_dim).config()
         return ModelSpec.from_config({"format": FORMAT, "task": keys_of(task), "model": model})

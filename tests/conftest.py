@@ -53,10 +53,10 @@ def shipped():
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Run `keras-lss` in this process, which spares the backend's start-up."""
-    from keras_lss.cli import main, process
+    from keras_lss.cli import main
     from keras_lss.runtime import startup
 
-    monkeypatch.setattr(process, "take_over", startup.own_the_process)
+    monkeypatch.setattr("keras_lss.cli.take_over", startup.own_the_process)
     monkeypatch.setattr(startup, "_owns_process", False)  # So that it is put back.
 
     def run(*arguments, stdin=b""):

@@ -9,7 +9,6 @@ import pytest
 from helpers import AUTHORS, COMMAND, json_lines, run_process
 
 import keras_lss
-from keras_lss.cli.options import integers
 from keras_lss.recipe.loading import load_recipe
 
 
@@ -70,6 +69,8 @@ def test_eval_uses_a_files_values_and_warns_if_they_are_not_exact(cli):
         (["generate", "--nodes", "4", "--model", "s5", "--modulus", "5"], "name the task once"),
         (["generate", "--nodes", "4", "--depth", "4"], "impossible"),
         (["train", "nothing"], "shipped recipes: "),
+        (["solve", "-", "--model", "x" * 300], "too long"),
+        (["eval", "--model", "maze", "--names-seed", "1"], "needs a model of circuits"),
         (["train", "smoke", "--seed", "-1"], "seed"),
         (["export", "--out", AUTHORS.parent], "not empty"),
     ],
@@ -112,13 +113,6 @@ def test_generate_and_eval_take_a_number_of_leaves(cli):
     assert (row["leaves"], row["max_iterations"]) == (8, 3)
 
 
-def test_sizes_that_may_be_one_number_get_a_warning(capsys):
-    assert integers("--sizes", "32,128,256") == [32, 128, 256]
-    assert not capsys.readouterr().err
-    assert integers("--sizes", "16,384") == [16, 384]
-    assert "write 16384" in capsys.readouterr().err
-
-
 def test_sharpness_takes_the_place_of_the_models_own(cli):
     (row,) = json_lines(cli("eval", "--sizes=20", "--count=4", "--sharpness=0.01", "--json").out)
     assert (row["sharpness"], row["solved"]) == (0.01, 0)
@@ -138,7 +132,8 @@ def test_list_and_completion_offer_what_is_shipped(cli):
         [line.split()[0] for line in cli("list", *flag).out.splitlines()]
         for flag in ([], ["--all"])
     )
-    assert (short[1], "ladder/base" in short, listed.keys() <= set(every)) == ("smoke", False, True)
+    assert ("smoke" in short, "ladder/base" in short) == (True, False)
+    assert listed.keys() <= set(every)
     words = {"COMP_WORDS": "keras-lss solve --model prov", "COMP_CWORD": "3"}
     environment = os.environ | words | {"_KERAS_LSS_COMPLETE": "complete_bash"}
     offered = subprocess.run(COMMAND, env=environment, capture_output=True, text=True).stdout

@@ -4,16 +4,15 @@ import json
 import pickle
 import shutil
 import tomllib
-from dataclasses import dataclass
 from functools import partial
 
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, resume_from
+from helpers import ROOT, resume_from, solver
 
 import keras_lss
-from keras_lss import InputError, LatentSolver
+from keras_lss import InputError
 from keras_lss.circuits import parse, stack
 from keras_lss.comparison import studies
 from keras_lss.recipe.loading import load_recipe, to_toml
@@ -21,6 +20,7 @@ from keras_lss.runtime.backend import compile_function
 from keras_lss.runtime.shipped import find_model
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.inputs import model_inputs
+from keras_lss.tasks.circuits.task import TokenSolution
 
 BLOCK = "gated_block.GatedBlock"
 PARTS = [BLOCK, "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
@@ -94,7 +94,7 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(
 
 
 def test_a_plain_keras_layer_is_given_the_names():
-    model = LatentSolver(block="keras.layers.Dense", block_options={"units": 96})
+    model = solver(block="keras.layers.Dense", block_options={"units": 96})
     inputs = model_inputs(stack([parse(f"a = 1; b = 2; c = {name}") for name in "ab"]))
     logits = np.asarray(compile_function(model, model)(inputs | {"values": inputs["literals"]}))
     assert not np.allclose(logits[0, 2], logits[1, 2])
@@ -112,7 +112,7 @@ def test_a_plain_keras_layer_is_given_the_names():
 )
 def test_a_block_that_does_not_fit_is_refused(block, options, message):
     with pytest.raises(InputError, match=message):
-        LatentSolver(block=block, block_options=options)
+        solver(block=block, block_options=options)
 
 
 def test_compare_takes_a_users_arrays_and_scores_again_only_what_is_new(tmp_path, in_process):
@@ -182,18 +182,14 @@ def test_the_study_measures_repair_and_when_nodes_first_fill(shipped):
     assert found["line"]["slope"] == pytest.approx(1, abs=0.05)
 
 
-def test_names_are_drawn_on_request_and_all_factors_is_the_stricter_score(
+def test_all_factors_is_the_stricter_score_and_names_are_drawn_on_request(
     shipped, monkeypatch, tmp_path
 ):
-    @dataclass(frozen=True)
-    class OfTokens(keras_lss.Solution):
-        factors_right: bool = True
-
     def solve_many(self, circuits, max_iterations, names_seed):
         for number, circuit in enumerate(circuits):
-            yield OfTokens(self.task.answers(circuit), names_seed, number != 0, number != 1)
+            yield TokenSolution(self.task.answers(circuit), names_seed, number != 0, number != 1)
 
-    monkeypatch.setattr(type(shipped), "solve_many", solve_many)
+    monkeypatch.setattr(keras_lss.LatentSolver, "solve_many", solve_many)
     (result,) = keras_lss.score(shipped, 8, 4, names_seed=7, csv=tmp_path / "rows.csv")
     assert (result.solved, result.all_factors, result.names_seed) == (3, 2, 7)
     assert result.max_iterations == 7

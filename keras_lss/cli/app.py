@@ -1,8 +1,9 @@
-"""The list of commands, and the four that neither solve nor score.
+"""The list of commands, and those that neither solve nor score.
 
 Each command imports what it needs when it runs, to start quickly.
 """
 
+import atexit
 import json
 import os
 import sys
@@ -13,26 +14,21 @@ from typing import Annotated
 import typer
 
 from keras_lss import __version__
-from keras_lss.cli import inside, options, proving, scoring, solving, training
-from keras_lss.errors import InputError, RunError
+from keras_lss.cli import inside, options, proving, scoring, solving
+from keras_lss.errors import InputError, RunError, exit_status
+from keras_lss.runtime import progress
 from keras_lss.runtime.files import refuse_occupied
+from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import DEFAULT_MODEL, description, shipped_models, shipped_recipes
 from keras_lss.runtime.startup import describe_environment, start_backend, unused_gpu
 
-_FIRST = (
-    *("smoke", "tokens/ds_own", "ds_ec", "provable"),
-    *("arrays", "sequences", "transformer", "graphs"),
-    *("maze", "shortest_path", "sudoku", "bfs", "mis"),
-)
-_HEADINGS = {
-    "first": "Start here",
-    "other": "Your own operators, and netlists",
+_HEADINGS = {  # By the recipes' folder.
+    "": "Circuits, graphs, grids and your own data",
     "tokens": "The paper's study, on the paper's model",
     "ladder": "The same study, on our variant",
     "chomsky": "The Chomsky suite, with symbols that the model makes up",
     "transformer": "Sequences, on the paper's recurrent Transformer",
     "paper": "At the authors' sizes, for a GPU",
-    "base": "What other recipes extend",
 }
 
 app = typer.Typer(
@@ -42,7 +38,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(solving.solve)
-app.command()(training.train)
 app.command("eval")(scoring.evaluate)
 app.command()(solving.generate)
 app.command()(scoring.compare)
@@ -72,6 +67,70 @@ def _program(
 
 
 @app.command()
+def train(
+    recipe: options.Recipe,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder.  [default: runs/RECIPE-seedN]"),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="In place of the recipe's seed.")] = None,
+    steps: Annotated[
+        int | None,
+        typer.Option(min=1, help="Scale the stages and the warm-up to this many steps in all."),
+    ] = None,
+    tries: Annotated[
+        int | None,
+        typer.Option(min=1, help="Train up to this often, while validation falls short."),
+    ] = None,
+    overrides: options.Overrides = None,
+    init: Annotated[str | None, options.model_option("Start from this model's weights.")] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Train on the examples in this file or folder."),
+    ] = None,
+    columns: options.Columns = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=256, help="Processes that draw batches.  [default: spare cores, on a GPU]"
+        ),
+    ] = None,
+    devices: Annotated[
+        int, typer.Option(min=1, max=256, help="Split each batch over this many, in each process.")
+    ] = 1,
+    processes: Annotated[int, typer.Option(min=1, help="How many share the run (JAX only).")] = 1,
+    rank: Annotated[int, typer.Option(min=0, help="Which process this is; 0 writes.")] = 0,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where rank 0 listens.")
+    ] = None,
+) -> None:
+    """Train a recipe, or resume its run."""
+    from keras_lss.training import api as training
+
+    cluster = Cluster(devices, processes, rank, coordinator)
+    flags: dict[str, object] = {"seed": seed, "steps": steps, "tries": tries, "init": init}
+    flags |= {"data": data, "columns": columns}
+    plan = training.plan_run(recipe, overrides, cluster=cluster, workers=workers, out=out, **flags)
+    try:
+        if rank:
+            training.follow(plan)
+            return
+        run = training.lead(plan, training.folder_for(recipe, plan, out))
+    except (InputError, RunError) as error:
+        jax = sys.modules.get("jax")
+        if jax and jax.distributed.is_initialized():  # On its way out, it waits for the others.
+            atexit.register(os._exit, exit_status(error))
+        raise
+    scores, table = run.metrics.get("validation", []), scoring.ScoreTable(run.recipe.task)
+    scored = ", and then ".join(dict.fromkeys(s.get("file", "new examples") for s in scores))
+    progress.say(f"the model is in {run.path}" + f"; on {scored}:" * bool(scored))
+    for score in scores:
+        table.add(score)
+    if run.verdict:
+        print(run.verdict)
+
+
+@app.command()
 def export(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     model: options.Model = DEFAULT_MODEL,
@@ -86,9 +145,7 @@ def export(
     ] = None,
     max_iterations: Annotated[
         int | None,
-        typer.Option(
-            min=1, max=2**31 - 1, help="Stop any example after this many.  [default: as solve does]"
-        ),
+        typer.Option(min=1, max=2**31 - 1, help="Give up after this many.  [default: as solve]"),
     ] = None,
     allow_import: options.AllowImport = None,
 ) -> None:
@@ -97,8 +154,8 @@ def export(
 
     refuse_occupied(out)
     opened = Opened(model, allow_import)
-    unit = opened.spec.task.unit
-    if max_size and max_size > (most := opened.spec.architecture.most_positions):
+    unit, most = opened.spec.task.unit, opened.spec.architecture.most_positions
+    if max_size and max_size > most:
         raise InputError(f"--max-{unit} {max_size} is over the model's limit of {most:,}")
 
     # From JAX the graph would be bound to one platform, and could not parse strings.
@@ -121,26 +178,16 @@ def list_shipped(
 ) -> None:
     """Show the shipped recipes, and which of them come trained. --json shows them all."""
     recipes, models = shipped_recipes(), shipped_models()
-    if as_json:
-        for name, path in recipes.items():
-            about = {"model": name in models, "about": description(path), "group": _group(name)}
-            print(json.dumps({"name": name, **about}))
-        return
-    width = max(map(len, recipes)) + 2
-    for group, heading in _HEADINGS.items():
-        names = [
-            n for n in dict.fromkeys((*_FIRST, *recipes)) if n in recipes and _group(n) == group
-        ]
-        if names and (every or group != "base"):
-            print(f"{heading}:")
-            for name in names:
-                trained = "trained" * (name in models)
-                print(f"  {name:<{width}}{trained:<9}{description(recipes[name])}")
-
-
-def _group(name: str) -> str:
-    family, _, last = name.rpartition("/")
-    return "first" if name in _FIRST else "base" if last == "base" else family or "other"
+    width, group = max(map(len, recipes)) + 2, None
+    for name, path in recipes.items():
+        family, _, last = name.rpartition("/")
+        if as_json:
+            print(json.dumps({"name": name, "model": name in models, "about": description(path)}))
+        elif every or last != "base":
+            if family != group:
+                print(f"{_HEADINGS.get(family, family)}:")
+                group = family
+            print(f"  {name:<{width}}{'trained' * (name in models):<9}{description(path)}")
 
 
 @app.command()

@@ -1,27 +1,13 @@
 """Options that several commands share."""
 
 import re
-from enum import StrEnum
-from itertools import pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.progress import warn
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
-
-
-class ShapeName(StrEnum):
-    random = "random"
-    chain = "chain"
-    wide = "wide"
-    watts_strogatz = "watts_strogatz"
-    delaunay = "delaunay"
-
-
-complete_recipe = shipped_recipes  # Typer itself keeps the names that fit what has been typed.
 
 
 def model_option(help: str) -> object:
@@ -30,7 +16,7 @@ def model_option(help: str) -> object:
 
 Recipe = Annotated[
     str,
-    typer.Argument(help="A TOML file, or a shipped recipe's name.", autocompletion=complete_recipe),
+    typer.Argument(help="A TOML file, or a shipped recipe's name.", autocompletion=shipped_recipes),
 ]
 Model = Annotated[str, model_option("A shipped model's name, a run folder or a .keras file.")]
 AllowImport = Annotated[
@@ -74,7 +60,10 @@ MaxIterations = Annotated[
     typer.Option(min=1, help="Give up after this many.  [default: for a circuit, nodes + 8]"),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same circuits.")]
-Shape = Annotated[ShapeName, typer.Option(help="Of the circuits; the last two are for graphs.")]
+Shape = Annotated[
+    Literal["random", "chain", "wide", "watts_strogatz", "delaunay"],
+    typer.Option(help="Of the circuits; the last two are for graphs."),
+]
 Depth = Annotated[int | None, typer.Option(min=0, help="Make every circuit exactly this deep.")]
 
 
@@ -86,12 +75,4 @@ def integers(flag: str, text: str) -> list[int]:
         raise InputError(
             f"{flag} {text} is ambiguous: commas separate numbers here, so write 1024 for 1,024"
         )
-    numbers = [int(part.replace("_", "")) for part in parts]
-    if len(numbers) > 2 and numbers == sorted(numbers):  # As in 32,48,128.
-        return numbers
-    for pair in map(",".join, pairwise(parts)):
-        if re.fullmatch(r"\d{1,3},\d{3}", pair):
-            whole = int(pair.replace(",", ""))
-            if whole % 1_024 == 0 or whole % 500 == 0:  # A round number, such as 16,384 or 1,500.
-                warn(f"{flag} reads {pair} as two numbers; for one, write {whole}")
-    return numbers
+    return [int(part.replace("_", "")) for part in parts]

@@ -10,15 +10,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from keras_lss.cli import options, process
+import keras_lss
+from keras_lss.cli import options
 from keras_lss.errors import InputError, summary
 from keras_lss.runtime import progress
-from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
+from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model, shipped_recipes
 
 if TYPE_CHECKING:
-    from keras_lss.comparison.results import Comparison
+    from keras_lss.comparison.report import Comparison
+    from keras_lss.recipe.tasks import CircuitTable, ClassTable
 
 _CONNECT_SECONDS = 4
+_OUT = Path("comparison")
+_ROW = "{:>6}  {:>8}  {:>6}  {:>8}  {:>15}  {:>11}  {:>10}"
 
 Count = Annotated[int, typer.Option(min=1, help="Examples of each size.")]
 Data = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Score this; repeatable.")]
@@ -40,7 +44,7 @@ def evaluate(
     ] = None,
     count: Count = 256,
     data: Data = None,
-    shape: options.Shape = options.ShapeName.random,
+    shape: options.Shape = "random",
     depth: options.Depth = None,
     leaves: options.Leaves = None,
     seed: options.Seed = 0,
@@ -66,8 +70,7 @@ def evaluate(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Score a model on seeded or given examples."""
-    flags = _keywords(locals() | {"shape": shape.value})
-    from keras_lss.scoring import score
+    flags = _keywords(locals())
     from keras_lss.spec import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
@@ -75,7 +78,7 @@ def evaluate(
     show = (lambda row: print(json.dumps(row), flush=True)) if as_json else table.add
     if iterations and iterations.isdecimal():
         flags["iterations"] = int(iterations[:12])
-    score(**flags, on_score=lambda result: show(result.as_dict()))
+    keras_lss.score(**flags, on_score=lambda result: show(result.as_dict()))
 
 
 def compare(
@@ -83,12 +86,10 @@ def compare(
         list[str],
         typer.Argument(
             help="Recipes, run folders or .keras files. RECIPE@0,1 gives one its own seeds.",
-            autocompletion=options.complete_recipe,
+            autocompletion=shipped_recipes,
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Runs found here are reused.")] = Path(
-        "comparison"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Its runs are reused.")] = _OUT,
     seeds: Annotated[str, typer.Option(help="Training seeds, such as 0,1,2.")] = "0",
     grid: Annotated[
         list[str] | None,
@@ -116,10 +117,7 @@ def compare(
 
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
-    flags = _keywords(locals())
-    from keras_lss import comparison
-
-    _run(comparison.compare, **flags)
+    _run(keras_lss.compare, **_keywords(locals()))
 
 
 def reproduce(
@@ -141,7 +139,7 @@ def reproduce(
         str | None, typer.Option(help="Only these, such as ds,ds_own.  [default: all]")
     ] = None,
     count: Annotated[
-        int | None, typer.Option(min=1, help="At most this many circuits in each measurement.")
+        int | None, typer.Option(min=1, help="At most this many examples in each measurement.")
     ] = None,
     jobs: Jobs = None,
     dask: Dask = None,
@@ -151,9 +149,7 @@ def reproduce(
     Exit status: 0 on success, 1 if a run failed, 2 for bad input.
     """
     flags = _keywords(locals() | {"rungs": rungs and rungs.replace(" ", "").split(",")})
-    from keras_lss import comparison
-
-    _run(comparison.reproduce, **flags)
+    _run(keras_lss.reproduce, **flags)
 
 
 def work() -> None:
@@ -173,7 +169,6 @@ def _keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _run(study: Callable[..., "Comparison"], dask: str | None = None, **keywords: object) -> None:
-    process.when_stopped_say("stopped; the same command resumes")
     with nullcontext() if dask is None else _dask_executor(dask) as executor:
         comparison = study(executor=executor, **keywords)
     print(comparison.table, end="")
@@ -202,13 +197,10 @@ def _dask_executor(address: str) -> Iterator[Executor]:
         yield client.get_executor(pure=False)
 
 
-_ROW = "{:>6}  {:>8}  {:>6}  {:>8}  {:>15}  {:>11}  {:>10}"
-
-
 class ScoreTable:
     """Prints each row as it comes, and the headings before the first."""
 
-    def __init__(self, task_table: Any, note: str | None = None) -> None:
+    def __init__(self, task_table: "CircuitTable | ClassTable", note: str | None = None) -> None:
         from keras_lss.recipe.tasks import task_class
         from keras_lss.tasks.base import BaseTask
 

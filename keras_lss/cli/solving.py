@@ -1,11 +1,8 @@
 """`solve`, `simulate` and `generate`."""
 
 import json
-import os
-import queue
-import stat
+import select
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -14,15 +11,20 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+import keras_lss
 from keras_lss.cli import options
 from keras_lss.errors import InputError
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import STANDARD_INPUT, check_output_file, replacing
 from keras_lss.runtime.machine import MAX_MODULUS, MAX_NODES
-from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
+from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model, shipped_recipes
 
 if TYPE_CHECKING:
     import numpy as np
+
+_LARGEST_GROUP = 4_096
+
+Item = TypeVar("Item")
 
 
 def solve(
@@ -61,14 +63,9 @@ def solve(
     inputs = file, scenarios, find_model(model)
     if image:
         check_output_file("--image", image, *inputs)
-    flags: dict[str, object] = {
-        "start": start,
-        "goal": goal,
-        "scenarios": scenarios,
-        "source": source,
-    }
-    flags |= {"answer_length": answer_length, "columns": columns, "undirected": undirected or None}
-    records = opened.records(file, **flags)
+    flags: dict[str, object] = {"start": start, "goal": goal, "scenarios": scenarios}
+    flags |= {"source": source, "columns": columns, "undirected": undirected}
+    records = opened.records(file, answer_length=answer_length, **flags)
     for group in in_groups(_with_hint(records) if model == DEFAULT_MODEL else records, file):
         solutions = opened.solver.solve_many(group, max_iterations)
         with progress.shown("solving", len(group)):
@@ -90,7 +87,25 @@ def solve(
         raise typer.Exit(1)
 
 
-def _with_hint(records: Iterator[Any]) -> Iterator[Any]:
+def in_groups(items: Iterator[Item], path: Path) -> Iterator[list[Item]]:
+    """A file's examples are one group. On standard input, a group ends where the input pauses."""
+    group = []
+    for item in items:
+        group.append(item)
+        if path == STANDARD_INPUT and (len(group) == _LARGEST_GROUP or _input_has_paused()):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _input_has_paused() -> bool:
+    with suppress(OSError):  # Windows cannot tell.
+        return not select.select([sys.stdin], [], [], 0)[0]
+    return False
+
+
+def _with_hint(records: Iterator[Item]) -> Iterator[Item]:
     """A file whose very first circuit cannot be read may hold something else."""
     try:
         yield from islice(records, 1)
@@ -121,11 +136,7 @@ def simulate(
     inputs: options.NetlistInputs = None,
     vectors: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Many runs: a line holds the inputs of one, with spaces between. "
-            "- is standard input.",
-        ),
+        typer.Option(metavar="FILE", help="A line of inputs for each run; - is standard input."),
     ] = None,
     model: options.Model = BOOLEAN_MODEL,
     max_iterations: options.MaxIterations = None,
@@ -136,19 +147,16 @@ def simulate(
 
     Exit status: 0 if every run converged, 1 if not, 2 for bad input.
     """
-    from keras_lss import simulation
     from keras_lss.tasks.circuits.netlists import format_value
 
     if vectors and inputs:
         raise InputError("give the inputs once: by --input, or by --vectors")
     if vectors == file:
         raise InputError("the netlist and --vectors must be two different files")
-    settings: dict = {"max_iterations": max_iterations, "allow_import": allow_import}
-    if vectors:
-        results = simulation.simulate_many(file, vectors, model, **settings)
-    else:
-        results = iter([simulation.simulate(file, inputs or [], model, **settings)])
-
+    given = vectors or [inputs or []]
+    results = keras_lss.simulate_many(
+        file, given, model, max_iterations=max_iterations, allow_import=allow_import
+    )
     runs = unconverged = iterations = 0
     for result in results:
         runs, unconverged = runs + 1, unconverged + (not result.converged)
@@ -173,16 +181,10 @@ def simulate(
 def generate(
     nodes: Annotated[
         int | None,
-        typer.Option(
-            "--nodes",
-            "--size",
-            min=1,
-            max=MAX_NODES,
-            help="A circuit's nodes, a length or a grid's side.",
-        ),
+        typer.Option("--nodes", "--size", min=1, max=MAX_NODES, help="Nodes, a length or a side."),
     ] = None,
     count: Annotated[int, typer.Option(min=1, help="How many examples.")] = 1,
-    shape: options.Shape = options.ShapeName.random,
+    shape: options.Shape = "random",
     depth: options.Depth = None,
     leaves: options.Leaves = None,
     seed: options.Seed = 0,
@@ -195,7 +197,7 @@ def generate(
     model: Annotated[str | None, options.model_option("Draw from this model's task.")] = None,
     recipe: Annotated[
         str | None,
-        typer.Option(help="Draw from this recipe's task.", autocompletion=options.complete_recipe),
+        typer.Option(help="Draw from this recipe's task.", autocompletion=shipped_recipes),
     ] = None,
     allow_import: options.AllowImport = None,
 ) -> None:
@@ -220,45 +222,8 @@ def generate(
     task = table.task
     if not (size := nodes or table.usual.get("generate", table.size)):
         raise InputError(f"say how large the {task.noun}s are, with --nodes")
-    drawn = draw(task, size, count, seed=seed, **task.how_drawn(shape.value, depth, leaves))
+    drawn = draw(task, size, count, seed=seed, **task.how_drawn(shape, depth, leaves))
     with progress.shown("generating", count):
         for example in drawn:
             print(task.to_text(example))
             progress.advance(1)
-
-
-_LARGEST_GROUP = 4_096
-_GATHER_SECONDS = 0.2
-
-Item = TypeVar("Item")
-
-
-def in_groups(items: Iterator[Item], path: Path) -> Iterator[list[Item]]:
-    """`items` are read from `path`. A regular file's are one group, and a pipe's may be many."""
-    regular = True  # If it cannot be read, reading it says why.
-    with suppress(OSError, ValueError, AttributeError):
-        status = os.fstat(sys.stdin.fileno()) if path == STANDARD_INPUT else path.stat()
-        regular = stat.S_ISREG(status.st_mode)
-    if regular:
-        yield list(items)
-        return
-    arrived: queue.Queue[Item | Exception] = queue.Queue(_LARGEST_GROUP)
-
-    def read() -> None:
-        try:
-            while True:
-                arrived.put(next(items))
-        except Exception as error:  # At the end, that is `StopIteration`.
-            arrived.put(error)
-
-    (reader := threading.Thread(target=read, daemon=True)).start()
-    while True:
-        first = arrived.get()
-        reader.join(_GATHER_SECONDS)
-        taken = [first, *(arrived.get() for _ in range(arrived.qsize()))]
-        if isinstance(last := taken[-1], Exception) and not isinstance(last, StopIteration):
-            raise last
-        if group := [item for item in taken if not isinstance(item, Exception)]:
-            yield group
-        if isinstance(last, StopIteration):
-            return

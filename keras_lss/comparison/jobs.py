@@ -58,10 +58,7 @@ def run_jobs(
         for job in jobs:
             log = out / "logs" / f"{job.name}.log"
             order = pickle.dumps(job.call), log, wanted, at_once, environment
-            try:
-                running[pool.submit(_supervise, *order)] = job
-            except Exception as error:
-                raise RunError(f"the executor takes no more work ({summary(error)})") from None
+            running[pool.submit(_supervise, *order)] = job
         while running:
             for future in wait(running, _POLL_SECONDS).done:
                 name = running.pop(future).name

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -21,7 +22,7 @@ from keras_lss.opening import Opened
 from keras_lss.recipe.loading import Overrides, RecipeSource, as_pairs, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import check_output_folder, checked_path, write_json, write_text
+from keras_lss.runtime.files import check_output_folder, write_json, write_text
 from keras_lss.runtime.shipped import MODEL_FILE, find_model, recipe_name, shipped_recipes
 from keras_lss.scoring import Row, read_rows, score
 from keras_lss.spec import Consent, ModelSpec
@@ -36,15 +37,17 @@ Sources = Sequence[RecipeSource | Run] | Mapping[str, RecipeSource | Run]
 Grid = Sequence[str] | Mapping[str, Sequence[object]]
 # A test set is known by its size (in a sweep of depths, by its depth), or by its file's name.
 TestSet = int | str
+# The keywords of `score` for a test set, and the `digest` of any `data`.
+Keywords = dict[str, Any]
 
+# Any architecture here can compute a node from leaves, so one that cannot has not learned to.
+LEARNED = 0.99
 _PARTS = ("recipes", "scores", "logs")
 _TRAINING_SHARE = 0.8  # Of the progress shown for a run. The rest is scoring.
 
 
 class Sweep(NamedTuple):
-    """Test sets in order, each with the keywords of `score`, and the `digest` of any `data`."""
-
-    tests: Mapping[Any, dict[str, Any]]  # By `TestSet`.
+    tests: Mapping[TestSet, Keywords]  # In order.
     until_none: str | None = None  # It ends at a set where no row has this, such as "solved".
 
 
@@ -58,7 +61,7 @@ class Entry:
     recipe: Recipe | None  # A lone .keras file has none.
     plan: Plan | None = None
     sweeps: dict[str, Sweep] = field(default_factory=dict)
-    probe: partial[dict[str, Any]] | None = None  # From the model to further facts about it.
+    probe: partial[dict[str, object]] | None = None  # From the model to further facts about it.
 
     @property
     def seed(self) -> int | None:
@@ -73,13 +76,54 @@ class Entry:
         return _run_name(self.method, self.seed)
 
     @property
-    def run(self) -> RunFolder | None:
-        plan = self.plan
-        return RunFolder(self.model.parent, plan.recipe, plan.digests) if plan else None
+    def metrics(self) -> dict[str, Any]:
+        """Empty until its training has finished, and for a lone file."""
+        return read_stamped_json(self.model.with_name("metrics.json")) if self.recipe else {}
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model's scores."""
+
+    method: str
+    seed: int | None
+    parameters: int
+    seconds: list[float]  # Of each try at training it, where that is on record.
+    entry: Entry = field(repr=False)
+    facts: dict[str, Any] = field(repr=False)  # What the entry's probe found.
+    # The rows of `eval --csv` for each set. One past the end of its sweep has none.
+    sets: dict[TestSet, list[Row]] = field(repr=False)
 
     @property
-    def is_trained(self) -> bool:
-        return not self.plan or self.model.with_name("metrics.json").exists()
+    def rows(self) -> list[Row]:
+        return [row for rows in self.sets.values() for row in rows]
+
+    @property
+    def has_factors(self) -> bool:
+        return self.rows[0]["all_factors"] is not None
+
+    def at(self, test: TestSet) -> list[Row]:
+        return self.sets.get(test, [])
+
+    def solved(self, test: TestSet, iterations: float = np.inf, by: str = "solved") -> float:
+        """The share solved within `iterations`. It is 0 for a set that was not scored."""
+        solved = [row[by] and row["iterations"] <= iterations for row in self.at(test)]
+        return sum(solved) / max(len(solved), 1)
+
+    def right_at_depth(self, test: TestSet, depth: int) -> float | None:
+        """The share of the nodes at `depth` that are right, in the circuits of this set."""
+        deep = [row for row in self.at(test) if len(row["nodes_by_depth"]) > depth]
+        count = sum(row["nodes_by_depth"][depth] for row in deep)
+        return sum(row["right_by_depth"][depth] for row in deep) / count if count else None
+
+    @property
+    def undertrained(self) -> bool:
+        first, rows = next(iter(self.sets.items()))
+        if max(row["nodes"] for row in rows) > self.entry.trained_size:
+            return False
+        if not self.entry.spec.task.has_depths:
+            return self.solved(first) < 0.5
+        return (right := self.right_at_depth(first, 1)) is not None and right < LEARNED
 
 
 def _run_name(method: str, seed: int | None) -> str:
@@ -108,20 +152,16 @@ def entries_of(
         own_seeds = seeds
         if isinstance(source, str) and (own := re.fullmatch(r"(.+)@(\d+(?:,\d+)*)", source)):
             source, own_seeds = own[1], [*map(int, own[2].split(","))]
-        name = name or (
-            recipe_name(source) if isinstance(source, str | Path) else f"recipe{number}"
-        )
+        stem = recipe_name(source) if isinstance(source, str | Path) else f"recipe{number}"
         for point, seed in product(product(*_axes(grid)), own_seeds):
-            method = " ".join([str(name), *(label for label, _ in point)])
+            method = " ".join([str(name or stem), *(label for label, _ in point)])
             changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
             folder = out.absolute() / "runs" / _run_name(method, seed)
             plan = plan_run(source, changes, task=task, out=folder)
             spec = ModelSpec.of(plan.recipe)
             entries.append(Entry(method, folder / MODEL_FILE, spec, plan.recipe, plan))
     if not entries:
-        raise InputError(
-            "a comparison needs a recipe, a seed, and a value for each key of the grid"
-        )
+        raise InputError("a comparison needs a recipe, a seed, and a value for each key of grid")
     if (grid or overrides or [*seeds] != [0]) and not any(entry.plan for entry in entries):
         raise InputError("--seeds, --grid and --set have no effect on models that are trained")
     names = [entry.name for entry in entries]
@@ -132,7 +172,7 @@ def entries_of(
 
 def _is_model(source: str | Path, shipped: bool) -> bool:
     """A shipped recipe's name wins over a folder of that name, which `./name` still reaches."""
-    stored = checked_path(source).is_dir() or Path(source).suffix == ".keras"
+    stored = Path(source).is_dir() or Path(source).suffix == ".keras"
     return shipped or (stored and source not in shipped_recipes())
 
 
@@ -167,56 +207,14 @@ def _axes(grid: Grid) -> Iterator[list[tuple[str, tuple[str, object]]]]:
 # Train and score what is missing.
 
 
-class Findings(NamedTuple):
-    sweeps: dict[str, dict[TestSet, list[Row]]]  # A set past the end of its sweep has no rows.
-    facts: dict[str, Any]  # The number of parameters, and what the probe found.
-
-
-def findings_of(entry: Entry, out: Path, measure: bool = False) -> Findings | None:
-    """What `out` holds about this entry. What is missing is measured, or else it gives `None`.
-
-    A file's name is a digest of the weights, the examples and the options, so it is never stale.
-    """
-    if not entry.is_trained:
-        return None
-    opened = Opened(entry.model, entry.spec.imports)  # The user has agreed to these by now.
-    weights = hashlib.sha256(entry.model.read_bytes())
-
-    def path_of(options: Mapping[str, Any], suffix: str) -> Path:
-        digest = weights.copy()
-        digest.update(repr(sorted((k, v) for k, v in options.items() if k != "data")).encode())
-        return out / "scores" / f"{entry.name}.{digest.hexdigest()[:16]}.{suffix}"
-
-    found = Findings({name: {t: [] for t in s.tests} for name, s in entry.sweeps.items()}, {})
-    for name, (tests, until_none) in entry.sweeps.items():
-        for test, options in tests.items():
-            if not (path := path_of(options, "csv")).exists():
-                if not measure:
-                    return None
-                score(
-                    opened.solver, csv=path, **{k: v for k, v in options.items() if k != "digest"}
-                )
-            rows = found.sweeps[name][test] = read_rows(path)
-            if len(rows) != options["count"]:
-                raise InputError(f"{path}: lacks some examples; delete it to score this run again")
-            if until_none and not any(row[until_none] for row in rows):
-                break
-    if not (path := path_of(entry.probe.keywords if entry.probe else {}, "json")).exists():
-        if not measure:
-            return None
-        probed = entry.probe(opened.solver) if entry.probe else {}
-        write_json(path, {"format": FORMAT, "parameters": opened.solver.count_params(), **probed})
-    return found._replace(facts=read_stamped_json(path))
-
-
 def complete(
     entries: Sequence[Entry],
     out: Path,
     reports: Sequence[str],
     executor: Executor | None,
     at_once: int | None,
-) -> dict[str, str]:
-    """Train and measure what `out` lacks. Returns why each run that failed did so.
+) -> tuple[dict[str, list[Result]], dict[str, str]]:
+    """Train and measure what `out` lacks. Returns each sweep's results, and why any run failed.
 
     `reports` are the names of the files that the caller will then write there.
     """
@@ -229,16 +227,17 @@ def complete(
         for part in (entry.recipe or entry.spec).imports:
             if part.startswith("__main__."):
                 raise InputError(f"{part}: a run has a process of its own; move this to a module")
-        if entry.plan and (run := entry.run):
-            run.refuse_other_content()
-            if not entry.is_trained:
+        if plan := entry.plan:
+            folder = RunFolder(entry.model.parent, plan.recipe, plan.digests)
+            folder.refuse_other_content()
+            if not entry.metrics:
                 with located(entry.method):
-                    entry.plan.check(fresh=not run.checkpoint.exists())
+                    plan.check(fresh=not folder.checkpoint.exists())
     _claim(out, [*reports, *_PARTS])
     jobs = [
         Job(entry.name, partial(_train_and_measure, entry, out.absolute()), partial(_done, entry))
         for entry in entries
-        if not findings_of(entry, out)
+        if not _results_of(entry, out)
     ]
     if jobs:
         progress.say(f"{len(jobs)} of {len(entries)} runs to do, logged in {out / 'logs'}")
@@ -246,7 +245,49 @@ def complete(
     if len(failures) == len(entries):
         name, cause = next(iter(failures.items()))
         raise RunError(f"every run failed ({name}: {cause}); see {out / 'logs'}")
-    return failures
+    results = defaultdict(list)
+    for entry in entries:
+        for sweep, result in _results_of(entry, out).items():
+            results[sweep].append(result)
+    return results, failures
+
+
+def _results_of(entry: Entry, out: Path, measure: bool = False) -> dict[str, Result]:
+    """For each sweep, from `out`. What is missing there is measured, or else there are none.
+
+    A file's name is a digest of the weights, the examples and the options, so it is never stale.
+    """
+    if not (metrics := entry.metrics) and entry.plan:
+        return {}
+    opened = Opened(entry.model, entry.spec.imports)  # The user has agreed to these by now.
+    weights = hashlib.sha256(entry.model.read_bytes())
+
+    def path_of(options: Keywords, suffix: str) -> Path:
+        digest = weights.copy()
+        digest.update(repr(sorted((k, v) for k, v in options.items() if k != "data")).encode())
+        return out / "scores" / f"{entry.name}.{digest.hexdigest()[:16]}.{suffix}"
+
+    found: dict[str, dict[TestSet, list[Row]]] = {}
+    for name, (tests, until_none) in entry.sweeps.items():
+        found[name] = {test: [] for test in tests}
+        for test, options in tests.items():
+            if not (path := path_of(options, "csv")).exists():
+                if not measure:
+                    return {}
+                keywords = {key: value for key, value in options.items() if key != "digest"}
+                score(opened.solver, csv=path, **keywords)
+            rows = found[name][test] = read_rows(path, options["count"])
+            if until_none and not any(row[until_none] for row in rows):
+                break
+    if not (path := path_of(entry.probe.keywords if entry.probe else {}, "json")).exists():
+        if not measure:
+            return {}
+        probed = entry.probe(opened.solver) if entry.probe else {}
+        write_json(path, {"format": FORMAT, "parameters": opened.solver.count_params(), **probed})
+    facts = read_stamped_json(path)
+    seconds = [each["training_seconds"] for each in metrics.get("tries", [metrics]) if each]
+    about = entry.method, entry.seed, facts["parameters"], seconds, entry, facts
+    return {name: Result(*about, sets) for name, sets in found.items()}
 
 
 def _claim(out: Path, names: Sequence[str]) -> None:
@@ -265,18 +306,16 @@ def _claim(out: Path, names: Sequence[str]) -> None:
 
 
 def _train_and_measure(entry: Entry, out: Path) -> None:
-    if entry.plan and not entry.is_trained:
+    if entry.plan and not entry.metrics:
         recipe, given = out / "recipes" / f"{entry.name}.toml", entry.plan.given
         write_text(recipe, to_toml(entry.plan.recipe))
         in_memory = isinstance(given, Dataset) and not entry.plan.recipe.run.data
         train(recipe, entry.model.parent, task=given if in_memory else None)
-    findings_of(entry, out, measure=True)
+    _results_of(entry, out, measure=True)
 
 
 def _done(entry: Entry) -> float:
-    """The share of the work that the checkpoint shows. The run itself reports a damaged one."""
-    with suppress(Exception), np.load(entry.model.with_name("checkpoint.npz")) as checkpoint:
-        return (
-            _TRAINING_SHARE * int(checkpoint["step"]) / entry.plan.recipe.steps if entry.plan else 0
-        )
-    return 0.0
+    """The share of the work that the first try's checkpoint shows, if it can be read."""
+    with suppress(Exception), np.load(min(entry.model.parent.rglob("checkpoint.npz"))) as stored:
+        return _TRAINING_SHARE * int(stored["step"]) / entry.recipe.steps if entry.recipe else 0
+    return 0

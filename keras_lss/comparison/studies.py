@@ -1,19 +1,27 @@
-"""What `reproduce` trains and measures: the paper's study, and the Chomsky suite."""
+"""`reproduce`: the paper's study and the Chomsky suite, from their runs to their reports."""
 
+import sys
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Executor
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 from pydantic import BaseModel
 
-from keras_lss.comparison.runs import Entry, Sweep, entries_of
+from keras_lss.comparison import report
+from keras_lss.comparison.report import Comparison, Panel, Runs, curves_of, figure_of, spread
+from keras_lss.comparison.runs import Entry, Result, Sweep, TestSet, complete, entries_of
 from keras_lss.errors import InputError
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
+from keras_lss.scoring import whole_numbers
 from keras_lss.tasks.chomsky import PROBLEMS
 
 if TYPE_CHECKING:
@@ -24,6 +32,72 @@ SHARPENED = 4.0  # As in the released models.
 LENGTHS = range(41, 501, 51)  # At which the suite is scored.
 
 _STUDIES = tomllib.loads(Path(__file__).with_name("studies.toml").read_text("utf-8"))
+_REACHED = 0.9
+_FAULTS = {"one_node": "One wrong node", "10_percent": "10% wrong", "random_start": "Random start"}
+
+
+def reproduce(
+    out: str | Path | None = None,
+    *,
+    family: str = "ladder",
+    quick: bool = False,
+    shipped: bool = False,
+    seeds: Sequence[int] | None = None,
+    rungs: Sequence[str] | None = None,
+    count: int | None = None,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+) -> Comparison:
+    """Train a family of recipes, measure them, and draw the paper's figures.
+
+    Args:
+        out: The study's folder, by default the family's name. What it holds is reused.
+        family: `"tokens"` is the paper's own model, `"ladder"` our faster variant, and
+            `"chomsky"` the suite of sequence tasks.
+        quick: Whether to run the study on a smaller task, with one seed.
+        shipped: Whether to train nothing, and score the shipped models by size.
+        seeds: The training seeds, in place of the study's own.
+        rungs: The names of the only recipes to run, such as `["ds", "ds_own"]`.
+        count: The most examples in any measurement. The suite's default is 50 of each length.
+        jobs: As in `compare`.
+        executor: As in `compare`.
+
+    Example:
+        >>> keras_lss.reproduce("figure", family="tokens", shipped=True).figure
+    """
+    out, rungs = Path(out or family), [rungs] if isinstance(rungs, str) else rungs
+    whole_numbers([], 1 if count is None else count)
+    if shipped and (quick or seeds):
+        raise InputError("--shipped trains nothing, so it takes neither --quick nor --seeds")
+    if family == "chomsky":
+        entries = _suite(out, quick, shipped, seeds, rungs, count or 50)
+        sweeps, failures = complete(entries, out, (*report.REPORTS, "rounding.png"), executor, jobs)
+        return _suite_report(out, sweeps["size"], failures).write()
+
+    if not (table := _STUDIES["families"].get(family)):
+        raise InputError(f"no family {family!r}; choose ladder, tokens or chomsky")
+    smaller = _STUDIES["quick"] | table["quick"] if quick else {}
+    study, entries = Study(**table | (_STUDIES["shipped"] if shipped else smaller)), []
+    known, most = shipped_models() if shipped else shipped_recipes(), count or sys.maxsize
+    for name in _chosen(rungs, [name for name in study.rungs if f"{family}/{name}" in known]):
+        rung, recipe = study.rungs[name], f"{family}/{name}"
+        changes = study.changes | (rung.quick or _fewer_steps(recipe)) if quick else {}
+        own_seeds = seeds or ([0] if quick or shipped else rung.seeds or study.seeds)
+        runs = entries_of([recipe], out, own_seeds, overrides=changes, shipped=shipped)
+        for place, entry in enumerate(runs):
+            study.examine(entry, place, {} if quick or shipped else rung.counts, most)
+        entries += runs
+    reports = (*report.REPORTS, "depth.png", "first_fill.png", "sharpening.png")
+    return study.reported(out, *complete(entries, out, reports, executor, jobs), most).write()
+
+
+def _chosen(asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    if unknown := [name for name in asked or () if name not in known]:
+        raise InputError(f"no rung {unknown[0]!r}; this family has {', '.join(known)}")
+    return [name for name in known if not asked or name in asked]
+
+
+# The paper's study.
 
 
 class Rung(BaseModel):
@@ -75,6 +149,28 @@ class Study(BaseModel):
             faults = self.fault_nodes, min(self.fault_count, most)
             entry.probe = partial(_repair_and_fill, faults=faults, fills=(self.large_nodes, fills))
 
+    def reported(
+        self, out: Path, sweeps: dict[str, list[Result]], failures: dict[str, str], most: int
+    ) -> Comparison:
+        results, figures = sweeps["size"], report.main_figures(sweeps["size"])
+        tables = [report.main_tables(results, failures, self.fault_nodes)]
+        if self.fault_count:
+            repaired = f"{min(self.fault_count, most)} circuits of {self.fault_nodes} nodes"
+            tables.append(_reach_table(results, sweeps["sharpened"], repaired))
+        if deep := sweeps["depth"]:
+            title = f"% of circuits of {self.large_nodes} nodes solved at each depth."
+            tables.append(report.solved_table(title, deep, "Depth"))
+            figures["depth"] = figure_of(Panel(title, curves_of(deep), "depth", self.trained_depth))
+        if filled := [run for run in results if "first_fill" in run.facts]:
+            figures["first_fill"] = _first_fills(filled, self.trained_depth)
+        if sharp := sweeps["sharpened"]:
+            plain = [run for run in results if run.entry in [other.entry for other in sharp]]
+            titled = {"As trained": plain, f"The same weights, at sharpness {SHARPENED:g}": sharp}
+            trained = plain[0].entry.trained_size
+            panels = (Panel(t, curves_of(runs), trained=trained) for t, runs in titled.items())
+            figures["sharpening"] = figure_of(*panels)
+        return Comparison(out, results, failures, "\n".join(tables), figures)
+
 
 def _iteration_cap(nodes: int) -> int:
     """It spares the time of runs that never stop. Random circuits are far shallower than this."""
@@ -83,7 +179,7 @@ def _iteration_cap(nodes: int) -> int:
 
 def _repair_and_fill(
     model: "LatentSolver", faults: tuple[int, int], fills: tuple[int, int]
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """`faults` and `fills` are the size and the number of the circuits of each measurement."""
     from keras_lss.interpret import fault_recovery, first_fill, fit_line
 
@@ -102,45 +198,57 @@ def _repair_and_fill(
     }
 
 
-def paper_study(
-    family: str,
-    out: Path,
-    quick: bool,
-    shipped: bool,
-    seeds: Sequence[int] | None,
-    rungs: Sequence[str] | None,
-    most: int,
-) -> tuple[Study, list[Entry]]:
-    if not (table := _STUDIES["families"].get(family)):
-        raise InputError(f"no family {family!r}; choose ladder, tokens or chomsky")
-    changes = (
-        _STUDIES["shipped"] if shipped else _STUDIES["quick"] | table["quick"] if quick else {}
-    )
-    study, entries = Study(**table | changes), []
-    known = shipped_models() if shipped else shipped_recipes()
-    for name in _chosen(rungs, [name for name in study.rungs if f"{family}/{name}" in known]):
-        rung, recipe, small = study.rungs[name], f"{family}/{name}", quick or shipped
-        changes = study.changes | (rung.quick or _fewer_steps(recipe)) if quick else {}
-        own_seeds = seeds or ([0] if small else rung.seeds or study.seeds)
-        runs = entries_of([recipe], out, own_seeds, overrides=changes, shipped=shipped)
-        for place, entry in enumerate(runs):
-            study.examine(entry, place, {} if small else rung.counts, most)
-        entries += runs
-    return study, entries
-
-
 def _fewer_steps(recipe: str) -> dict[str, object]:
     stages = load_recipe(recipe).stages.items()
     return {f"stages.{name}.steps": max(stage.steps // 5, 1) for name, stage in stages}
 
 
-def _chosen(asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
-    if unknown := [name for name in asked or () if name not in known]:
-        raise InputError(f"no rung {unknown[0]!r}; this family has {', '.join(known)}")
-    return [name for name in known if not asked or name in asked]
+def _reach_table(results: Runs, sharpened: Runs, repaired: str) -> str:
+    """`repaired` says on which circuits repair was measured."""
+
+    def reach(runs: Runs) -> str:
+        sizes = report.sets_of(runs)
+        held = list(takewhile(lambda n: fmean(run.solved(n) for run in runs) >= _REACHED, sizes))
+        largest = f"{'≥ ' * (held == sizes)}{held[-1]:,}" if held else f"< {sizes[0]:,}"
+        return f"{largest} ({', '.join(reach([run]) for run in runs)})" if runs[1:] else largest
+
+    def repair(runs: Runs, fault: str) -> str:
+        return spread(run.facts["recovered"][fault] for run in runs if "recovered" in run.facts)
+
+    columns: dict[str, Callable[[Runs], str]] = {"Reach": reach}
+    if again := {run.method: reach([run]) for run in sharpened}:
+        columns["First seed, sharpened"] = lambda runs: again.get(runs[0].method, "–")
+    columns |= {heading: partial(repair, fault=fault) for fault, heading in _FAULTS.items()}
+    caption = (
+        f"Reach is the largest N solved {_REACHED:.0%} of the time. "
+        f"Repair is the % of {repaired} solved after each fault."
+    )
+    return report.table(caption, results, columns)
 
 
-def suite(
+def _first_fills(runs: Runs, trained_depth: int) -> Figure:
+    figure = Figure((4 * len(runs), 4), dpi=110, layout="constrained")
+    figure.supylabel("iteration at which a node first fills", fontsize="medium")
+    (row,) = figure.subplots(1, len(runs), sharey=True, squeeze=False)
+    for axes, run in zip(row, runs, strict=True):
+        depths, iterations, nodes = np.array(run.facts["first_fill"])
+        axes.axvspan(-0.5, trained_depth + 0.5, color=report.SHADE, lw=0)
+        axes.scatter(depths, iterations, s=6 + 4 * np.sqrt(nodes), lw=0)
+        never = run.facts["never_filled"]
+        notes = [f"{never:,} of {nodes.sum() + never:,.0f} nodes never fill"]
+        if line := run.facts["line"]:
+            axes.axline((0, line["intercept"]), slope=line["slope"], color="#1c2330", lw=0.8)
+            notes.insert(0, f"slope {line['slope']:.2f}, R² = {line['r_squared']:.3f}")
+        axes.text(0.04, 0.96, "\n".join(notes), transform=axes.transAxes, va="top", fontsize=9)
+        axes.set(title=f"{run.method}, seed {run.seed}", xlabel="depth (shaded: trained on)")
+        axes.locator_params(integer=True)
+    return figure
+
+
+# The Chomsky suite.
+
+
+def _suite(
     out: Path,
     quick: bool,
     shipped: bool,
@@ -149,10 +257,8 @@ def suite(
     count: int,
 ) -> list[Entry]:
     if shipped:
-        trained = [name for name in PROBLEMS if f"chomsky/{name}" in shipped_models()]
-        entries = entries_of(
-            {n: f"chomsky/{n}" for n in _chosen(rungs, trained)}, out, shipped=True
-        )
+        names = _chosen(rungs, [name for name in PROBLEMS if f"chomsky/{name}" in shipped_models()])
+        entries = entries_of({name: f"chomsky/{name}" for name in names}, out, shipped=True)
     else:
         varied = _STUDIES["transformer_steps"]
         others = [f"{name}-{kind}" for name in varied for kind in ("unrounded", "transformer")]
@@ -168,14 +274,33 @@ def suite(
 
 
 def _suite_recipe(name: str, variant: str = "", *, quick: bool) -> Recipe:
-    recipe = load_recipe(
-        f"chomsky/{name}", {"task.size": 6, "validation.sizes": []} if quick else {}
-    )
+    smaller = {"task.size": 6, "validation.sizes": [], "run.tries": 1}
+    recipe = load_recipe(f"chomsky/{name}", smaller if quick else {})
     if variant == "transformer":
         shared = recipe.model_dump(include={"task", "validation"}, exclude_none=True)
         steps = {"stages.all.steps": 299 if quick else _STUDIES["transformer_steps"][name]}
         return load_recipe({"extends": "transformer", **shared}, steps)
     changes = {f"stages.{stage}.steps": 100 for stage in recipe.stages if quick}
-    return load_recipe(
-        recipe, changes | ({"model.anchor_options.rounding": False} if variant else {})
+    unrounded = {"model.anchor_options.rounding": False} if variant else {}
+    return load_recipe(recipe, changes | unrounded)
+
+
+def _suite_report(out: Path, results: list[Result], failures: dict[str, str]) -> Comparison:
+    def overall(runs: Runs, share: Callable[[Result, TestSet], float | None]) -> str:
+        return spread(fmean(share(run, length) or 0 for length in run.sets) for run in runs)
+
+    columns = {
+        "Wholly right": partial(overall, share=Result.solved),
+        "Tokens right": partial(overall, share=partial(Result.right_at_depth, depth=0)),
+    }
+    table = report.table(
+        "% over all the lengths below: the mean, then each seed.", results, columns
     )
+    table += f"\n{report.main_tables(results, failures)}"
+    figures, panels = report.main_figures(results), []
+    for name in sorted({run.method.partition("-")[0] for run in results if "-" in run.method}):
+        runs = [run for run in results if run.method.partition("-")[0] == name]
+        panels.append(Panel(name, curves_of(runs), "length", runs[0].entry.trained_size))
+    if panels:
+        figures["rounding"] = figure_of(*panels)
+    return Comparison(out, results, failures, table, figures)

@@ -287,7 +287,7 @@ class Run(Table):
 class Parts(Table):
     """The two tables that make a model. Each is checked by the class that it names."""
 
-    task: Annotated[SerializeAsAny[Table], BeforeValidator(task_table), _CHECKED_IF_ABSENT]
+    task: Annotated[SerializeAsAny[TaskTable], BeforeValidator(task_table), _CHECKED_IF_ABSENT]
     model: Annotated[SerializeAsAny[ModelTable], _CHECKED_IF_ABSENT]
 
     @field_validator("model", mode="before")

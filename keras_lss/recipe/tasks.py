@@ -48,7 +48,11 @@ def task_class(kind: object) -> Any:
     return resolve_name(f"keras_lss.tasks.{TASKS[str(kind)]}") if known else None
 
 
-class ClassTable(Table):
+class TaskTable(Table):
+    """Any kind of [task]."""
+
+
+class ClassTable(TaskTable):
     """The [task] table of anything but circuits."""
 
     usual: ClassVar[dict[str, Any]] = {}  # What commands default to, if not the training size.
@@ -91,7 +95,7 @@ class ClassTable(Table):
         return keys
 
 
-class CircuitTable(Table):
+class CircuitTable(TaskTable):
     """The [task] table of circuits."""
 
     usual: ClassVar[dict[str, Any]] = {

@@ -35,6 +35,9 @@ _NOT_TEXT = {  # By their first four bytes.
     b"\xd0\xcf\x11\xe0": "an Office file, such as .xls; save it as CSV or as text",
     b"\x93NUM": "a NumPy array; write a .npz with numpy.savez(path, x=x)",
 }
+# An underscore between two letters or digits, as in ds_ec, marks nothing.
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _scratch: set[Path] = set()  # Every scratch file and folder in use.
 
 
@@ -59,13 +62,6 @@ class _Stream(io.RawIOBase):
         return len(data)
 
 
-def checked_path(path: str | os.PathLike[str]) -> Path:
-    """Refuse a path that no file can have, on which even `exists` would fail."""
-    with suppress(OSError), located(path):
-        Path(path).lstat()
-    return Path(path)
-
-
 def source_name(path: Path) -> str:
     return "standard input" if path == STANDARD_INPUT else str(path)
 
@@ -76,8 +72,7 @@ def source_of(path: Path) -> Path | IO[bytes]:
         return path
     if sys.stdin is None or sys.stdin.closed:
         raise InputError("is closed; name a file, or pipe one in")
-    # Unbuffered, since Python cannot exit while a thread waits inside its own buffer.
-    return getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+    return getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)  # A buffer waits until it is full.
 
 
 @contextmanager
@@ -171,21 +166,13 @@ def writing(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, whose content goes to `path` only if the body succeeds.
 
-    A file is replaced at once and keeps its mode, and a link is followed. A FIFO, a device or this
-    process's own output is written into. Beside a file, the scratch name is fixed, so what a
-    killed process leaves is overwritten by the next.
+    A file is replaced at once and keeps its mode, and a link is followed. The scratch name is
+    fixed, so what a killed process leaves is overwritten by the next. A FIFO or a device is written
+    into directly.
     """
-    stream = _own_output(path)
-    if stream is not None or (path.exists() and not path.is_file()):
-        with writing(path), as_scratch(Path(tempfile.mkdtemp(prefix="keras-lss-"))) as folder:
-            yield folder / path.name
-            if stream is not None:
-                stream.flush()
-            with (
-                (folder / path.name).open("rb") as content,
-                os.fdopen(os.dup(stream.fileno()), "wb") if stream else path.open("wb") as out,
-            ):
-                shutil.copyfileobj(content, out)
+    if path.exists() and not path.is_file():
+        with writing(path):
+            yield path
         return
     target = Path(os.path.realpath(path))
     # The scratch name ends as `path` does, since writers choose the format by it.
@@ -202,15 +189,6 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(target)
 
 
-def _own_output(path: Path) -> IO[str] | None:
-    """The stream that a path such as /dev/stdout leads to. Replacing its file would lose output."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            if stream is not None and os.path.samestat(path.stat(), os.fstat(stream.fileno())):
-                return stream
-    return None
-
-
 def check_output_file(flag: str, path: Path, *sources: Path | None) -> None:
     """Before any work, refuse an output that is one of `sources`, or that cannot be written.
 
@@ -219,10 +197,10 @@ def check_output_file(flag: str, path: Path, *sources: Path | None) -> None:
     with located(f"{flag} {path!s:.200}"):
         if path.is_dir() or not path.parent.is_dir():
             raise InputError("expected a file in a folder that exists")
-        for source in filter(None, sources):
+        for source in filter(None, (*sources, Path("/dev/stdout"), Path("/dev/stderr"))):
             if _is_among(path, source):
                 raise InputError(f"would overwrite {source_name(source)}, which this command uses")
-        if _own_output(path) is None and (path.is_file() or not path.exists()):
+        if path.is_file() or not path.exists():
             refuse_read_only(Path(os.path.realpath(path)).parent)
 
 
@@ -260,7 +238,7 @@ def refuse_read_only(folder: Path) -> None:
 
 def refuse_occupied(out: Path) -> None:
     """Refuse now what `new_folder` would fail on after the work."""
-    with located(checked_path(out)):
+    with located(out):
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError("already exists and is not empty; choose another --out")
         refuse_read_only(out.resolve().parent)
@@ -287,11 +265,6 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: object) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
-
-
-# An underscore between two letters or digits, as in ds_ec, marks nothing.
-_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def spreadsheet_text(cell: str) -> str:

@@ -33,6 +33,10 @@ _CUDA_PACKAGES = {
 }
 _EXTRAS = {"jax": "[cuda13-jax], or [cuda-jax] for CUDA 12", "tensorflow": "[cuda-tensorflow]"}
 
+# loky starts its workers and trackers with `python -m` and `python -c`, which would import from
+# the working folder. And a tracker would warn as it tidies up after a signal.
+_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore:resource_tracker"}
+
 
 def cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
@@ -103,7 +107,7 @@ def better_backend() -> str | None:
     return None
 
 
-def why_gpu_is_unused(backend: str, device: str, backend_said: str = "") -> str | None:
+def why_gpu_is_unused(backend: str, device: str) -> str | None:
     """`device` is the one in use. `None` if it is an accelerator, or there is no GPU."""
     if not device.startswith("cpu") or not (gpus := installed_gpus()):
         return None
@@ -116,10 +120,8 @@ def why_gpu_is_unused(backend: str, device: str, backend_said: str = "") -> str 
     elif not _has_cuda_packages(backend):
         cause = f"{backend} was installed without CUDA; install keras-lss with {_EXTRAS[backend]}"
     else:
-        cause = f"{backend} could not start it; check that the driver is as new as its CUDA"
-    said = [line for line in backend_said.splitlines() if "cuda" in line.lower() or "GPU" in line]
-    quoted = f" ({backend} said: {said[-1].strip():.300})" if said else ""
-    return f"{gpus[0]} is present and unused: {cause}{quoted}"
+        cause = f"{backend} could not start it; to see why, set TF_CPP_MIN_LOG_LEVEL=0"
+    return f"{gpus[0]} is present and unused: {cause}"
 
 
 @dataclass(frozen=True)
@@ -153,11 +155,6 @@ class Cluster:
             return None
         first = self.rank % groups * self.devices
         return list(range(first, first + self.devices))
-
-
-# loky starts its workers and trackers with `python -m` and `python -c`, which would import from
-# the working folder. And a tracker would warn as it tidies up after a signal.
-_ENVIRONMENT = {"PYTHONSAFEPATH": "1", "PYTHONWARNINGS": "ignore:resource_tracker"}
 
 
 def local_pool(workers: int, set_up: Callable[[], object] | None = None) -> Executor:

@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 
 from keras_lss.errors import InputError
-from keras_lss.runtime.files import checked_path
 
 DEFAULT_MODEL = "ds_ec"
 PROVABLE_MODEL = "provable"
@@ -45,7 +44,7 @@ def recipe_name(source: str | Path) -> str:
 
 
 def find_recipe(source: str | Path) -> Path:
-    path = checked_path(source)
+    path = Path(source)
     if path.exists() and not path.is_dir():
         return path
     shipped = shipped_recipes()
@@ -61,7 +60,7 @@ def find_model(source: str | Path) -> Path:
         return shipped[source]
     if not isinstance(source, str | PathLike):
         raise InputError(f"a model is named by a string or a path, not {type(source).__name__}")
-    path = checked_path(source)
+    path = Path(source)
     if path.is_dir():
         if not (path / MODEL_FILE).is_file():
             raise InputError(f"{source}: holds no {MODEL_FILE}; has its run finished?")

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_lss import __version__
-from keras_lss.errors import InputError, refusing
+from keras_lss.errors import InputError, refusing, summary
 from keras_lss.runtime.machine import Cluster, better_backend, cores, processor, why_gpu_is_unused
 
 if TYPE_CHECKING:
@@ -27,17 +27,20 @@ _ADVICE = "set KERAS_BACKEND to jax or tensorflow"
 _CACHE_BYTES = 2**29
 
 _owns_process = False
-_backend_said = ""  # What was silenced, in case it explains an unused GPU.
 
 
 def own_the_process() -> None:
     """Tune the allocator, and let `start_backend` change the environment and the streams.
 
+    glibc then keeps what XLA frees after a step, which nearly halves a step on a virtual machine.
     Call it before any thread starts, since a thread takes an arena that ignores the tuning.
     """
     global _owns_process
     _owns_process = True
-    _reuse_freed_memory()
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
+        for parameter, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = None) -> None:
@@ -59,16 +62,13 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
         from keras_lss.runtime.parallel import join
 
         if cluster:
-            # JAX logs why a process could not join, and then aborts.
-            with _silence(cluster.processes == 1):
-                join(cluster)
+            join(cluster)  # Not silenced: JAX logs why a process could not join, and then aborts.
         with _silence():
             devices()  # Looking for accelerators is noisy too.
     except InputError:
         raise
     except (ImportError, ValueError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"the Keras backend does not start ({cause}); {_ADVICE}") from None
+        raise InputError(f"the backend does not start ({summary(error)}); {_ADVICE}") from None
     if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
         with _silence(), suppress(ImportError):
             import_module("tensorflow")
@@ -84,7 +84,7 @@ def unused_gpu() -> str | None:
 
     from keras_lss.runtime.backend import devices
 
-    return why_gpu_is_unused(keras.backend.backend(), devices()[0], _backend_said)
+    return why_gpu_is_unused(keras.backend.backend(), devices()[0])
 
 
 def describe_environment() -> dict[str, Any]:
@@ -127,34 +127,17 @@ def _keep_compiled_programs() -> None:
                 program.unlink()
 
 
-def _reuse_freed_memory() -> None:
-    """Have glibc keep what XLA frees after a step, not fault it all in again for the next.
-
-    This nearly halves a training step on a virtual machine. It is for the whole process,
-    so the commands do it and the library does not.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From <malloc.h>.
-        for parameter, value in ((trim_threshold, 2**30), (mmap_max, 0), (arena_max, 1)):
-            ctypes.CDLL(None).mallopt(parameter, value)
-
-
 @contextmanager
-def _silence(wanted: bool = True) -> Iterator[None]:
-    """TensorFlow's C++ writes to descriptor 2 before it reads any setting."""
-    global _backend_said
-    if not (wanted and _owns_process):
+def _silence() -> Iterator[None]:
+    """TensorFlow's C++ writes to descriptor 2 as it loads, before it reads its log level."""
+    if not _owns_process or os.environ["TF_CPP_MIN_LOG_LEVEL"] == "0":
         yield
         return
-    sys.stderr.flush()
     saved = os.dup(2)
-    with tempfile.TemporaryFile("w+", errors="replace") as said, redirect_stdout(said):
-        os.dup2(said.fileno(), 2)
+    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+        os.dup2(nowhere.fileno(), 2)
         try:
             yield
         finally:
-            sys.stderr.flush()
             os.dup2(saved, 2)
             os.close(saved)
-            said.seek(0)
-            _backend_said += said.read()

@@ -24,7 +24,7 @@ from keras_lss.recipe.settings import Recipe
 from keras_lss.recipe.table import validate
 from keras_lss.recipe.tasks import CircuitTable, keys_of, task_class
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import checked_path, replacing
+from keras_lss.runtime.files import replacing
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import find_model, recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
@@ -228,7 +228,7 @@ def _with_data(recipe: Recipe, task_keys: dict[str, Any]) -> Recipe:
 
 def _path(source: RecipeSource, recipe: Recipe, out: str | Path | None) -> Path:
     name = recipe_name(source) if isinstance(source, str | Path) else "recipe"
-    return checked_path(out or f"runs/{name}-seed{recipe.seed}")
+    return Path(out or f"runs/{name}-seed{recipe.seed}")
 
 
 def folder_for(source: RecipeSource, plan: Plan, out: str | Path | None) -> RunFolder:

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import COMMAND
 
 from keras_lss import InputError, RunError
 from keras_lss.circuits import read_netlist
-from keras_lss.cli.options import integers
 from keras_lss.cli.solving import in_groups
 from keras_lss.errors import located
 from keras_lss.runtime import files, progress
@@ -35,13 +35,13 @@ def test_a_fifo_is_written_into(tmp_path):
         assert reader.read() == b"text"
 
 
-def test_redirected_standard_output_keeps_what_else_is_printed(tmp_path):
-    code = "from keras_lss.runtime.files import *; "
-    code += "print(1); write_json(Path('/dev/stdout'), 2); print(3)"
-    with (tmp_path / "out").open("w") as out:
-        root = Path(files.__file__).parents[2]
-        subprocess.run([sys.executable, "-c", code], stdout=out, cwd=root, check=True)
-    assert (tmp_path / "out").read_text() == "1\n2\n3\n"
+def test_the_file_that_takes_standard_output_is_not_replaced(tmp_path):
+    (log := tmp_path / "log").write_text("precious")
+    with log.open("a") as out:
+        command = [*COMMAND, "eval", "--csv", "/dev/stdout"]
+        done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)
+    assert log.read_text() == "precious"
 
 
 def test_scratch_can_be_removed_without_unwinding(tmp_path):
@@ -69,14 +69,6 @@ def test_control_codes_in_a_name_reach_no_table_and_no_terminal(capsys):
     assert markdown_text(name) == r"\\ta\\x1b\[2J\\u202e"
     progress.warn(f"{name}\n")
     assert capsys.readouterr().err == r"warning: \ta\x1b[2J\u202e\n" + "\n"
-
-
-@pytest.mark.parametrize(
-    ("sizes", "warned"), [("32,48,128", False), ("16,384", True), ("4096,16,384", True)]
-)
-def test_a_rising_list_of_sizes_is_not_taken_for_a_number_with_a_comma(capsys, sizes, warned):
-    assert integers("--sizes", sizes) == [int(size) for size in sizes.split(",")]
-    assert ("as two numbers" in capsys.readouterr().err) == warned
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
@@ -109,13 +101,7 @@ def test_a_message_is_escaped_once_however_many_places_it_gets():
     ("name", "cause"), [("a\0b", "a NUL"), ("x" * 300, "too long")], ids=["nul", "long"]
 )
 def test_a_path_that_no_file_can_have_is_bad_input(name, cause):
-    for use in (
-        read_netlist,
-        files.checked_path,
-        files.refuse_occupied,
-        lambda path: files.check_output_file("--csv", path),
-        lambda path: next(read_circuits(path, Signature())),
-    ):
+    for use in (read_netlist, lambda path: next(read_circuits(path, Signature()))):
         with pytest.raises(InputError, match=cause):
             use(Path(name))
 
@@ -182,6 +168,15 @@ def test_a_pipe_gives_records_and_errors_while_it_is_open(monkeypatch):
         sink.write(b'{"circuit": \n')
         with pytest.raises(InputError, match="line 3: not JSON"):
             next(groups)
+
+
+def test_all_that_a_closed_pipe_holds_is_one_group(monkeypatch):
+    reading, writing = os.pipe()
+    os.write(writing, LINE * 3)
+    os.close(writing)
+    with os.fdopen(reading) as source:
+        monkeypatch.setattr(sys, "stdin", source)
+        assert list(map(len, read_in_groups(Path("-")))) == [3]
 
 
 def test_closed_standard_input_is_refused(monkeypatch):

@@ -36,9 +36,7 @@ def test_an_unused_gpu_is_explained(installed, monkeypatch):
 
     installed("jax_cuda13_plugin")
     assert "set KERAS_BACKEND=jax" in why("tensorflow", "cpu:0")
-    assert "jax said: cuInit failed: CUDA_ERROR" in why(
-        "jax", "cpu:0", "x\ncuInit failed: CUDA_ERROR"
-    )
+    assert "jax could not start it" in why("jax", "cpu:0")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert "CUDA_VISIBLE_DEVICES hides it" in why("jax", "cpu:0")
 

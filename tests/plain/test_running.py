@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from multiprocessing import get_context
@@ -137,6 +137,3 @@ def test_an_unreachable_scheduler_is_named_and_nothing_is_written(cli, tmp_path,
 def test_an_executor_that_cannot_be_used_is_named(tmp_path):
     with pytest.raises(InputError, match=r"concurrent\.futures\.Executor"):
         keras_lss.compare(["smoke"], tmp_path, executor="loky")
-    (executor := ThreadPoolExecutor()).shutdown()
-    with pytest.raises(RunError, match="takes no more work"):
-        keras_lss.compare(["smoke"], tmp_path, executor=executor)

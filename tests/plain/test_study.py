@@ -3,6 +3,7 @@
 import csv
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,10 @@ import pytest
 
 import keras_lss
 from keras_lss.circuits import parse
-from keras_lss.comparison import runs
-from keras_lss.comparison.figures import against_size
-from keras_lss.comparison.results import Comparison, Result, main_tables
-from keras_lss.comparison.studies import paper_study
+from keras_lss.comparison import runs, studies
+from keras_lss.comparison.report import Comparison, main_figures, main_tables
 from keras_lss.recipe.loading import load_recipe
+from keras_lss.runtime.files import write_json
 from keras_lss.runtime.shipped import find_model
 from keras_lss.scoring import attempts, row_of, row_writer, summarise
 from keras_lss.tasks.base import Attempt
@@ -26,8 +26,20 @@ def plan(recipes, *arguments):
     return runs.entries_of(recipes, Path("nowhere"), *arguments)
 
 
-def entries(family, quick=False, seeds=None, rungs=None):
-    return paper_study(family, Path("nowhere"), quick, False, seeds, rungs, 10**6)[1]
+@pytest.fixture
+def entries(monkeypatch):
+    """What `reproduce` would train and measure."""
+
+    def complete(planned, *_):
+        raise StopIteration(planned)
+
+    def of(family, **keywords):
+        with pytest.raises(StopIteration) as stop:
+            keras_lss.reproduce("nowhere", family=family, **keywords)
+        return stop.value.value
+
+    monkeypatch.setattr(studies, "complete", complete)
+    return of
 
 
 def test_the_plan_is_every_recipe_by_every_grid_point_by_its_seeds():
@@ -84,7 +96,7 @@ def planted_row(number, circuit, right, stops=True):
 def planted_result(entry, wrong_circuits):
     circuit = parse("c = b * b; b = a + a; a = 1")
     rows = [planted_row(i, circuit, [i >= wrong_circuits] * 2 + [True]) for i in range(4)]
-    return Result(entry, entry.method, entry.seed, 1_000, 90, {3: rows})
+    return runs.Result(entry.method, entry.seed, 1_000, [90], entry, {}, {3: rows})
 
 
 def test_an_example_with_nothing_to_score_is_never_solved(capsys):
@@ -109,10 +121,11 @@ def test_the_report_lists_every_seed_and_labels_what_is_not_ours():
     table = main_tables(results, {"ds-seed2": "the loss is NaN"}, 3)
     assert "| `ds` † | 0, 1 | 75.0 (100, 50.0) | 1,000 | 1.5 |" in table
     assert "| `ds_own` | 0 | 100 of 3 |" in table
-    assert "| `ds` † | 100 | 75.0 | 75.0 |  |" in table
+    assert "| Examples |  | 4 |" in table
+    assert "| `ds` † | 100 | 75.0 | 75.0 | – |" in table
     assert "Failed: `ds-seed2`: the loss is NaN" in table
 
-    ours, theirs = against_size(results).axes
+    ours, theirs = main_figures(results)["figure"].axes
     (published,) = (line for line in theirs.lines if line.get_label() == "Discrete LSS")
     assert (published.get_ydata()[-1], "authors" in theirs.get_title()) == (94.1, True)
     assert published.get_color() == ours.lines[0].get_color() != ours.lines[1].get_color()
@@ -126,7 +139,7 @@ def test_a_model_of_tokens_stands_beside_the_authors_by_their_score_and_by_value
     table = main_tables(results, {}, 128)
     assert "| 100 |" in table
     assert "| `tokens-ds` | 75.0 |\n| The authors' Discrete LSS | 94.1 |" in table
-    by_values, by_factors = against_size(results).axes[0].lines
+    by_factors, by_values = main_figures(results)["figure"].axes[0].lines
     assert (*by_values.get_ydata(), *by_factors.get_ydata()) == (100, 75)
 
 
@@ -134,7 +147,7 @@ def test_a_recipes_name_stays_text_and_tasks_may_differ(tmp_path):
     name = "=1+2|x`<b>$\\bad$"
     results = [planted_result(entry, 0) for entry in plan({name: "ds_ec", "b": "smoke"})]
     table = main_tables(results, {}, 3)
-    Comparison(tmp_path, results, {}, table, {"figure": against_size(results)}).write()
+    Comparison(tmp_path, results, {}, table, main_figures(results)).write()
     assert "| =1+2\\|x\\`&lt;b&gt;" in table
     assert "The tasks differ" in table
     for csv_name in ("circuits.csv", "figure.csv"):
@@ -142,18 +155,34 @@ def test_a_recipes_name_stays_text_and_tasks_may_differ(tmp_path):
             assert next(csv.DictReader(file))["method"] == f"'{name}"
 
 
-def test_a_study_has_its_own_seeds_unless_rungs_and_seeds_are_chosen():
+def test_a_study_has_its_own_seeds_unless_rungs_and_seeds_are_chosen(entries):
     names = [entry.name for entry in entries("ladder")]
     assert len(names) == 23
     assert [name for name in names if "cot" in name] == ["ladder-cot-seed0", "ladder-cot-seed1"]
     for family in ("ladder", "tokens"):
-        quick = entries(family, True, [4], ["ds", "continuous"])
+        quick = entries(family, quick=True, seeds=[4], rungs=["ds", "continuous"])
         assert [(entry.recipe.task.modulus, entry.seed) for entry in quick] == [(5, 4)] * 2
 
 
-def test_the_self_correcting_token_models_get_more_circuits():
+def test_token_models_get_random_names_and_the_self_correcting_ones_more_circuits(entries):
     chosen = entries("tokens", seeds=[3], rungs=["ds_own", "ds"])
     assert [entry.sweeps["size"].tests[128]["count"] for entry in chosen] == [1_024, 64]
+    assert chosen[0].sweeps["size"].tests[128]["names_seed"] == studies.TEST_SEED
+
+
+def test_the_suite_scores_500_examples_of_each_task(entries):
+    for entry in entries("chomsky", seeds=[0]):
+        assert sum(test["count"] for test in entry.sweeps["size"].tests.values()) == 500
+
+
+def test_the_table_counts_each_seeds_tries_and_the_minutes_of_them_all(tmp_path, planted):
+    compare = partial(keras_lss.compare, ["smoke"], tmp_path, seeds=[0, 1], sizes=[8], count=2)
+    compare(overrides={"run.tries": 3})
+    tries = {"format": 1, "training_seconds": 60, "tries": [{"training_seconds": 60}] * 3}
+    write_json(tmp_path / "runs" / "smoke-seed1" / "metrics.json", tries)
+    table = compare(overrides={"run.tries": 3}).table
+    assert "| Minutes | Tries |" in table
+    assert "| 2.0 | 1, 3 |" in table
 
 
 @pytest.mark.parametrize(
@@ -219,15 +248,15 @@ def test_reproduce_reports_reach_repair_and_depth_and_draws_five_figures(tmp_pat
     study = keras_lss.reproduce(tmp_path, quick=True, count=10, rungs=rungs)
     assert "| Method | Seeds | N = 8 | N = 16 | N = 24 | N = 32 | Parameters |" in study.table
     assert "| `ladder-ds` | 16 | ≥ 512 | 100 | 50.0 | 0.0 |" in study.table
-    assert "| `ladder-cot` | 16 |  |  |  |  |" in study.table
+    assert "| `ladder-cot` | 16 | – | – | – | – |" in study.table
     assert "| Method | Seeds | Depth 4 | Depth 8 | Depth 16 |" in study.table
     depth = study.figures["depth"].axes[0].lines[0].get_xydata().tolist()
     assert depth == [[4, 100], [8, 70], [16, 0]]
     assert {path.stem for path in tmp_path.glob("*.png")} == set(study.figures)
     assert len(study.figures) == 5
     assert "Chain of thought" in [t.get_text() for t in study.figure.axes[0].get_legend().texts]
-    by_iterations = study.figures["iterations"].axes[0].lines[1].get_ydata()
-    assert by_iterations[:4] == pytest.approx([0, 0, 90, 90])
+    at_16 = study.figures["iterations"].axes[1].lines[0]
+    assert (at_16.get_xdata()[:4].tolist(), *at_16.get_ydata()[:4]) == ([1, 2, 3, 4], 0, 0, 90, 90)
 
 
 def test_the_suite_gives_up_on_a_transformer_that_never_stops(tmp_path, planted):
@@ -254,5 +283,5 @@ def test_progress_is_read_from_a_runs_checkpoint(tmp_path):
     (entry,) = runs.entries_of(["smoke"], tmp_path)
     assert runs._done(entry) == 0
     entry.model.parent.mkdir(parents=True)
-    np.savez(entry.run.checkpoint, step=entry.recipe.steps // 2)
+    np.savez(entry.model.with_name("checkpoint.npz"), step=entry.recipe.steps // 2)
     assert runs._done(entry) == 0.4
