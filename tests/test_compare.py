@@ -16,7 +16,6 @@ from keras_lss import InputError
 from keras_lss.circuits import parse, stack
 from keras_lss.comparison import studies
 from keras_lss.recipe.loading import load_recipe, to_toml
-from keras_lss.runtime.backend import compile_function
 from keras_lss.runtime.shipped import find_model
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.inputs import model_inputs
@@ -96,7 +95,8 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(
 def test_a_plain_keras_layer_is_given_the_names():
     model = solver(block="keras.layers.Dense", block_options={"units": 96})
     inputs = model_inputs(stack([parse(f"a = 1; b = 2; c = {name}") for name in "ab"]))
-    logits = np.asarray(compile_function(model, model)(inputs | {"values": inputs["literals"]}))
+    encoded = model.encode(inputs)
+    logits = np.asarray(model.iterate(encoded, model.hold(encoded, np.zeros((2, 3), "int32")))[0])
     assert not np.allclose(logits[0, 2], logits[1, 2])
 
 
