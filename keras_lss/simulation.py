@@ -16,9 +16,8 @@ from keras_lss.runtime.files import content_lines, open_text, source_name, sourc
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
 from keras_lss.spec import Consent
 from keras_lss.tasks.circuits.circuit import Circuit
-from keras_lss.tasks.circuits.incremental import solve_for_each
 from keras_lss.tasks.circuits.netlists import Netlist, read_netlist
-from keras_lss.tasks.circuits.network import Network
+from keras_lss.tasks.circuits.network import Network, solve_for_each
 from keras_lss.tasks.circuits.task import default_cap
 
 Inputs = Sequence[int | str] | Mapping[str, int]
@@ -98,7 +97,7 @@ def simulate_many(
 
     def results(runs: Iterator[tuple[np.ndarray, int, bool]]) -> Iterator[Simulation]:
         with progress.shown(f"simulating {len(circuit):,} nodes", len(leaves)):
-            for values, iterations, stopped in runs:
+            for values, iterations, stopped, *_ in runs:
                 bits = values.astype(np.uint8).tobytes()
                 converged, widths = stopped and _EMPTY not in bits, gates.output_widths
                 outputs = gates.output_values(values)

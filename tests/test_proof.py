@@ -5,18 +5,19 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import json_lines
+from helpers import json_lines, solver
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import quick
 
 import keras_lss
-from keras_lss import InputError, LatentSolver, interpret
+from keras_lss import InputError, interpret
 from keras_lss.circuits import generate, parse, to_text
-from keras_lss.rollout import solve_in_rows
 from keras_lss.layers.basics import blank_weights
 from keras_lss.proof.bounds import Bounded
 from keras_lss.proof.circuits import all_cases, verify
+from keras_lss.rollout import solve_in_rows
+from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.network import Network
 
 SMALL = {"block": "lookup", "hidden_dim": 16, "num_mlps": 1, "mlp_dim": 16}
@@ -38,16 +39,16 @@ def gates(loaded_gates):
 @pytest.fixture(scope="module")
 def untrained():
     with blank_weights():
-        model, rng = LatentSolver(modulus=3, **SMALL), np.random.default_rng(0)
+        model, rng = solver(modulus=3, **SMALL), np.random.default_rng(0)
     model.set_weights([rng.normal(0, 0.5, weight.shape) for weight in model.weights])
     return model
 
 
-def with_settings(model, **settings):
-    with blank_weights():
-        twin = LatentSolver(**model.get_config() | settings)
-    twin.set_weights(model.get_weights())
-    return twin
+def with_settings(model, task=(), **settings):
+    config = model.spec.config()
+    config["task"] |= task
+    config["model"] |= settings
+    return model.with_settings(ModelSpec.from_config(config))
 
 
 def assert_solve_goes_wrong(cli, model, tmp_path):
@@ -119,7 +120,7 @@ def test_however_a_weight_is_scaled_or_perturbed_proved_implies_that_solving_is_
 
 def test_weights_that_can_overflow_float32_are_not_proved(gates):
     for kernel, scale, cause in (
-        (gates.block.lookup.query.kernel, 2.538e36, "the lookup's scores"),
+        (gates.embedding.lookup.query.kernel, 2.538e36, "the lookup's scores"),
         (gates.head.read_out.kernel, 1e37, "a step's numbers"),
     ):
         kernel.assign((weight := kernel.numpy()) * scale)
@@ -140,8 +141,8 @@ def test_an_untrained_model_is_not_proved(cli, untrained, tmp_path):
 
 def test_one_planted_wrong_case_is_found(gates):
     """The weights are right for the old table, and so wrong for one entry of the new."""
-    tables = gates.spec.tables | {"NOR": [[1, 0], [1, 0]]}
-    proof = keras_lss.prove(with_settings(gates, tables=tables))
+    tables = gates.spec.task_table.tables | {"NOR": [[1, 0], [1, 0]]}
+    proof = keras_lss.prove(with_settings(gates, {"tables": tables}))
     assert (proof.proved, proof.reason) == (False, "one step is wrong in 1 of 59 cases")
     assert proof.counterexample == "1 = x_0 <EQ_SEP> 0 = x_1 <EQ_SEP> x_0 NOR x_1 = x_2"
 
@@ -149,7 +150,7 @@ def test_one_planted_wrong_case_is_found(gates):
 def test_one_confusable_pair_of_names_is_found(cli, gates, tmp_path):
     """The first 64 codes are orthogonal, so this moves one score among them and no other."""
     asked, rival = Network.of(gates).lookup(64).codes(np.array([40, 7]))
-    kernel = gates.block.lookup.query.kernel
+    kernel = gates.embedding.lookup.query.kernel
     lead = asked @ kernel.numpy() @ (asked - rival)
     kernel.assign(kernel.numpy() + 1.1 * lead * np.outer(asked, rival) / 64**2)
     printed, circuit = assert_solve_goes_wrong(cli, gates, tmp_path)
@@ -159,7 +160,7 @@ def test_one_confusable_pair_of_names_is_found(cli, gates, tmp_path):
 
 def test_a_margin_within_rounding_is_no_proof(gates):
     (unseen,) = Network.of(gates).lookup(64).codes(np.array([63]))  # Orthogonal to the others.
-    kernel = gates.block.lookup.query.kernel
+    kernel = gates.embedding.lookup.query.kernel
     kernel.assign(kernel.numpy() + 2_000 * np.outer(unseen, unseen))
     proof = keras_lss.prove(gates, max_nodes=32)
     assert (proof.proved, proof.counterexample) == (False, None)
@@ -168,7 +169,7 @@ def test_a_margin_within_rounding_is_no_proof(gates):
 
 def test_a_kind_of_model_that_it_cannot_judge_is_bad_input():
     with pytest.raises(InputError, match="the softmax anchor"), blank_weights():
-        keras_lss.prove(LatentSolver(anchor="softmax", **SMALL))
+        keras_lss.prove(solver(anchor="softmax", **SMALL))
 
 
 @pytest.mark.both_backends
@@ -235,9 +236,9 @@ def test_solving_by_changes_equals_the_plain_loop(
 
 def test_solving_reads_the_codes_that_training_does(gates, provable):
     for model in (gates, provable):
-        names = np.random.default_rng(0).integers(model.spec.name_capacity, size=64)
-        codes = Network.of(model).lookup(model.spec.name_capacity).codes(names)
-        assert np.array_equal(codes, model.block.name_code(names))
+        names = np.random.default_rng(0).integers(model.spec.architecture.name_capacity, size=64)
+        codes = Network.of(model).lookup(model.spec.architecture.name_capacity).codes(names)
+        assert np.array_equal(codes, model.embedding.name_code(names))
 
 
 def test_a_long_chain_computes_each_node_a_few_times(provable, monkeypatch):
@@ -253,7 +254,7 @@ def test_a_long_chain_computes_each_node_a_few_times(provable, monkeypatch):
 def test_the_lookup_comes_from_the_weights(gates):
     (circuit,) = gates.task.generate(64)
     assert gates.solve(circuit).values == gates.task.answers(circuit)
-    kernel = gates.block.lookup.query.kernel
+    kernel = gates.embedding.lookup.query.kernel
     kernel.assign(np.roll(kernel.numpy(), 1, axis=0))
     assert gates.solve(circuit).values != gates.task.answers(circuit)
 

@@ -20,7 +20,7 @@ class EvenDistance(parts.TaskOnGraphs):
 
     def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
         """The proof covers lone nodes, so the model must meet some, and graphs of one node."""
-        graph = self.draw(rng, int(rng.integers(1, size)))
+        graph = self.draw(rng, int(rng.choice([1, size // 2, size - 1])))
         # A node out of reach has no answer. A random one teaches the model to leave it empty.
         graph.add_node(len(graph), x=0, y=int(rng.integers(2)))
         return graph

@@ -34,7 +34,7 @@ from keras_lss.spec import ModelSpec
 from keras_lss.stopping import RULES, FixedPoint, StoppingRule
 from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS
-from keras_lss.tasks.circuits.incremental import solve_incrementally
+from keras_lss.tasks.circuits.network import solve_incrementally
 from keras_lss.unroll import Unroll
 
 Parts = dict[str, Any]

@@ -12,7 +12,7 @@ import keras_lss
 from keras_lss import InputError
 from keras_lss.runtime.shipped import find_model
 from keras_lss.spec import read_spec
-from keras_lss.tasks.circuits import incremental, network
+from keras_lss.tasks.circuits import network
 from keras_lss.tasks.circuits.names import generator_matrix
 from keras_lss.tasks.circuits.network import Lookup, Network
 
@@ -82,7 +82,7 @@ def test_many_vectors_give_what_each_gives_alone_with_one_lookup(adder, cap, mon
     alone = [keras_lss.simulate(adder, pair, max_iterations=cap) for pair in PAIRS[::3]]
     lookups, find = [], Lookup.find
     monkeypatch.setattr(Lookup, "find", lambda *given: (lookups.append(1), find(*given))[1])
-    monkeypatch.setattr(incremental, "_VALUES_AT_A_TIME", 50)
+    monkeypatch.setattr(network, "_VALUES_AT_A_TIME", 50)
     together = list(keras_lss.simulate_many(adder, PAIRS[::3], max_iterations=cap))
     assert (together, len(lookups)) == (alone, 1)
     assert [result.wires for result in together] == [result.wires for result in alone]
