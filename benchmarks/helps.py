@@ -13,25 +13,26 @@ from measuring import start_as_a_command
 
 import keras_lss
 from keras_lss.comparison.studies import LENGTHS, TEST_SEED
+from keras_lss.tasks.chomsky import PROBLEMS
 
 if __name__ == "__main__":
     start_as_a_command()
     from keras import ops
 
-    from keras_lss.layers.tape import TapeBlock
+    from keras_lss.layers.tape import TapeBlock, TapeEmbedding
 
-    build, prepare = TapeBlock.__init__, TapeBlock.prepare
+    build, embed = TapeBlock.build, TapeEmbedding.call
 
-    def without_leanings(block, spec):
-        build(block, spec)
+    def without_leanings(block, state_shape):
+        build(block, state_shape)
         block.down_bias.assign(np.zeros(block.down_bias.shape))
 
-    def without_marks(block, inputs, training):
-        x, unmarked = inputs["x"], block.spec.task.input_symbols + 1
-        return prepare(block, {"x": ops.where(x >= unmarked, x - unmarked, x)}, training)
+    def without_marks(embedding, x):
+        return embed(embedding, ops.where(x >= unmarked, x - unmarked, x))
 
-    TapeBlock.__init__, TapeBlock.prepare = without_leanings, without_marks
+    TapeBlock.build, TapeEmbedding.call = without_leanings, without_marks
     for task in sys.argv[1:]:
+        unmarked = PROBLEMS[task].input_symbols + 1
         with tempfile.TemporaryDirectory() as out:
             model = keras_lss.train(f"chomsky/{task}", out).model
         scores = keras_lss.score(model, LENGTHS, 12, seed=TEST_SEED)

@@ -89,12 +89,13 @@ def examples(task, seed, lengths):
 if __name__ == "__main__":
     recipe, *words = sys.argv[1:]
     overrides = [word for word in words if "=" in word]
+    changes = ["validation.hold_out=0", *overrides]  # It trains on every length up to 24.
     start_as_a_command()
     for task in chosen(TASKS, [word for word in words if "=" not in word]):
         data = keras_lss.ArrayTask(*examples(task, 0, np.arange(20_000) % 24 + 1))
         with tempfile.TemporaryDirectory() as out:
             began = time.process_time()
-            model = keras_lss.train(recipe, out, task=data, overrides=overrides).model
+            model = keras_lss.train(recipe, out, task=data, overrides=changes).model
             seconds = time.process_time() - began
         scores = [keras_lss.score(model, data=examples(task, n, [n] * 128))[0] for n in LENGTHS]
         cells = (f"{s.nodes}: {s.accuracy:.1%} in {s.mean_iterations:.0f}" for s in scores)

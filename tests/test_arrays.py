@@ -11,9 +11,8 @@ from keras import ops
 import keras_lss
 from keras_lss import ArrayTask, InputError, parts
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.run import fit_steps
-from keras_lss.training.fitting import make_trainer
-from keras_lss.training.plan import training_batch
+from keras_lss.training.batches import Batches, BatchPrefetcher
+from keras_lss.training.run import compiled_model, fit_steps
 
 
 def parities(count, length):
@@ -28,7 +27,7 @@ def small(task=None, steps=300, **unroll):
         "model": {"hidden_dim": 16, "mlp_dim": 16, "num_layers": 1},
         "loss": {"kind": "self_scheduled", "options": {"normalised": True, "guess_weight": 1.0}},
         "optimizer": {"kind": "adamw", "learning_rate": 0.02, "weight_decay": 0.0},
-        "validation": {"count": 8},
+        "validation": {"count": 8, "beyond": 0},
         "stages": {"all": {"steps": steps, "unroll": {"alpha": [0.5, 0.7], **unroll}}},
     }
 
@@ -163,7 +162,7 @@ def test_a_users_task_block_and_faults_train_save_and_ask_for_consent(cli, tmp_p
     recipe = small(steps=100, alpha=[0, 0], states="true", **faults) | {"loss": {}}
     recipe["model"] = {"hidden_dim": 8, "block": f"{__name__}.Above", "block_options": {"gain": 9}}
     run = keras_lss.train(recipe, tmp_path, task=Shift(3))
-    assert (training_batch(run.recipe, 0)["unroll"]["faults"][..., 0, 0] == 1).all()
+    assert (Batches(run.recipe)(0)[1]["unroll"]["faults"][..., 0, 0] == 1).all()
     assert keras_lss.score(run.model, sizes=[9], count=4)[0].accuracy == 1
 
     with pytest.raises(InputError, match=f"import and run {__name__}.Shift and {__name__}.Above"):
@@ -191,8 +190,9 @@ def test_a_pool_carries_each_example_on_until_its_time_is_up():
     settings = small(task, iterations=2, pool_iterations=6, alpha=[0.5, 0.5])
     settings["model"] |= {"stopping": "count", "stopping_options": {"iterations": 99}}
     recipe = load_recipe(settings | {"loss": {"kind": f"{__name__}.Clock"}})
-    trainer = make_trainer(recipe)
-    losses = [fit_steps(trainer, recipe, range(step, step + 1))["loss"] for step in range(8)]
+    model = compiled_model(batches := Batches(recipe))
+    with BatchPrefetcher(batches, 8) as ahead:
+        losses = [fit_steps(model, recipe, range(n, n + 1), ahead)["loss"] for n in range(8)]
     assert losses == pytest.approx([2, 2, 4, 4, 6, 6, 2, 2])  # Two batches take turns.
 
 
@@ -207,7 +207,7 @@ class Wild(Shift):
         ({"task.kind": f"{__name__}.Wild"}, r"Wild.draw: x\[0, 0, 0\] is 7"),
         ({"task.kind": f"{__name__}.Corner"}, "not a subclass of keras_lss.parts.Task"),
         ({"task.kind": "mase"}, "'maze'|import path"),
-        ({"model.block": "keras.layers.Identity"}, "not a subclass of keras_lss.parts.Block"),
+        ({"model.block": f"{__name__}.Shift"}, "not a subclass of"),
         (
             {"stages.all.unroll.faults": f"{__name__}.Corner"}
             | {"stages.all.unroll.faults_options": {"value": 9}},

@@ -5,16 +5,14 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import Stopped, json_lines
+from helpers import Stopped, json_lines, solver
 from keras import ops
 
 import keras_lss
-from keras_lss import ArrayTask, LatentSolver, interpret
+from keras_lss import ArrayTask, interpret
 from keras_lss.layers.tape import linear_scan
+from keras_lss.losses import Final, Lesson, SelfScheduled
 from keras_lss.rollout import Rollout
-from keras_lss.losses import Final
-from keras_lss.losses import Lesson
-from keras_lss.losses import SelfScheduled
 from keras_lss.runtime.backend import JAX
 
 
@@ -22,7 +20,7 @@ def untrained(block, lengths=(1, 0, 1), positions="sequence", **settings):
     keras.utils.set_random_seed(0)
     options = {"symbols": 3, "input_symbols": 3, "lengths": [*lengths], "positions": positions}
     task = {"kind": "arrays", "size": 4, "options": options}
-    return LatentSolver(task=task, block=block, hidden_dim=16, mlp_dim=16, **settings)
+    return solver(task=task, block=block, hidden_dim=16, mlp_dim=16, **settings)
 
 
 @pytest.mark.parametrize(

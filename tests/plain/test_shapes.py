@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 
 from keras_lss import ArrayTask, InputError
-from keras_lss.training.api import plan_run
-from keras_lss.tasks.base import Ending
-from keras_lss.tasks.base import padded
 from keras_lss.recipe.loading import load_recipe
+from keras_lss.tasks.base import Ending, padded
 from keras_lss.tasks.chomsky import PROBLEMS, Chomsky
-from keras_lss.training.plan import training_batch
+from keras_lss.training.api import plan_run
 
 X = [np.arange(n) % 2 for n in (2, 3, 4, 5, 9)]
 
@@ -72,10 +70,10 @@ def test_a_label_stands_at_the_last_cell_of_a_sequence_or_a_grid():
 
 def test_short_examples_are_batched_apart_and_come_first():
     x = [np.zeros(n, int) for n in [*range(1, 25)] * 4]
-    plan = plan_run("sequences", task=ArrayTask(x, [0] * len(x)))
+    plan = plan_run("sequences", {"validation.hold_out": 0}, task=ArrayTask(x, [0] * len(x)))
 
     def widths(steps):
-        return {training_batch(plan.recipe, s, plan.given)["unroll"]["x"].shape[1] for s in steps}
+        return {plan.batches(s)[0]["unroll"]["x"].shape[1] for s in steps}
 
     assert widths(range(20)) == {6}
     assert widths(range(plan.recipe.steps - 40, plan.recipe.steps)) == {6, 10, 16, 24}
@@ -162,7 +160,7 @@ def test_the_estimate_of_memory_counts_both_sides_of_a_grid(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "block", "field"), [("maze", "nodes", "names"), ("smoke", "transformer", "x")]
+    ("recipe", "block", "field"), [("maze", "nodes", "names"), ("smoke", "local", "x")]
 )
 def test_a_block_says_which_field_the_task_lacks(recipe, block, field):
     with pytest.raises(InputError, match=f"needs the input field '{field}'.* model.block can be"):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from graph_mode import GraphMode
+from helpers import solver
 
-from keras_lss import LatentSolver, RunError
+from keras_lss import RunError
 from keras_lss.export import compare, export
 from keras_lss.export.arrays import ArrayEndpoint
 
@@ -18,7 +19,7 @@ SEQUENCES = {"kind": "arrays", "size": 6, "options": {"symbols": 2, "input_symbo
 
 def tiny(task):
     keras.utils.set_random_seed(0)
-    return LatentSolver(task=task, hidden_dim=8, num_layers=1, mlp_dim=8)
+    return solver(task=task, hidden_dim=8, num_layers=1, mlp_dim=8)
 
 
 def traced(endpoint):
@@ -87,7 +88,7 @@ def test_a_task_of_one_shape_takes_no_other_and_sets_its_own_cap():
 def test_an_export_lays_out_answers_of_another_length_and_ignores_padding(lengths):
     keras.utils.set_random_seed(0)
     options = {"symbols": 3, "input_symbols": 2, "lengths": lengths}
-    model = LatentSolver(
+    model = solver(
         task={"kind": "arrays", "size": 4, "options": options},
         **{"block": "tape", "anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8},
     )

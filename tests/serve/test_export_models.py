@@ -9,13 +9,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import solver
 
 import keras_lss
-from keras_lss import LatentSolver, RunError
+from keras_lss import RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
-from keras_lss.spec import ModelSpec
 from keras_lss.export import export
 from keras_lss.export.circuits import CircuitEndpoint, check_circuit, parse_text
+from keras_lss.spec import ModelSpec
 
 TABLES = {"MAX": [[0, 1, 2], [1, 1, 2], [2, 2, 2]], "ODD_1": [[2, 0, 1], [1, 1, 0], [0, 2, 1]]}
 
@@ -27,7 +28,7 @@ def custom():
     task = {"modulus": 3, "operators": list(TABLES), "tables": TABLES, "max_operands": 2}
     parts = {"anchor": "served_parts.LeastLikely", "stopping": "served_parts.AfterTheNodeCount"}
     sizes = {"name_capacity": 8, "hidden_dim": 8, "num_layers": 1, "mlp_dim": 8}
-    return LatentSolver(layout="tokens", **task, **parts, **sizes)
+    return solver(layout="tokens", **task, **parts, **sizes)
 
 
 @pytest.fixture(scope="module")
