@@ -189,18 +189,11 @@ def whole_number(field: str, value: object, low: int, high: int) -> int:
 
 
 def _distinct_strings(field: str, given: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError(f"{field} must be a sequence of strings, not {type(given).__name__}")
-    strings = tuple(given)
-    try:
-        "".join(strings)  # The quickest test that all are strings.
-    except TypeError:
-        other = next(string for string in strings if not isinstance(string, str))
-        raise InputError(f"{field} must be strings, and {other!r} is not") from None
-    distinct = set(strings)
-    if "" in distinct:
-        raise InputError(f"{field}[{strings.index('')}] is an empty string")
-    if len(distinct) < len(strings):
+    with refusing(f"{field} must be strings ({{}})", TypeError):
+        "".join(strings := tuple(given))  # The quickest test that all are strings.
+    if isinstance(given, str) or "" in strings:
+        raise InputError(f"{field} must be a sequence with no empty string, not {given!r:.80}")
+    if len(set(strings)) < len(strings):
         raise InputError(f"{field} has {Counter(strings).most_common(1)[0][0]!r} twice")
     return strings
 
@@ -208,9 +201,7 @@ def _distinct_strings(field: str, given: Iterable[str]) -> tuple[str, ...]:
 def checked_words(given: Iterable[str]) -> tuple[str, ...]:
     """A table task's words, which must be told apart when read in any case."""
     words = _distinct_strings("words", given)
-    if not words:
-        raise InputError("words is empty; a task has at least one operator")
-    if not all(map(str.isidentifier, words)) or len(set(map(str.upper, words))) < len(words):
+    if not (all(map(str.isidentifier, words)) and 0 < len(words) == len({*map(str.upper, words)})):
         raise InputError(f"words must be identifiers that differ in more than case, not {words}")
     return words
 

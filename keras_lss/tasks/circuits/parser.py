@@ -41,7 +41,6 @@ _PASTED = {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "\ufeff": "
 _EQUATION = re.compile(r"[^;\s][^;\n]*")
 _TOKEN = re.compile(r"\*\*|[-+*/÷^%()=]|[^-+*/÷^%()=\s]+")
 _NUMBER_FIRST = re.compile(r"[;\n][^\S\n]*+(?:[-+][^\S\n]*+)?[0-9][0-9.]*+[^\S\n]*+=")
-_NOT_EQUALS = re.compile(r"(?:\*\*|//|[-+*/%^:<>!=&|])=|=>|<-|->")
 # No equation ends with a number where the next may start with one, so this is never two.
 _COMMA_IN_NUMBER = re.compile(r"(?<![^-+*/=(;>\s])[0-9]++(?:,[0-9]++)++")
 
@@ -49,11 +48,6 @@ MAX_NESTING = 1_000
 MAX_EXPONENT_DIGITS = 1_000
 
 SIGNS = {"+": ADD, "-": SUB, "*": MUL}
-MIXED = "the two spellings cannot be mixed"
-
-_DECIMAL = re.compile(r"[0-9]*\.[0-9].*|[0-9]+\.|[0-9]+[eE][0-9]*")
-_OTHER_NUMBER = re.compile(r"0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|[0-9]+(?:[_'’][0-9]+)+")
-_UNSUPPORTED = {"/": "division", "÷": "division", "^": "a power or XOR", "%": "remainder"}
 _BOUND = 10**MAX_EXPONENT_DIGITS
 _TOO_LARGE = f"an exponent has more than the limit of {MAX_EXPONENT_DIGITS:,} digits"
 
@@ -83,12 +77,6 @@ def quote(token: str) -> str:
 
 
 def unexpected(token: str, expected: str) -> InputError:
-    if token in _UNSUPPORTED:
-        return InputError(f"{token!r} ({_UNSUPPORTED[token]}) is not supported; use +, -, * and **")
-    if _DECIMAL.fullmatch(token):
-        return InputError(f"{quote(token)} is a decimal; values must be integers")
-    if _OTHER_NUMBER.fullmatch(token):
-        return InputError(f"{quote(token)} is not a plain integer; use decimal digits alone")
     return InputError(f"expected {expected}, found {quote(token)}")
 
 
@@ -104,6 +92,8 @@ class ExpressionParser:
         self.has_tables = signature.words is not None
         self.words = signature.words or OPERATORS
         self.codes = {word.upper(): code for code, word in enumerate(self.words)}
+        self.operators = self.codes if authors_form else SIGNS
+        self.an_operator = f"an operator ({', '.join(self.words if authors_form else SIGNS)})"
         self.rewriter = Rewriter(signature.max_operands, max_nodes)
         self.names_used: list[str] = []  # By the expression parsed last.
 
@@ -115,27 +105,22 @@ class ExpressionParser:
         negative = False
         self.names_used = []
         if self.authors_form and "**" in tokens:
-            raise self._sign_among_words("**")
+            raise unexpected("**", self.an_operator)
 
         unread = deque(tokens)
         while unread:
             token = unread.popleft()
             if code is None and token != ")":
-                code = self._operator(token)
+                if (code := self.operators.get(token.upper())) is None:
+                    raise unexpected(token, self.an_operator)
             elif code is None:
                 if not outer:
                     raise InputError("')' closes nothing")
                 inner = self._raised(combine(chain), _take_exponent(unread))
                 chain, before, negated = outer.pop()
                 chain.append((before, self._signed(inner, negated)))
-            elif token in ("+", "-"):
-                if self.has_tables:
-                    if token == "-" and unread and unread[0].isdigit():
-                        raise self._not_a_symbol(token + unread[0])
-                    raise self._sign_among_words(token)
+            elif token in ("+", "-") and not self.has_tables:
                 negative ^= token == "-"
-            elif token == "**":
-                raise InputError("expected a name or an integer before '**'")
             elif token == "(":
                 if len(outer) == MAX_NESTING:
                     raise InputError(f"parentheses nest deeper than the limit of {MAX_NESTING:,}")
@@ -183,7 +168,7 @@ class ExpressionParser:
         # Digit by digit, since int() refuses very long numbers.
         value = reduce(lambda value, digit: (10 * value + int(digit)) % self.modulus, token, 0)
         if self.has_tables and token.lstrip("0") != str(value).lstrip("0"):
-            raise self._not_a_symbol(token)
+            raise unexpected(token, f"a symbol from 0 to {self.modulus - 1}")
         if exponent is not None:  # −2**2 is −(2**2).
             return self._signed(self._raised(Node(value), exponent), negative)
         return Node(-value % self.modulus if negative else value)
@@ -193,40 +178,8 @@ class ExpressionParser:
 
     def _signed(self, expression: Expression, negative: bool) -> Expression:
         if negative and self.authors_form:
-            raise self._sign_among_words("-")
+            raise unexpected("-", "a name or an integer")
         return self.rewriter.negate(expression) if negative else expression
-
-    def _operator(self, token: str) -> int:
-        word = token.upper()
-        if self.authors_form and word in self.codes:
-            return self.codes[word]
-        if token in SIGNS and not self.authors_form:
-            return SIGNS[token]
-        if token in SIGNS or (self.has_tables and token in {*_UNSUPPORTED, "&", "|"}):
-            raise self._sign_among_words(token)
-        if word in self.codes:
-            raise InputError(f"the operator word {token!r} is in algebra; {MIXED}")
-        if self.authors_form and token.isidentifier():
-            raise InputError(
-                f"expected an operator, found {quote(token)}; "
-                f"this task's operators are {', '.join(self.words)}"
-            )
-        if token == "(":
-            raise InputError("expected an operator before '('; there are no function calls")
-        raise unexpected(token, "an operator")
-
-    def _sign_among_words(self, sign: str) -> InputError:
-        if self.has_tables:
-            return InputError(
-                f"the sign {sign!r} has no meaning in this task, "
-                f"whose operators are the words {', '.join(self.words)}"
-            )
-        return InputError(f"the operator sign {sign!r} is in the authors' form; {MIXED}")
-
-    def _not_a_symbol(self, number: str) -> InputError:
-        return InputError(
-            f"{quote(number)} is not a symbol of this task, which has 0 to {self.modulus - 1}"
-        )
 
 
 class Rewriter:
@@ -323,11 +276,6 @@ def max_characters(max_nodes: int) -> int:
     return min(max(4_000_000, 128 * max_nodes), 300_000_000)
 
 
-def max_symbols(max_nodes: int) -> int:
-    """On one side of an equation. A node takes in at most two more operators and operands."""
-    return max(80_000, 4 * max_nodes)
-
-
 def parse(
     text: str,
     modulus: int = MODULUS,
@@ -360,13 +308,14 @@ def parse_for(text: str, signature: Signature, max_nodes: int = DEFAULT_MAX_NODE
     text = _cleaned(text, max_nodes)
     authors_form = signature.words is not None or bool(_NUMBER_FIRST.search("\n" + text))
     parser = ExpressionParser(authors_form, signature, max_nodes)
+    max_symbols = max(80_000, 4 * max_nodes)  # A node takes in two more operators and operands.
     nodes: dict[str, Node] = {}
     starts: list[int] = []  # Of the equations, in `text`.
     awaited: dict[str, int] = {}  # Where each name not yet defined was first used.
     for equation in _EQUATION.finditer(text):
         start = equation.start()
         try:
-            name, node = _parse_equation(equation[0], parser, max_symbols(max_nodes))
+            name, node = _parse_equation(equation[0], parser, max_symbols)
             if name in nodes:
                 first = _place(text, starts[list(nodes).index(name)])
                 raise InputError(f"{quote(name)} is defined twice, first at {first}")
@@ -411,37 +360,23 @@ def _cleaned(text: str, max_nodes: int) -> str:
     text = re.sub(COMMENT, "", re.sub(LINE_END, "\n", text))
     for pasted, plain in _PASTED.items():
         text = text.replace(pasted, plain)
-    if (stray := max(text.find("\ufffd"), text.find("\0"))) >= 0:
-        raise InputError(f"{_line(text, stray)}: is not UTF-8 or UTF-16 text; save it as UTF-8")
+    if (stray := text.find("\ufffd")) >= 0:
+        raise InputError(f"{_place(text, stray)}: is not UTF-8 or UTF-16 text; save it as UTF-8")
     if text.count("=") > max_nodes:
         raise too_many_nodes(max_nodes)
     if "," in text and (number := _COMMA_IN_NUMBER.search(text)):
         raise InputError(
-            f"{_line(text, number.start())}: {quote(number[0])} has a comma, which ends an "
+            f"{_place(text, number.start())}: {quote(number[0])} has a comma, which ends an "
             f"equation; write an integer, in digits alone"
         )
     return re.sub(SEPARATOR, ";", text)
 
 
-def _line(text: str, position: int) -> str:
-    number = text.count("\n", 0, position) + 1
-    return f"line {number}"
-
-
 def _place(text: str, start: int) -> str:
     """Of the equation at `start`. It is worked out only for an error."""
-    before = text[:start].rpartition("\n")[2]
-    after = text[start:].partition("\n")[0].partition(";")[2]
-    index = sum(1 for _ in _EQUATION.finditer(before)) + 1
-    alone = index == 1 and not _EQUATION.search(after)
-    return _line(text, start) + ("" if alone else f", equation {index}")
-
-
-def _tokens(side: str, limit: int) -> list[str]:
-    tokens = [match[0] for match in islice(_TOKEN.finditer(side), limit + 1)]
-    if len(tokens) > limit:
-        raise InputError(f"the equation is longer than the limit of {limit:,} symbols")
-    return tokens
+    line = text.count("\n", 0, start) + 1
+    index = text.count(";", text.rfind("\n", 0, start) + 1, start) + 1
+    return f"line {line}" + (f", equation {index}" if index > 1 else "")
 
 
 def _parse_equation(equation: str, parser: ExpressionParser, limit: int) -> tuple[str, Node]:
@@ -451,47 +386,25 @@ def _parse_equation(equation: str, parser: ExpressionParser, limit: int) -> tupl
         if name.isidentifier() and (plain := parser.plain(left.split(None, 2 * MAX_OPERANDS))):
             return parser.name(name), plain
 
-    if equation.startswith(("//", "/*")):
-        raise InputError(f"{equation[:2]!r} does not start a comment; use '#'")
-    if equation.startswith("```"):
-        raise InputError("a Markdown code fence is no part of a circuit; remove it")
-    if sign := _NOT_EQUALS.search(equation):
-        raise InputError(
-            f"{sign[0]!r} is not supported; define each name once, by an equation with one '='"
-        )
     sides = equation.split("=")
     if len(sides) != 2 or not all(side.strip() for side in sides):
-        raise InputError(f"{quote(equation.strip())} is not an equation with one '=' and two sides")
-    if parser.authors_form:
-        sides.reverse()
-    target, source = (_tokens(side, limit) for side in sides)
-
-    if parser.authors_form and (len(target) > 1 or target[0].isdigit()):
-        if parser.has_tables:
-            raise InputError(
-                f"expected one name after '=', as this task's circuits are in the authors' form, "
-                f"with the name last: 1 = a; a {parser.words[0]} a = b"
-            )
         raise InputError(
-            f"expected one name after '=', as the circuit is in the authors' form "
-            f"(a number stands alone before an '='); {MIXED}"
+            f"{quote(equation.strip())} is not an equation with one '=' and two sides; "
+            "a comment starts with '#'"
         )
-    if len(target) > 1:
-        raise _not_one_name(sides[0].strip(), target, source)
-    expression = parser.parse(source)
+    target, source = reversed(sides) if parser.authors_form else sides
+    if not (name := target.strip()).isidentifier():
+        side = "after" if parser.authors_form else "before"
+        raise InputError(
+            f"expected one name {side} '=', found {quote(equation.strip())}. Names come last if a "
+            "number stands alone before any '=', or if the task has tables, and otherwise first"
+        )
+    tokens = [match[0] for match in islice(_TOKEN.finditer(source), limit + 1)]
+    if len(tokens) > limit:
+        raise InputError(f"the equation is longer than the limit of {limit:,} symbols")
+    expression = parser.parse(tokens)
     node = Node(None, (expression,)) if isinstance(expression, str) else expression
-    return parser.name(target[0]), node
-
-
-def _not_one_name(written: str, target: list[str], source: list[str]) -> InputError:
-    found = f"expected one name before '=', found {quote(written)}"
-    computes = any(token.upper() in ("+", "-", "*", "ADD", "SUB", "MUL") for token in target[1:])
-    if computes and len(source) == 1 and source[0].isidentifier():
-        return InputError(
-            f"{found}; the circuit is in algebra (no number stands alone before an '='), "
-            f"and {MIXED}"
-        )
-    return InputError(f"{found}; write the name alone, with no keyword, type or space in it")
+    return parser.name(name), node
 
 
 def _link(named: dict[str, Node], hidden: list[Node], signature: Signature) -> Circuit:
