@@ -20,7 +20,7 @@ from measuring import command
 
 from keras_lss import InputError, simulate
 from keras_lss.circuits import Netlist, read_netlist
-from keras_lss.tasks.circuits.netlists import is_netlist
+from keras_lss.tasks.circuits.netlist_files import is_netlist
 
 FOLDS = {"AND": and_, "OR": or_, "XOR": xor, "NAND": and_, "NOR": or_, "XNOR": xor}
 NEGATED = {"NAND", "NOR", "XNOR", "NOT", "ONE"}

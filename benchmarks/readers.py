@@ -18,7 +18,7 @@ import numpy as np
 from keras_lss import InputError
 from keras_lss.runtime.machine import MAX_NODES
 from keras_lss.tasks.circuits.circuit import Signature
-from keras_lss.tasks.circuits.netlists import read_netlist
+from keras_lss.tasks.circuits.netlist_files import read_netlist
 from keras_lss.tasks.circuits.reader import read_circuits
 from keras_lss.tasks.circuits.tables import read_table
 from keras_lss.tasks.graphs.algorithms import IndependentSet

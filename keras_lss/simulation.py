@@ -16,7 +16,8 @@ from keras_lss.runtime.files import content_lines, open_text, source_name, sourc
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
 from keras_lss.spec import Consent
 from keras_lss.tasks.circuits.circuit import Circuit
-from keras_lss.tasks.circuits.netlists import Netlist, read_netlist
+from keras_lss.tasks.circuits.netlist_files import read_netlist
+from keras_lss.tasks.circuits.netlists import Netlist
 from keras_lss.tasks.circuits.network import Network, solve_for_each
 from keras_lss.tasks.circuits.task import default_cap
 

@@ -73,7 +73,7 @@ def trace(
     """
     from keras_lss.opening import Opened
     from keras_lss.simulation import netlist_circuit
-    from keras_lss.tasks.circuits.netlists import is_netlist
+    from keras_lss.tasks.circuits.netlist_files import is_netlist
 
     wired = bool(inputs) or is_netlist(file)
     opened = Opened(model := model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)

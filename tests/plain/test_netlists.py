@@ -16,7 +16,8 @@ from strategies import damaged, quick
 from keras_lss import InputError
 from keras_lss.circuits import depths
 from keras_lss.tasks.circuits.circuit import Signature, topological_order
-from keras_lss.tasks.circuits.netlists import Wire, format_value, is_netlist, read_netlist
+from keras_lss.tasks.circuits.netlist_files import is_netlist, read_netlist
+from keras_lss.tasks.circuits.netlists import Wire, format_value
 from keras_lss.tasks.circuits.reader import read_circuits
 from keras_lss.tasks.circuits.task import Tables
 
@@ -136,11 +137,6 @@ def test_blif_without_its_end_is_read_with_a_warning(tmp_path, capsys):
     assert "warning: the netlist has no .end" in capsys.readouterr().err
 
 
-def test_the_advice_to_flatten_takes_the_first_model_for_the_root(tmp_path):
-    with pytest.raises(InputError, match="synth -flatten -top adder;"):
-        read(tmp_path, BLIF + b".model unused\n")
-
-
 def test_an_aiger_comment_may_hold_binary_data(tmp_path):
     netlist = read(
         tmp_path, b"aig 3 2 0 1 1\n6\n\x02\x02cn\0\0\0\x04and\0\xff\nwritten by a tool\n"
@@ -184,7 +180,7 @@ def test_a_netlist_keeps_its_authors_wires(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("x.v", "module m(input a, b, output y); assign y = a ^ b; endmodule"),
+        ("x.v", "module adder(input a, b, output y); assign y = a ^ b; endmodule"),
         ("x.blif", BLIF.decode().replace("s c", "s") + ".model z\n.outputs q\n.names q\n.end\n"),
         ("x.pla", ".i 2\n.o 1\n10 1\n01 1\n.e\n"),
         ("x.bench", "INPUT(a)\nOUTPUT(y)\nq = DFF(y)\ny = XOR(a, q)\n"),
@@ -195,25 +191,23 @@ def test_the_command_in_a_refusal_converts_the_file(tmp_path, monkeypatch, name,
     Path(name).write_text(text)
     with pytest.raises(InputError, match=": yosys") as refused:
         read_netlist(name)
-    subprocess.run(str(refused.value).rpartition(": ")[2], shell=True, check=True)
-    assert [simulate(read_netlist("out.blif"), [value])[0] % 2 for value in range(4)] == [
-        0,
-        1,
-        1,
-        0,
-    ]
+    commands = re.findall(r'yosys\S* -\w ".*?"', str(refused.value))
+    command = commands[name == "x.pla"].replace("FILE", name).replace("MODULE", "adder")
+    subprocess.run(command, shell=True, check=True)
+    outputs = [simulate(read_netlist("out.blif"), [value])[0] % 2 for value in range(4)]
+    assert outputs == [0, 1, 1, 0]
 
 
 @pytest.mark.parametrize("content", ADDERS, ids=range(len(ADDERS)))
 def test_a_netlist_given_as_a_circuit_points_to_simulate(tmp_path, content):
     (tmp_path / "file").write_bytes(content)
-    with pytest.raises(InputError, match=r"this is a netlist .* `keras-lss simulate`"):
+    with pytest.raises(InputError, match=r"this is a netlist, which `keras-lss simulate`"):
         next(read_circuits(tmp_path / "file", Signature()))
 
 
 def test_a_netlist_is_read_from_standard_input(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(AIG)))
-    assert not is_netlist("-")
+    assert not is_netlist(Path("-"))
     assert simulate(read_netlist("-"), [3]) == [2]
 
 
@@ -264,16 +258,16 @@ def test_inputs_are_given_by_position_bus_or_wire(tmp_path, inputs):
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
-        ([], "input 1 is missing: the netlist takes 1 value, of 2 bits"),
+        ([], "no value for a[0], a[1]; the netlist takes values of 2 bits"),
         (["a[0]=1"], "no value for a[1]"),
-        ([1, 1], "too many"),
+        ([1, 1], "there is no input 2"),
         ([4], "input 1: the value needs 3 bits, not 2"),
         (["9" * 5_000], "the value needs 16,610 bits"),
-        ([-1], "negative"),
+        ([-1], "from 0 up"),
         (["01"], "no leading zero"),
         ([1.0], "not a whole number"),
         (["a=1", "a[1]=0"], "'a[1]' is given twice"),
-        (["z=1"], "no input 'z'; there are a"),
+        (["z=1"], "no input 'z'; the netlist takes values of 2 bits, or by name: a"),
     ],
 )
 def test_bad_inputs_are_refused(tmp_path, inputs, message):
@@ -302,26 +296,24 @@ def test_outputs_are_padded_or_empty(tmp_path):
         (b"", "line 1: the netlist is empty"),
         (b"a = 1", "starts none of"),
         (b"# note\n.model top\n", "the netlist has no output"),
-        (b"// note\nmodule top(a, b);\n", "line 2: this is Verilog"),
-        (b"(edif top", "this is EDIF, which is not read. Have the tool"),
+        (b"// note\nmodule top(a, b);\n", "To convert Verilog: yosys"),
         (BLIF[:-8], "line 11: expected a row"),
         (BLIF[:25], "line 2: the file is truncated"),
-        (
-            b"aig2 59 9 0 9 50\n\n\x1f",
-            'Convert it: yosys-abc -c "read_aiger',
-        ),
-        (BLIF + BLIF, "line 13: .model brings in another model"),
+        (BLIF + BLIF, "line 13: '.model' starts a second model"),
         (BLIF.replace(b"01 1", b"01 0"), "line 7: a table lists the rows that give 1 or"),
         (BLIF.replace(b"01 1", b"0 1"), "line 7: expected a row with 0, 1 or - for each of 2"),
         (b".model m\n.subckt and A=x\n", 'Flatten it: yosys -p "read_blif '),
-        (b".model m\n.latch d q 0\n", "line 2: .latch holds state"),
+        (b".model m\n.latch d q 0\n", "line 2: '.latch' holds state"),
         (b".model m\n.gate inv A=x\n", "; unmap; "),
-        (b".model m\n.inputs a\n1 1\n", "line 3: expected .model, .inputs"),
-        (LUTS.replace(b"0x6", b"0x16"), "line 5: a LUT of 2 inputs has 4 bits in its mask, not 5"),
+        (b".model m\n.inputs a\n1 1\n", "line 3: '1' is out of place; expected .model, .inputs"),
+        (LUTS.replace(b"0x6", b"0x16"), "line 5: a LUT has n inputs, up to 24, and a mask of 2**n"),
         (LUTS.replace(b"0x6", b""), "line 5: a LUT, and no other gate, has a mask"),
         (LUTS.replace(b"0x6", b"6"), "found 's = LUT 6 ( x, y )'"),
         (wide("LUT 0x" + "f" * 64, 8), "line 10: the LUT needs 2,047 nodes, more than"),
-        (LUTS + b"z = AND(" + b"x," * 9_999 + b"x)", "line 7: the gate needs 9,999 nodes"),
+        (
+            LUTS + b"z = AND(" + b"x," * 9_999 + b"x)",
+            "needs at least 10,010 nodes",
+        ),
         (LUTS + b"z = AND(" + b"x," * 2_000_000, "line 7: over the limit of 4,000,000 characters"),
         (b".model m\n" + b".area\n" * 20_000, "longer than the limit of 14,000 lines"),
         (LUTS + b"OUTPUT(s)\n" * 1_000, "there are 1,001 outputs"),
@@ -331,13 +323,16 @@ def test_outputs_are_padded_or_empty(tmp_path):
         (BENCH + b"x = NOT(s)", "line 10: the wire 'x' is driven twice, first at line 5"),
         (BENCH + b"q = NOT(z)", "line 10: the wire 'z' is undefined"),
         (BENCH + b"p = NOT(q)\nq = NOT(p)", "line 10: a cycle: p -> q -> p"),
-        (BENCH[:-3], "line 9: '(' is never closed"),
+        (BENCH[:-3], "line 9: expected INPUT(x), OUTPUT(x) or"),
         (b"INPUT(x)\n", "no output"),
-        (wide("AND", 600), "line 602: the netlist needs more than the model's limit of 1,000"),
+        (
+            wide("AND", 600),
+            "line 602: the netlist needs at least 1,199 nodes, more than",
+        ),
         (b"aag 1 0 1 1 0\n2 3\n2\n", "line 1: there are latches"),
         (b"aig 99999999999 99999999999 0 0 0\n", "line 1: the header promises 99,999,999,999"),
-        (AAG[: AAG.index(b"14 3")], "line 7: the file is truncated"),
-        (b"aag 6 1 0 1 1\n2\n4\n4 2 1", "line 4: the file is truncated"),
+        (AAG[: AAG.index(b"14 3")], "line 7: gate 3 of 3 is truncated"),
+        (b"aag 6 1 0 1 1\n2\n4\n4 2 1", "line 4: gate 1 of 1 is truncated"),
         (AAG.replace(b"14 3 5", b"14 3 8"), "line 8: the wire 'n_8' is undefined"),
         (AAG.replace(b"14 3 5", b"14 3 6"), "a cycle"),
         (AAG.replace(b"14 3 5", b"2 3 5"), "line 8: the wire 'a[0]' is driven twice"),
@@ -347,7 +342,8 @@ def test_outputs_are_padded_or_empty(tmp_path):
         (b"1 3\n1 1 1\n\n2 1 0 1 2 XOR\n", "replace the line of widths"),
         (BRISTOL[:-14], "line 5: the file is truncated: it has 1 of its 2 gates"),
         (BRISTOL + b"1 1 0 3 INV", "line 7: there are more gates"),
-        (BRISTOL.replace(b"1 3 AND", b"9 3 AND"), "line 6: the wire 9 is undefined"),
+        (BRISTOL.replace(b"1 3 AND", b"9 3 AND"), "line 6: '9' is none of the 4 wires"),
+        (BRISTOL[:-3], "line 6: expected the counts of inputs and outputs"),
     ],
     ids=lambda value: str(value)[-30:],
 )

@@ -51,7 +51,7 @@ def test_encodings_and_line_ends_change_nothing(tmp_path, encoding, newline):
         (b'{"circuit": "a = 1", "values": {"z": 1}}', "'z'"),
         (b'{"circuit": "a = 1", "keras_lss_format": 2}', "upgrade"),
         (b'{"circuit": ' + b"[" * 100_000, "not JSON"),
-        (b'{"circuit": "a = 1"\n' + LINE, "line 1: not JSON (it ends too soon"),
+        (b'{"circuit": "a = 1"\n' + LINE, "line 1: not JSON (Expecting"),
         (b'{\n "circuit": "a = 1"\n "id": 1\n}', "line 3: not JSON"),
         (b'[\n{"circuit": "a = 1"},\n\n{"circuit": "a"}\n]', "line 1, entry 2: "),
         (b"[" + b"{}," * 4_500_001, "line 1: over the limit"),
@@ -99,10 +99,10 @@ def written_for(signature, value=2):
     ("written", "reading", "message"),
     [
         (Signature(7), ARITHMETIC, "modulus 7"),
-        (TABLES, Signature(3), "the operators MAX"),
+        (TABLES, Signature(3), "the operators .*MAX"),
         (Signature(3), TABLES, "arithmetic mod 3"),
         (Signature(3, ("MAX",), 2, "other"), TABLES, "other tables"),
-        (Signature(3, ("ADD",), 2, "other"), Signature(3), "operators defined by tables"),
+        (Signature(3, ("ADD",), 2, "other"), Signature(3), "other tables"),
     ],
 )
 def test_a_file_is_read_only_for_its_own_task(tmp_path, written, reading, message):
@@ -112,7 +112,7 @@ def test_a_file_is_read_only_for_its_own_task(tmp_path, written, reading, messag
 
 
 def test_a_table_tasks_values_are_never_reduced(tmp_path):
-    with pytest.raises(InputError, match="symbols are 0 to 2"):
+    with pytest.raises(InputError, match="symbols of this task: 0 to 2"):
         read(tmp_path, written_for(TABLES, 3), TABLES)
 
 

@@ -12,7 +12,11 @@ import keras_lss
 from keras_lss import InputError
 from keras_lss.runtime.shipped import find_model
 from keras_lss.spec import read_spec
+<<<<<<< HEAD
 from keras_lss.tasks.circuits import network
+=======
+from keras_lss.tasks.circuits import incremental, network
+>>>>>>> 3223b0f (Read netlists with two modules and less guessing)
 from keras_lss.tasks.circuits.names import generator_matrix
 from keras_lss.tasks.circuits.network import Lookup, Network
 
@@ -107,7 +111,7 @@ def test_a_file_of_vectors_gives_a_result_a_line_in_order(cli, adder):
     ("text", "flags", "cause"),
     [
         (b"1 2\n\n1 4\n", [], "standard input: line 3: input 2: the value needs 3 bits"),
-        (b"1 2\n1\n", [], "line 2: input 2 is missing"),
+        (b"1 2\n1\n", [], "line 2: an input is missing"),
         (b"1,2\n", [], "spaces"),
         (b"# nothing\n", [], "holds no vector"),
         (b"1 2\n", ["--input", 1], "give the inputs once"),

@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_lss.errors import InputError, located, refuse_newer
 from keras_lss.runtime.files import Lines, content_lines, open_text, source_name, source_of
 from keras_lss.runtime.machine import DEFAULT_MAX_NODES
 from keras_lss.tasks.circuits.circuit import OPERATORS, Circuit, Signature, describe_task, to_text
-from keras_lss.tasks.circuits.netlists.formats import format_of
+from keras_lss.tasks.circuits.netlist_files import is_netlist
 from keras_lss.tasks.circuits.parser import max_characters, parse_for
 
 FORMAT = 1
@@ -68,9 +68,8 @@ def _parse_file(text: str, path: Path, signature: Signature, max_nodes: int) -> 
     try:
         return parse_for(text, signature, max_nodes)
     except InputError:
-        if found := format_of(text[:10_000].lstrip().partition("\n")[0], path):
-            advice = f"this is a netlist ({found.name}), which `keras-lss simulate` takes"
-            raise InputError(advice) from None
+        if is_netlist(path):
+            raise InputError("this is a netlist, which `keras-lss simulate` takes") from None
         raise
 
 
@@ -89,36 +88,22 @@ def _read_entry(
         raise InputError('"values" must map names to integers')
     if unknown := values.keys() - set(circuit.names):
         raise InputError(f'"values" has {min(unknown)!r}, which the circuit does not define')
-    if signature.words is not None:
-        for name, value in values.items():
-            if not 0 <= value < signature.modulus:
-                raise InputError(
-                    f'"values" gives {name!r} the value {reprlib.repr(value)}, '
-                    f"but this task's symbols are 0 to {signature.modulus - 1}"
-                )
+    if signature.words and not all(0 <= value < signature.modulus for value in values.values()):
+        raise InputError(f'"values" must be symbols of this task: 0 to {signature.modulus - 1}')
     return circuit, {name: int(value) % signature.modulus for name, value in values.items()}
 
 
-def _refuse_other_tasks(entry: dict[str, Any], signature: Signature) -> None:
+def _refuse_other_tasks(entry: Mapping[str, object], signature: Signature) -> None:
     modulus, words, tables = (entry.get(key) for key in ("modulus", "operators", "tables"))
-    if modulus is not None and not _is_whole(modulus):
-        raise InputError(f'"modulus" must be an integer, not {reprlib.repr(modulus)}')
-    if words is not None and not (isinstance(words, list) and all(type(w) is str for w in words)):
-        raise InputError(f'"operators" must be a list of words, not {reprlib.repr(words)}')
-
     known = {word.upper() for word in signature.words or OPERATORS}
-    # What `as_record` writes for arithmetic has a modulus and no operators.
-    arithmetic = words is None and modulus is not None and "keras_lss_format" in entry
-    if any(word.upper() not in known for word in words or ()):
-        theirs = f"the operators {', '.join(words or ())}"
-    elif modulus is not None and modulus != signature.modulus:
-        theirs = f"modulus {int(modulus)}"
-    elif tables is not None and signature.words is None:
-        theirs = "operators defined by tables"
-    elif tables is not None and signature.digest not in (None, tables):
-        theirs = "other tables of the same size"
-    elif tables is None and arithmetic and signature.words is not None:
-        theirs = describe_task(signature.modulus, None)
+    if words and not (isinstance(words, list) and {str(word).upper() for word in words} <= known):
+        theirs = f"the operators {reprlib.repr(words)}"
+    elif modulus not in (None, signature.modulus):
+        theirs = f"modulus {reprlib.repr(modulus)}"
+    elif tables not in (None, signature.digest):
+        theirs = "other tables"
+    elif signature.words and modulus and not (words or tables) and "keras_lss_format" in entry:
+        theirs = describe_task(signature.modulus, None)  # As `as_record` writes arithmetic.
     else:
         return
     ours = describe_task(signature.modulus, signature.words)
@@ -173,14 +158,10 @@ def _entries(number: int, text: str) -> Iterator[tuple[str, object]]:
     try:
         value = _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        cause = "it ends too soon" if error.pos >= len(text) else error.msg.removesuffix(" at")
-        raise InputError(
-            f"line {number + error.lineno - 1}: not JSON ({cause}: column {error.colno})"
-        ) from None
+        place = f"line {number + error.lineno - 1}"
+        raise InputError(f"{place}: not JSON ({error.msg}: column {error.colno})") from None
     except (ValueError, RecursionError):
-        raise InputError(
-            f"line {number}: not JSON (too deeply nested or too long a number)"
-        ) from None
+        raise InputError(f"line {number}: not JSON (too deep, or too long a number)") from None
     if value == []:
         raise InputError(f"line {number}: the array is empty: it has no circuit")
     if isinstance(value, list):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
-from itertools import chain
+from itertools import chain, count
 from numbers import Integral
 from typing import NamedTuple
 
@@ -145,22 +145,15 @@ def format_value(value: int, width: int) -> str:
 
 def assign_bits(declared: Sequence[Wires], inputs: Inputs) -> dict[str, int]:
     """Every input wire, in the declared order, with its bit. Each must be given exactly once."""
-    every = [wire for wires in declared for wire in wires]
-    entries = list(_entries(inputs))
-    named = any(name is not None for name, _ in entries)
-    by_name = _buses(every) | {wire: (wire,) for wire in every} if named else {}
+    every, entries = list(chain(*declared)), list(_entries(inputs))
+    places: dict[str | int, Wires] = dict(enumerate(declared, 1))
+    if any(isinstance(place, str) for place, _ in entries):
+        places |= _buses(every) | {wire: (wire,) for wire in every}
     bits: dict[str, int] = {}
-    position = 0
-    for name, given in entries:
-        if name is None:
-            if (position := position + 1) > len(declared):
-                raise InputError(f"too many input values: {_takes(declared)}")
-            place, wires = f"input {position}", declared[position - 1]
-        elif name in by_name:
-            place, wires = f"input {name!r}", by_name[name]
-        else:
-            raise InputError(f"there is no input {name!r}; there are {_listed(every)}")
-        with located(place):
+    for place, given in entries:
+        if (wires := places.get(place)) is None:
+            raise InputError(f"there is no input {place!r}; {_takes(declared)}")
+        with located(f"input {place!r}"):
             value = _number(given)
             if value >> len(wires):
                 raise InputError(f"the value needs {value.bit_length():,} bits, not {len(wires):,}")
@@ -169,30 +162,28 @@ def assign_bits(declared: Sequence[Wires], inputs: Inputs) -> dict[str, int]:
                     raise InputError(f"the wire {wire!r} is given twice")
                 bits[wire] = value >> shift & 1
     if missing := [wire for wire in every if wire not in bits]:
-        if len(bits) > sum(map(len, declared[:position])):  # Some were given by name.
-            raise InputError(f"an input is missing: there is no value for {some(missing)}")
-        raise InputError(f"input {position + 1} is missing: {_takes(declared)}")
+        raise InputError(f"an input is missing: no value for {some(missing)}; {_takes(declared)}")
     return {wire: bits[wire] for wire in every}
 
 
-def _entries(inputs: Inputs) -> Iterator[tuple[str | None, object]]:
+def _entries(inputs: Inputs) -> Iterator[tuple[str | int, object]]:
+    """Each value, after its name or its position from 1."""
     if isinstance(inputs, Mapping):
         yield from ((str(name), value) for name, value in inputs.items())
         return
     if isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable):
         raise InputError(f"inputs must be a list or a mapping, not {type(inputs).__name__}")
+    positions = count(1)
     for given in inputs:
         if isinstance(given, str) and "=" in given:
             name, _, value = given.rpartition("=")
             yield name.strip(), value
         else:
-            yield None, given
+            yield next(positions), given
 
 
 def _number(given: object) -> int:
-    if isinstance(given, Integral):
-        if int(given) < 0:
-            raise InputError("the value is negative; give its bits as a number from 0 up")
+    if isinstance(given, Integral) and int(given) >= 0:
         return int(given)
     text = given.strip().lower().replace("_", "") if isinstance(given, str) else ""
     if _PREFIXED.fullmatch(text):
@@ -214,16 +205,10 @@ def _buses(wires: Iterable[str]) -> dict[str, Wires]:
     return {name: tuple(wire for _, wire in sorted(members)) for name, members in buses.items()}
 
 
-def _listed(wires: Iterable[str]) -> str:
-    names = dict.fromkeys(match[1] if (match := _BUS_WIRE.fullmatch(w)) else w for w in wires)
-    return some(list(names)) or "none"
-
-
 def _takes(declared: Sequence[Wires]) -> str:
-    if not declared:
-        return "the netlist takes none"
-    count = "1 value" if len(declared) == 1 else f"{len(declared):,} values"
-    return f"the netlist takes {count}, of {some([str(len(wires)) for wires in declared])} bits"
+    widths = some([str(len(wires)) for wires in declared]) or "no"
+    names = dict.fromkeys(_BUS_WIRE.sub(r"\1", wire) for wire in chain(*declared))
+    return f"the netlist takes values of {widths} bits, or by name: {some(list(names)) or 'none'}"
 
 
 def some(words: Sequence[str]) -> str:
@@ -297,7 +282,7 @@ class Netlist:
 
     def outputs(self, values: Mapping[str, int | None]) -> list[int | None]:
         """The output values in a solution. One with a wire that is still empty is `None`."""
-        return [_value(values[wire] for wire in wires) for wires in self.output_wires]
+        return [_value([values[wire] for wire in wires]) for wires in self.output_wires]
 
     def output_values(self, values: np.ndarray) -> list[int | None]:
         """As `outputs`, from an array of the nodes' values, where any but 0 and 1 is empty."""
@@ -318,8 +303,7 @@ class Netlist:
         return gate.kind + operands if gate.inputs else gate.kind.lower()
 
 
-def _value(bits: Iterable[int | None]) -> int | None:
-    bits = list(bits)
+def _value(bits: Sequence[int | None]) -> int | None:
     if not set(bits) <= {0, 1}:
         return None
     return sum(1 << place for place, bit in enumerate(bits) if bit)

@@ -5,6 +5,7 @@ import os
 import re
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -14,7 +15,7 @@ from keras_lss.runtime import files
 from keras_lss.runtime.files import Lines
 from keras_lss.runtime.progress import warn
 from keras_lss.tasks.circuits.circuit import CycleError, operands_first
-from keras_lss.tasks.circuits.netlists.netlist import (
+from keras_lss.tasks.circuits.netlists import (
     CONSTANTS,
     JOINED_BY,
     Gate,
@@ -25,21 +26,20 @@ from keras_lss.tasks.circuits.netlists.netlist import (
 )
 from keras_lss.tasks.circuits.parser import max_characters
 
+DEFAULT_MAX_WIRES = 262_144
+LONGEST_LINE = 4_000_000
+
 # Commands that write BLIF, with {} for the one that reads. Yosys comes with its own copy of ABC.
-YOSYS = 'yosys -p "{}; synth -flatten -auto-top; async2sync; dffunmap; write_blif out.blif"'
-ABC = 'yosys-abc -c "{}; write_blif out.blif"'
+_YOSYS = 'yosys -p "{}; synth -flatten -top MODULE; async2sync; dffunmap; write_blif out.blif"'
+_ABC = 'yosys-abc -c "{}; write_blif out.blif"'
+_SEQUENTIAL = (
+    "so the circuit is sequential, and only combinational ones can be simulated. This makes an "
+    f"input and an output of each flip-flop: {_ABC.format('read FILE; comb')}"
+)
 
 
 def refusal(line: int, cause: str) -> InputError:
     return InputError(f"line {line}: {cause}")
-
-
-def sequential(line: int, cause: str, command: str) -> InputError:
-    return refusal(
-        line,
-        f"{cause}, so the circuit is sequential, and only combinational ones can be simulated. "
-        f"This makes an input and an output of each flip-flop: {command}",
-    )
 
 
 def naturals(line: int, words: Sequence[str], expected: str) -> list[int]:
@@ -52,9 +52,8 @@ def naturals(line: int, words: Sequence[str], expected: str) -> list[int]:
 class Wiring:
     """Collects the wires as a reader meets them, and checks how they are connected."""
 
-    def __init__(self, max_nodes: int, file: str) -> None:
+    def __init__(self, max_nodes: int) -> None:
         self.max_nodes = max_nodes
-        self.file = file  # As it stands in a command that converts it.
         self.nodes = 0  # With wide gates and tables split into gates of two inputs.
         self.gates: list[Gate] = []
         self.tables: dict[str, Table] = {}
@@ -74,9 +73,7 @@ class Wiring:
         self.driven_at[wire] = line
         self.nodes += nodes
         if self.nodes > self.max_nodes:
-            raise refusal(
-                line, f"the netlist needs more than the model's limit of {self.max_nodes:,} nodes"
-            )
+            self.allow(line, self.nodes, "the netlist needs at least {} nodes")
 
     def read(self, line: int, wires: Wires) -> None:
         for wire in wires:
@@ -117,6 +114,13 @@ class Wiring:
             raise refusal(self.driven_at[wires[error.nodes[0]]], str(error)) from None
 
 
+def _without_remarks(lines: Lines) -> Lines:
+    for number, line in lines:
+        if "\ufffd" in (line := line.partition("#")[0].strip()):
+            raise refusal(number, "is not UTF-8 or UTF-16 text; save it as UTF-8")
+        yield number, line
+
+
 # ISCAS .bench: INPUT(x), OUTPUT(y) and y = GATE(a, b, …), in any order. ABC adds
 # LUT 0x… (a, b, …), MUX, NXOR and the constants gnd and vdd.
 
@@ -134,10 +138,7 @@ _WIDEST_LUT = 24
 
 def read_bench(lines: Lines, wiring: Wiring) -> Netlist:
     inputs, outputs = [], []
-    for number, line in lines:
-        line = line.partition("#")[0].strip()
-        if "\ufffd" in line:
-            raise refusal(number, "is not UTF-8 or UTF-16 text; save it as UTF-8")
+    for number, line in _without_remarks(lines):
         if gate := _GATE.fullmatch(line):
             _add_gate(number, gate, wiring)
         elif (port := _PORT.fullmatch(line)) and port[1].upper() == "INPUT":
@@ -147,8 +148,6 @@ def read_bench(lines: Lines, wiring: Wiring) -> Netlist:
             wiring.read(number, (port[2],))
             outputs.append(port[2])
             wiring.allow(number, len(outputs), "there are {} outputs")
-        elif line.count("(") > line.count(")"):
-            raise refusal(number, "'(' is never closed; the line or the file is truncated")
         else:
             expected = "expected INPUT(x), OUTPUT(x) or x = GATE(a, b)"
             raise refusal(number, f"{expected}, found {line!r:.80}")
@@ -157,12 +156,10 @@ def read_bench(lines: Lines, wiring: Wiring) -> Netlist:
 
 def _add_gate(number: int, found: re.Match[str], wiring: Wiring) -> None:
     output, word, mask, listed = found.groups("")
-    wiring.allow(number, listed.count(","), "the gate needs {} nodes")
     inputs, word = tuple(map(str.strip, listed.split(","))) if listed else (), word.upper()
     kind = _SPELLINGS.get(word, word)
     if "DFF" in word or "LATCH" in word:
-        command = ABC.format(f"read_bench {wiring.file}; comb")
-        raise sequential(number, f"{word:.20} holds state", command)
+        raise refusal(number, f"{word:.20} holds state, {_SEQUENTIAL}")
     if kind not in {*JOINED_BY, *_INPUTS, "LUT"}:
         known = ", ".join([*JOINED_BY, "NOT", "BUFF", "MUX", "LUT"])
         raise refusal(number, f"unknown gate {reprlib.repr(word)}; the gates are {known}")
@@ -180,11 +177,8 @@ def _add_gate(number: int, found: re.Match[str], wiring: Wiring) -> None:
 
 def _lookup_table(number: int, mask: int, inputs: int, wiring: Wiring) -> Table:
     """Bit k of the mask is the output for the inputs that spell k, the first being the lowest."""
-    if inputs > _WIDEST_LUT:
-        raise refusal(number, f"a LUT has at most {_WIDEST_LUT} inputs, not {inputs:,}")
-    if mask.bit_length() > 2**inputs:
-        cause = f"a LUT of {inputs} inputs has {2**inputs:,} bits in its mask"
-        raise refusal(number, f"{cause}, not {mask.bit_length():,}")
+    if inputs > _WIDEST_LUT or mask.bit_length() > 2**inputs:
+        raise refusal(number, f"a LUT has n inputs, up to {_WIDEST_LUT}, and a mask of 2**n bits")
     wiring.allow(number, mask.bit_count() * inputs - 1, "the LUT needs {} nodes")
     ones = re.finditer("1", f"{mask:b}"[::-1])
     return Table(tuple(f"{one.start():0{inputs}b}"[::-1] for one in ones))
@@ -195,24 +189,35 @@ def _lookup_table(number: int, mask: int, inputs: int, wiring: Wiring) -> Table:
 Statement = tuple[int, list[str]]  # The words of a line and of those that continue it.
 
 _ROW = re.compile(r"[-01]*")
-# Timing, and Yosys's remarks on a cell. None changes what the logic computes.
+# The model's name, timing, and Yosys's remarks on a cell. None changes what the logic computes.
 _IGNORED = re.compile(
-    r"\.(area|delay|wire|wire_load_slope|and_gate_delay|attr|param|cname|clock|"
+    r"\.(model|area|delay|wire|wire_load_slope|and_gate_delay|attr|param|cname|clock|"
     r"(default_)?(max_)?(input|output)_(arrival|required|drive|load))"
 )
+_FLATTEN = f"only a flat netlist is read. Flatten it: {_YOSYS.format('read_blif FILE')}"
+_UNMAP = _ABC.format("read_library YOUR.genlib; read_blif FILE; unmap")
+_NOT_READ = {
+    ".latch": f"holds state, {_SEQUENTIAL}",
+    ".model": f"starts a second model, and {_FLATTEN}",
+    ".subckt": f"brings in another model, and {_FLATTEN}",
+    ".gate": f"names a cell of a library. Make tables of them: {_UNMAP}",
+}
+_OUT_OF_PLACE = "is out of place; expected .model, .inputs, .outputs, .names, and last .end"
 
 
 def read_blif(lines: Lines, wiring: Wiring) -> Netlist:
     inputs: list[str] = []
     outputs: list[str] = []
-    root: list[str] = []  # The first model's name.
-    ended, statements = False, _with_rows(_statements(lines, wiring), wiring)
-    for (number, (command, *wires)), rows in statements:
+    tables: list[tuple[int, Gate, list[Statement]]] = []
+    ended, command, statements = False, "", _statements(lines, wiring)
+    for number, words in statements:
+        if command == ".names" and not words[0].startswith("."):
+            tables[-1][-1].append((number, words))
+            continue
+        command, wires = words[0].lower(), words[1:]
         if ended or (command == ".model" and (inputs or outputs)):
-            raise _unread(number, command, root, wiring)
-        if command == ".model":
-            root = root or wires
-        elif command == ".inputs":
+            raise refusal(number, f"{command!r:.80} {_NOT_READ.get(command, _OUT_OF_PLACE)}")
+        if command == ".inputs":
             inputs += wires
             for wire in wires:
                 wiring.drive(number, wire)
@@ -221,15 +226,18 @@ def read_blif(lines: Lines, wiring: Wiring) -> Netlist:
             wiring.allow(number, len(outputs), "there are {} outputs")
             wiring.read(number, tuple(wires))
         elif command == ".names" and wires:
-            _add_table(number, Gate("TABLE", tuple(wires[:-1]), wires[-1]), rows, wiring)
+            tables.append((number, Gate("TABLE", tuple(wires[:-1]), wires[-1]), []))
+            wiring.allow(number, len(tables), "there are {} tables")
         elif command in (".conn", ".barbuf") and len(wires) == 2:
             wiring.add(number, "BUF", (wires[0],), wires[1])
         elif command == ".exdc":  # The rest says where any output would do.
-            ended = any(words[0] == ".end" for (_, words), _ in statements)
+            ended = any(words[0].lower() == ".end" for _, words in statements)
         elif command == ".end":
             ended = True
         elif not _IGNORED.fullmatch(command):
-            raise _unread(number, command, root, wiring)
+            raise refusal(number, f"{command!r:.80} {_NOT_READ.get(command, _OUT_OF_PLACE)}")
+    for table in tables:
+        _add_table(*table, wiring)
     netlist = wiring.finish([tuple(inputs)], [tuple(outputs)])
     if not ended:
         warn("the netlist has no .end; if the file was cut short, its last table may lack rows")
@@ -240,10 +248,7 @@ def _statements(lines: Lines, wiring: Wiring) -> Iterator[Statement]:
     """A backslash at the end of a line continues it."""
     start = 0
     words: list[str] = []
-    for number, line in lines:
-        line = line.partition("#")[0].rstrip()
-        if "\ufffd" in line:
-            raise refusal(number, "is not UTF-8 or UTF-16 text; save it as UTF-8")
+    for number, line in _without_remarks(lines):
         start = start if words else number
         words += line.removesuffix("\\").split()
         wiring.allow(start, len(words) - 2, "the line names over {} wires")
@@ -252,24 +257,6 @@ def _statements(lines: Lines, wiring: Wiring) -> Iterator[Statement]:
             words = []
     if words:
         raise refusal(start, "the file is truncated: its last line ends with a backslash")
-
-
-def _with_rows(
-    statements: Iterator[Statement], wiring: Wiring
-) -> Iterator[tuple[Statement, list[Statement]]]:
-    """Each command, with the rows under it if it is `.names`."""
-    command: Statement | None = None
-    rows: list[Statement] = []
-    for number, words in statements:
-        if command and command[1][0] == ".names" and not words[0].startswith("."):
-            rows.append((number, words))
-            wiring.allow(number, len(rows), "the table has {} rows")
-            continue
-        if command:
-            yield command, rows
-        command, rows = (number, [words[0].lower(), *words[1:]]), []
-    if command:
-        yield command, rows
 
 
 def _add_table(line: int, gate: Gate, rows: list[Statement], wiring: Wiring) -> None:
@@ -281,29 +268,11 @@ def _add_table(line: int, gate: Gate, rows: list[Statement], wiring: Wiring) -> 
             expected = f"expected a row with 0, 1 or - for each of {width} inputs, and then 0 or 1"
             raise refusal(number, f"{expected}; found {' '.join(words)!r:.80}")
         if words[-1] != value:
-            raise refusal(
-                number, "a table lists the rows that give 1 or those that give 0, not both"
-            )
+            raise refusal(number, "a table lists the rows that give 1 or that give 0, not both")
     if gate.inputs:
         wiring.add_table(line, gate, Table(patterns, int(value)))
     else:
         wiring.add(line, CONSTANTS[bool(rows) and value == "1"], (), gate.output)
-
-
-def _unread(line: int, command: str, root: list[str], wiring: Wiring) -> InputError:
-    read = f"read_blif {wiring.file}"
-    if command in (".latch", ".mlatch"):
-        return sequential(line, f"{command} holds state", ABC.format(f"{read}; comb"))
-    if command in (".subckt", ".model", ".search"):
-        cause = f"{command} brings in another model, and only a flat netlist is read"
-        top = root[0] if root and re.fullmatch(r"\w[-\w.]*", root[0]) else "FIRST_MODEL"
-        flattening = YOSYS.format(read).replace(" -auto-top", f" -top {top}")
-        return refusal(line, f"{cause}. Flatten it: {flattening}")
-    if command == ".gate":
-        unmapping = ABC.format(f"read_library YOUR.genlib; {read}; unmap")
-        return refusal(line, f".gate names a cell of a library. Make tables of them: {unmapping}")
-    expected = "expected .model, .inputs, .outputs, .names and its rows, and last .end"
-    return refusal(line, f"{expected}; found {command!r:.80}")
 
 
 # AIGER, as text (aag) or binary (aig): AND gates over literals, of which odd ones negate. The wire
@@ -318,15 +287,11 @@ def read_aiger(lines: Lines, wiring: Wiring, binary: IO[bytes] | None = None) ->
     """For the binary form, `binary` is the file that `lines` reads, without reading ahead."""
     number, line = next(lines)
     counts = naturals(number, line.split()[1:], "the counts M I L O A")
-    if not 5 <= len(counts) <= 9:
-        raise refusal(number, f"expected the five counts M I L O A, found {len(counts)}")
-    variables, inputs, latches, outputs, ands, *properties = counts
+    if len(counts) < 5 or any(counts[5:]):
+        raise refusal(number, "expected the counts M I L O A; a model checker's are not read")
+    variables, inputs, latches, outputs, ands = counts[:5]
     if latches:
-        command = ABC.format(f"read_aiger {wiring.file if binary else 'out.aig'}; comb")
-        to_binary = f'yosys -p "read_aiger {wiring.file}; write_aiger -symbols out.aig" && '
-        raise sequential(number, "there are latches", command if binary else to_binary + command)
-    if any(properties):
-        raise refusal(number, "there are properties for a model checker, which are not read")
+        raise refusal(number, f"there are latches, {_SEQUENTIAL}")
     wiring.allow(number, inputs + ands + outputs, "the header promises {} wires")
     if binary and variables != inputs + ands:
         raise refusal(number, f"M is {variables:,}, but I + L + A is {inputs + ands:,}")
@@ -336,31 +301,22 @@ def read_aiger(lines: Lines, wiring: Wiring, binary: IO[bytes] | None = None) ->
         found: Rows = []
         while len(found) < count:
             number, line = next(lines, (number, ""))
-            literals = naturals(number, line.split(), f"one of the {what}") if line else []
+            literals = naturals(number, line.split(), f"the literals of one {what}") if line else []
             # With no line end, the last literal may have lost a digit, if a longer one fits.
-            if not line.endswith("\n") and (
-                len(literals) < width or 0 < 5 * literals[-1] <= variables
-            ):
-                raise refusal(
-                    number,
-                    f"the file is truncated, or lacks its last line end: "
-                    f"it has {len(found):,} of its {count:,} {what}",
-                )
-            if len(literals) != width:
-                raise refusal(
-                    number, f"each of the {what} has {width} literals, not {len(literals)}"
-                )
-            if max(literals) // 2 > variables:
-                raise refusal(number, f"the literal {max(literals)} is undefined: M is {variables}")
+            cut = not line.endswith("\n") and (not line or 0 < 5 * literals[-1] <= variables)
+            if cut or len(literals) != width or max(literals) // 2 > variables:
+                which = f"{what} {len(found) + 1:,} of {count:,} is truncated or wrong"
+                expected = f"{width} of the literals 0 to {2 * variables + 1:,}, and a line end"
+                raise refusal(number, f"{which}; expected {expected}")
             found.append((number, literals))
         return found
 
-    ins = [(number, [2 * k + 2]) for k in range(inputs)] if binary else rows(inputs, 1, "inputs")
-    outs = rows(outputs, 1, "outputs")
+    ins = [(number, [2 * k + 2]) for k in range(inputs)] if binary else rows(inputs, 1, "input")
+    outs = rows(outputs, 1, "output")
     if binary:
         gates = [(number + 1, gate) for gate in _binary_gates(binary, inputs, ands)]
     else:
-        gates = rows(ands, 3, "gates")
+        gates = rows(ands, 3, "gate")
     return _connect(ins, outs, gates, _port_names(lines, inputs, outputs), wiring)
 
 
@@ -372,9 +328,7 @@ def _binary_gates(file: IO[bytes], inputs: int, count: int) -> Iterator[list[int
             difference = 0
             for shift in range(0, 70, 7):
                 if not (byte := file.read(1)):
-                    raise InputError(
-                        f"the file is truncated: it has {gate:,} of its {count:,} gates"
-                    )
+                    raise InputError(f"is truncated: it has {gate:,} of its {count:,} gates")
                 difference |= (byte[0] & 0x7F) << shift
                 if byte[0] < 0x80:
                     break
@@ -437,34 +391,20 @@ def _connect(ins: Rows, outs: Rows, gates: Rows, ports: list[str], wiring: Wirin
 
 # Bristol Fashion: three lines of counts, then a gate a line. Wire 5 is named w5.
 
-# Each word's gate, and the inputs that it takes for one output.
-_BRISTOL_GATES = {
-    "XOR": ("XOR", 2),
-    "AND": ("AND", 2),
-    "INV": ("NOT", 1),
-    "NOT": ("NOT", 1),
-    "EQW": ("BUF", 1),
-    "EQ": ("", 1),  # Its "input" is the constant 0 or 1.
-    "MAND": ("AND", 2),  # The left operands, the right ones, and then as many outputs.
-}
+_BRISTOL_GATES = "XOR", "AND", "INV", "NOT", "EQW", "EQ", "MAND"
 
 
 def read_bristol(lines: Lines, wiring: Wiring) -> Netlist:
     header = list(islice(lines, 3))
     number, line = header[0]
     gates, wires = naturals(number, line.split(), "the counts of gates and wires")
-    wiring.allow(number, gates, "the header promises {} gates")
     wiring.allow(number, wires, "the header promises {} wires")
     number, line = header[-1]
     if len(header) < 3:
         raise refusal(number, "the file is truncated: it ends within its header of three lines")
     if line.split()[-1].upper() in _BRISTOL_GATES:
-        raise refusal(
-            number,
-            "a gate stands where the outputs are counted, as in the old Bristol Format. To make it "
-            "Bristol Fashion, replace the line of widths 'A B C' with two: '2 A B' (or '1 A' if B "
-            "is 0) and '1 C'",
-        )
+        advice = "replace the line of widths 'A B C' with '2 A B' (or '1 A' if B is 0) and '1 C'"
+        raise refusal(number, f"this is the old Bristol Format; {advice}")
     names = tuple(f"w{wire}" for wire in range(wires))
     inputs = _values(*header[1], names, "input")
     outputs = _values(*header[2], names, "output")
@@ -472,17 +412,14 @@ def read_bristol(lines: Lines, wiring: Wiring) -> Netlist:
         for wire in value:
             wiring.drive(header[1][0], wire)
 
-    count, by_number = 0, {name[1:]: name for name in names}.get
+    count, by_number = 0, {name[1:]: name for name in names}
     for count, (number, line) in enumerate(lines, 1):
         if count > gates:
             raise refusal(number, f"there are more gates than the header's {gates:,}")
-        match line.split():  # The first case is nearly every line, and four times as quick.
-            case ["2", "1", a, b, c, "XOR" | "AND" as kind] if (
-                (left := by_number(a)) and (right := by_number(b)) and (output := by_number(c))
-            ):
-                wiring.add(number, kind, (left, right), output)
-            case words:
-                _add_bristol_gate(number, words, names, wiring)
+        try:
+            _add_bristol_gate(number, line, by_number, wiring)
+        except KeyError as error:
+            raise refusal(number, f"{error!s:.40} is none of the {wires:,} wires") from None
     if count < gates:
         raise refusal(number, f"the file is truncated: it has {count:,} of its {gates:,} gates")
     for value in outputs:
@@ -502,70 +439,41 @@ def _values(number: int, line: str, names: Wires, side: str) -> list[Wires]:
     return [names[start:end] for start, end in pairwise(bounds)]
 
 
-def _add_bristol_gate(number: int, words: list[str], names: Wires, wiring: Wiring) -> None:
-    word = words.pop().upper()
-    if word.isdigit():
-        raise refusal(number, "the gate has no name; the line or the file is truncated")
-    if word not in _BRISTOL_GATES:
-        known = ", ".join(_BRISTOL_GATES)
-        raise refusal(number, f"unknown or truncated gate {reprlib.repr(word)}; there are {known}")
-    kind, arity = _BRISTOL_GATES[word]
-    numbers = naturals(number, words, f"counts and wires before {word}")
-    wires = numbers[2:]
-    count = max(1, len(wires) // 3) if word == "MAND" else 1
-    reads = arity * count
-    if numbers[:2] != [reads, count] or len(wires) != reads + count:
-        raise refusal(number, f"expected '{reads} {count}' and {reads + count} wires before {word}")
-    if max(wires[1:] if word == "EQ" else wires) >= len(names):
-        raise refusal(number, f"the wire {max(wires)} is undefined: there are {len(names):,} wires")
-    if word == "EQ":
-        if wires[0] > 1:
-            raise refusal(number, f"EQ sets a wire to 0 or 1, not {wires[0]}")
-        wiring.add(number, CONSTANTS[wires[0]], (), names[wires[1]])
-        return
-    named = tuple([names[wire] for wire in wires])
-    for gate in range(count):
-        wiring.add(number, kind, named[gate:reads:count], named[reads + gate])
+def _add_bristol_gate(number: int, line: str, wire: dict[str, str], wiring: Wiring) -> None:
+    match line.upper().split():
+        case ["2", "1", left, right, output, "XOR" | "AND" as kind]:
+            wiring.add(number, kind, (wire[left], wire[right]), wire[output])
+        case ["1", "1", operand, output, "INV" | "NOT" | "EQW" as word]:
+            wiring.add(number, "BUF" if word == "EQW" else "NOT", (wire[operand],), wire[output])
+        case ["1", "1", "0" | "1" as bit, output, "EQ"]:
+            wiring.add(number, CONSTANTS[int(bit)], (), wire[output])
+        case [_, ands, *rest, "MAND"] if (ands, len(rest) % 3) == (str(len(rest) // 3), 0):
+            # The left operands, the right ones, and then as many outputs.
+            for gate in range(count := len(rest) // 3):
+                left, right, output = rest[gate::count]
+                wiring.add(number, "AND", (wire[left], wire[right]), wire[output])
+        case _:
+            expected = "the counts of inputs and outputs, their wires, and a gate"
+            known = ", ".join(_BRISTOL_GATES)
+            raise refusal(number, f"expected {expected} ({known}), found {line.strip()!r:.80}")
 
 
 # Which format a file is in.
 
-DEFAULT_MAX_WIRES = 262_144
-LONGEST_LINE = 4_000_000
-
-
-class Format(NamedTuple):
-    """A format has a reader, or else a command that converts it, or neither."""
-
-    name: str
-    start: str  # A pattern for its first line.
-    endings: str
-    read: Callable[[Lines, Wiring], Netlist] | None = None
-    command: str = ""
-
+Reader = Callable[[Lines, Wiring], Netlist]
 
 _GATES = r"(n?and|[nx]{0,2}or|not|buff?|dff|mux)\s*\(|lut\s+0x"
-_FORMATS = (
-    Format("ISCAS .bench", rf"(in|out)put\s*\(|[^\s=]+\s*=\s*({_GATES})", ".bench", read_bench),
-    Format("BLIF", r"\.(model|inputs|outputs|names)\b", ".blif", read_blif),
-    Format("AIGER", r"a[ai]g\s+[0-9]", ".aag .aig", read_aiger),
-    Format("ABC's compact AIGER", r"aig2\s+[0-9]", "", command=ABC.format("read_aiger FILE")),
-    Format("Bristol Fashion", r"[0-9]+\s+[0-9]+$", "", read_bristol),
-    Format(
-        "Verilog",
-        r"module\s[^=]*$|`(timescale|define|include|default_nettype)|\(\*|/\* Generated by Yosys",
-        ".v .sv",
-        command=YOSYS.format("read_verilog -sv FILE"),
-    ),
-    Format("RTLIL", r"autoidx [0-9]", ".il .rtlil", command=YOSYS.format("read_rtlil FILE")),
-    Format("PLA", r"\.(i|o|type)\s", ".pla", command=ABC.format("read_pla FILE")),
-    Format("EQN", r"INORDER\s*=.*;", ".eqn", command=ABC.format("read_eqn FILE")),
-    Format("DIMACS CNF", r"p\s+cnf\s+[0-9]", ".cnf"),
-    Format("VHDL", r"(library|entity)\s[^=]*$", ".vhd .vhdl"),
-    Format("EDIF", r"\(edif\b", ".edf .edif"),
-    Format("BTOR", r"[0-9]+\s+sort\s+bitvec", ".btor .btor2"),
+_BY_START: dict[str, Reader] = {
+    rf"(in|out)put\s*\(|[^\s=]+\s*=\s*({_GATES})": read_bench,
+    r"\.(model|inputs|outputs|names)\b": read_blif,
+    r"aag\s+[0-9]": read_aiger,
+    r"[0-9]+\s+[0-9]+$": read_bristol,
+}
+_BY_ENDING: dict[str, Reader] = {".bench": read_bench, ".blif": read_blif}
+_OTHER_FORMATS = (
+    "starts none of ISCAS .bench, BLIF, AIGER and Bristol Fashion. To convert Verilog: "
+    f"{_YOSYS.format('read_verilog -sv FILE')}. To convert PLA or EQN: {_ABC.format('read FILE')}"
 )
-_READ = ", ".join(each.name for each in _FORMATS if each.read)
 
 
 def read_netlist(path: str | os.PathLike[str], max_nodes: int = DEFAULT_MAX_WIRES) -> Netlist:
@@ -579,11 +487,7 @@ def read_netlist(path: str | os.PathLike[str], max_nodes: int = DEFAULT_MAX_WIRE
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"expected the path of a netlist, not {type(path).__name__}")
-    path = Path(path)
-    # A name goes into a command for the user to copy only if it needs no quoting or unpacking.
-    wiring = Wiring(
-        max_nodes, str(path) if re.fullmatch(r"[\w./][-\w./]*(?<!\.gz)", str(path)) else "FILE"
-    )
+    path, wiring = Path(path), Wiring(max_nodes)
     with located(files.source_name(path)), files.open_bytes(files.source_of(path)) as file:
         if file.peek(4).startswith(b"aig "):
             return read_aiger(_lines(_Undecoded(file), max_nodes), wiring, file)
@@ -591,42 +495,26 @@ def read_netlist(path: str | os.PathLike[str], max_nodes: int = DEFAULT_MAX_WIRE
         number, first = next(lines, (1, ""))
         if not first:
             raise refusal(number, "the netlist is empty")
-        if re.match(r"\s*aig\s+[0-9]", first):
-            raise refusal(number, "binary AIGER that was saved as text cannot be read")
-        if not (found := format_of(first, path)):
-            raise refusal(number, f"{reprlib.repr(first.strip())} starts none of {_READ}")
-        if found.read:
-            return found.read(chain([(number, first)], lines), wiring)
-        advice = (
-            f"Convert it: {found.command.replace('FILE', wiring.file)}"
-            if found.command
-            else "Have the tool that made it write BLIF or Verilog"
-        )
-        raise refusal(number, f"this is {found.name}, which is not read. {advice}")
+        if not (read := _reader_of(first, path)):
+            raise refusal(number, f"{reprlib.repr(first.strip())} {_OTHER_FORMATS}")
+        return read(chain([(number, first)], lines), wiring)
 
 
-def is_netlist(path: str | os.PathLike[str]) -> bool:
-    """Whether the file starts as a netlist, of a format that is read or refused by name.
-
-    A pipe is never one, since looking would use up its start.
-    """
-    path = Path(path)
+def is_netlist(path: Path) -> bool:
+    """Whether the file starts as one. A pipe never does, since looking would use up its start."""
     if path == files.STANDARD_INPUT or not os.path.isfile(path):  # noqa: PTH113, it never raises.
         return False
-    try:
-        with files.open_text(path) as file:
-            _, first = next(_lines(file, DEFAULT_MAX_WIRES), (1, ""))
-    except InputError:
-        first = ""
-    return format_of(first, path) is not None
+    with suppress(InputError), files.open_text(path) as file:
+        _, first = next(_lines(file, DEFAULT_MAX_WIRES), (1, ""))
+        return bool(re.match("aig [0-9]", first) or _reader_of(first, path))
+    return False
 
 
-def format_of(first: str, path: Path) -> Format | None:
+def _reader_of(first: str, path: Path) -> Reader | None:
     """By the first line, and failing that by the file's name."""
-    ending = Path(path.name.lower().removesuffix(".gz")).suffix
-    by_start = (each for each in _FORMATS if re.match(each.start, first.strip(), re.IGNORECASE))
-    by_name = (each for each in _FORMATS if ending in each.endings.split())
-    return next(chain(by_start, by_name), None)
+    by_name = _BY_ENDING.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    fitting = (read for start, read in _BY_START.items() if re.match(start, first.strip(), re.I))
+    return next(fitting, by_name)
 
 
 def _lines(file: files.Readable, max_nodes: int) -> Lines:
