@@ -12,11 +12,7 @@ import keras_lss
 from keras_lss import InputError
 from keras_lss.runtime.shipped import find_model
 from keras_lss.spec import read_spec
-<<<<<<< HEAD
 from keras_lss.tasks.circuits import network
-=======
-from keras_lss.tasks.circuits import incremental, network
->>>>>>> 3223b0f (Read netlists with two modules and less guessing)
 from keras_lss.tasks.circuits.names import generator_matrix
 from keras_lss.tasks.circuits.network import Lookup, Network
 
