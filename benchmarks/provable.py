@@ -22,7 +22,7 @@ from scipy import ndimage
 import keras_lss
 from keras_lss.circuits import generate
 from keras_lss.rollout import Rollout
-from keras_lss.tasks.grids.maps import GOAL, START
+from keras_lss.tasks.grids.files import GOAL, START
 
 CHECKOUTS = [word for word in sys.argv[1:] if Path(word, "keras_lss").is_dir()]
 

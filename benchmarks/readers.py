@@ -22,7 +22,7 @@ from keras_lss.tasks.circuits.netlist_files import read_netlist
 from keras_lss.tasks.circuits.reader import read_circuits
 from keras_lss.tasks.circuits.tables import read_table
 from keras_lss.tasks.graphs.algorithms import IndependentSet
-from keras_lss.tasks.grids.maps import read_scenarios
+from keras_lss.tasks.grids.files import read_scenarios
 from keras_lss.tasks.grids.routes import ShortestPath
 from keras_lss.tasks.grids.sudoku import Sudoku
 
@@ -32,7 +32,7 @@ READERS: dict[str, Callable[[Path], object]] = {
     "table": lambda path: read_table(path, 1_000),
     "netlist": read_netlist,
     "map": lambda path: list(ShortestPath().read(path)),
-    "scenarios": lambda path: read_scenarios(path, np.ones((2, 2)), path),
+    "scenarios": lambda path: read_scenarios(path, np.ones((2, 2))),
     "sudoku": lambda path: list(Sudoku().read(path)),
 }
 # A reader, how its file starts, what is then repeated, and for how many megabytes.

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from math import prod
+from math import isqrt, prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -17,7 +17,6 @@ from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime import files
 from keras_lss.runtime.machine import MAX_CELLS, refuse_over_memory
 from keras_lss.tasks.base import ABSENT, Ints
-from keras_lss.tasks.grids.tables import as_squares
 
 IGNORED_BY_TORCH = -100
 MAX_LINE = 2**26  # Characters.
@@ -59,6 +58,14 @@ def read_arrays(path: Path, as_grids: bool = False) -> tuple[np.ndarray, np.ndar
         cells = prod(shape)
         refuse_over_memory(_BYTES_A_CELL * cells, f"its {cells:,} cells", "split the file")
         return file["x"], file.get("y")
+
+
+def as_squares(rows: np.ndarray) -> np.ndarray:
+    """[..., cells] -> [..., side, side]."""
+    side = isqrt(cells := rows.shape[-1])
+    if side**2 != cells:
+        raise InputError(f"a grid in one row must be square, and {cells:,} cells are not")
+    return rows.reshape(*rows.shape[:-1], side, side)
 
 
 def check_cells(count: int) -> None:

@@ -6,8 +6,7 @@ from test_hrm import write_split
 
 from keras_lss import InputError
 from keras_lss.tasks.base import Ending
-from keras_lss.tasks.grids.sudoku import Sudoku, as_line, as_rows
-from keras_lss.tasks.grids.sudoku_generator import hard_puzzles, minimal_puzzles
+from keras_lss.tasks.grids.sudoku import Sudoku, as_line, as_rows, hard_puzzles, minimal_puzzles
 
 (EXAMPLE,) = Sudoku().generate(9)
 DATA = Path(__file__).parents[1] / "data" / "grids"
@@ -144,7 +143,7 @@ def test_a_puzzle_is_doubted_only_after_the_whole_budget(cap, advice):
 def test_a_blank_grid_is_said_to_have_too_few_clues():
     ending = Ending(np.full((9, 9), Sudoku.symbols), 4096, False)
     problem = Sudoku().solution(np.zeros((9, 9), int), ending).problem
-    assert problem.endswith("at least 17 clues, and this one has 0")
+    assert problem.endswith("takes 17 clues, and this has 0")
 
 
 def test_a_grid_is_labelled_and_never_mended():

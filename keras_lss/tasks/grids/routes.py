@@ -1,7 +1,6 @@
 """Mazes and shortest paths: a map, and a path that the network marks on it."""
 
 import io
-import mimetypes
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +14,9 @@ from scipy.sparse import csgraph
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
 from keras_lss.tasks.base import ABSENT, Ending, Solution
-from keras_lss.tasks.files import read_split
-from keras_lss.tasks.grids import maps
-from keras_lss.tasks.grids.maps import GOAL, OPEN, START, WALL, Point
-from keras_lss.tasks.grids.tables import as_squares
+from keras_lss.tasks.files import read_arrays
+from keras_lss.tasks.grids import files
+from keras_lss.tasks.grids.files import GOAL, OPEN, START, WALL, Point
 from keras_lss.tasks.task import Example, Task, symbols_of
 
 Array: TypeAlias = Any  # NumPy's, or a tensor in training.
@@ -95,7 +93,7 @@ class RouteTask(Task):
 
     def check(self, x: np.ndarray) -> None:
         starts, goals = np.count_nonzero(x == START), np.count_nonzero(x == GOAL)
-        if not starts and np.count_nonzero(x > WALL) > 1:  # See `maps.with_ends`.
+        if not starts and np.count_nonzero(x > WALL) > 1:  # See `files.with_ends`.
             raise InputError(f"has no start; mark it with {START}")
         if starts > 1 or goals != 1:
             raise InputError(
@@ -103,24 +101,24 @@ class RouteTask(Task):
             )
 
     def parse(self, text: str) -> np.ndarray:
-        found = [cells for cells, _ in maps.read_maps(io.StringIO(text, newline=None))]
+        found = [cells for cells, _ in files.read_maps(io.StringIO(text, newline=None))]
         if len(found) != 1:
             raise InputError(f"expected one map, not {len(found)}")
-        return maps.with_ends(found[0], None, None)
+        return files.with_ends(found[0], None, None)
 
     def read(self, path: Path, **flags: Any) -> Iterator[Example]:
         """`start` and `goal` are X,Y. `scenarios` is a `.scen` file, with an example a row."""
-        start, goal = (maps.parse_point(f"--{end}", flags.get(end)) for end in ("start", "goal"))
+        start, goal = (files.parse_point(f"--{end}", flags.get(end)) for end in ("start", "goal"))
         if (scenarios := flags.get("scenarios")) and (start or goal):
             raise InputError("--scenarios gives the starts and goals; drop --start and --goal")
         for cells, place in self._maps_in(path):
             rows = [(start, goal, place)]
             if scenarios:
-                found = maps.read_scenarios(Path(scenarios), cells, path)
+                found = files.read_scenarios(Path(scenarios), cells)
                 rows = [(first, last, f"{scenarios}: line {line}") for first, last, line in found]
             for first, last, name in rows:
                 with located(place):
-                    x = maps.with_ends(cells, first, last)
+                    x = files.with_ends(cells, first, last)
                 yield Example(x, None, name)
 
     def _maps_in(self, path: Path) -> Iterator[tuple[np.ndarray, str]]:
@@ -131,17 +129,13 @@ class RouteTask(Task):
                     cells = symbols_of("x", example.x, ("height", "width"), self.input_symbols)
                 yield cells, example.place
         elif path.is_dir():
-            tokens, _ = read_split(path)
-            with located(name):  # HRM's tokens are ours plus 1.
-                grids = symbols_of(
-                    "x", as_squares(tokens) - 1, ("examples", "height", "width"), self.input_symbols
-                )
+            with located(name):
+                tokens, _ = read_arrays(path, as_grids=True)  # HRM's tokens are ours plus 1.
+                grids = symbols_of("x", tokens - 1, ("examples", "height", "width"), GOAL + 1)
             yield from ((x, f"{name}: example {number}") for number, x in enumerate(grids, 1))
-        elif (mimetypes.guess_type(name)[0] or "").startswith("image/"):
-            raise InputError(f"{name}: is a picture; write the map as text, with # for a wall")
         else:
             with located(name), open_text(source_of(path)) as file:
-                for cells, line in maps.read_maps(file):
+                for cells, line in files.read_maps(file):
                     yield cells, f"{name}: the map at line {line}"
 
     def evaluate(self, example: Example) -> np.ndarray:
@@ -244,7 +238,7 @@ def place_end(rng: np.random.Generator, x: np.ndarray, end: int, allowed: np.nda
 def check_side(size: int) -> None:
     if size < 5:
         raise InputError(f"a generated map is at least 5 cells wide, not {size}")
-    maps.refuse_over_limit(size, size)
+    files.refuse_over_limit(size, size)
 
 
 def _problem(x: np.ndarray, path: list[Point] | None, stopped: bool) -> str:

@@ -1,47 +1,36 @@
 """Sudoku. An input is a clue from 1 to 9, or 0 for a blank; the answer d − 1 is the digit d."""
 
 import io
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.errors import InputError, located
-from keras_lss.runtime.files import Readable, content_lines, open_text, source_name, source_of
+from keras_lss.runtime.files import open_text, source_name, source_of
 from keras_lss.tasks.base import ABSENT, Ending, Solution
-from keras_lss.tasks.files import open_array, read_split
-from keras_lss.tasks.grids import tables
-from keras_lss.tasks.grids.sudoku_generator import UNITS, hard_puzzles, minimal_puzzles
+from keras_lss.tasks.files import as_squares, open_array, read_split
+from keras_lss.tasks.grids.files import Puzzle, read_puzzles
 from keras_lss.tasks.task import Example, Task
 
+CELLS = np.arange(81).reshape(9, 9)
+# [27, 9]: the cells of each row, each column and each box.
+UNITS = np.concatenate([CELLS, CELLS.T, CELLS.reshape(3, 3, 3, 3).swapaxes(1, 2).reshape(9, 9)])
+
+_UNITS_OF_CELL = np.argsort(UNITS.ravel(), kind="stable").reshape(81, 3).T // 9
+_ANY_DIGIT = np.uint16(0b111_111_111)
+_BOARDS_AT_A_TIME = 2048  # They stay in the processor's cache.
+_FEWEST_BOARDS = 256  # With fewer, the time goes into calling NumPy.
+_RATINGS = 3
 _BANK_SEED = [0, 0, 81]  # No seed of `generate` gives this stream.
 _MADE_FOR_EACH_KEPT = 6
 _FEWEST_CLUES = 17
 _CELL_PIXELS, _MARGIN_PIXELS = 44, 2
 _CLUE_PAPER, _INK, _FOUND_INK, _WRONG_INK = "#e4e8ee", "#262a36", "#0072b2", "#cc0066"
 
-_LONGEST_LINE = 10_000
-_MOST_RULES = 1_000
-_MOST_UNPARTED = 5_000
-_COMMENT = re.compile(r"(#|//|^\s*(Grid \d+|\[Puzzle\])\s*$).*")  # Project Euler's and .sdk titles.
-_LAYOUT = r"\s,;|+=\[\]\"'\u2500-\u257f-"  # With the characters that draw boxes.
-_STRAY = re.compile(rf"[^0-9._{_LAYOUT}]")
-_RULE = re.compile(rf"[.:*]?[{_LAYOUT}]*(--[.:*][{_LAYOUT}]*)*")  # As in .---.---.---.
-_FLOAT = re.compile(r"(?<![\w.])(\d)\.0+(e\+00)?(?![\w.])")  # As pandas and NumPy write a digit.
-_WHOLE_GRID = re.compile(r"""[^\s,;:|"']{70,}""")  # Longer than a rating, a name or a hash.
-
 Pair = tuple[np.ndarray, np.ndarray]  # Puzzles and their answers.
-Row = tuple[list[int], int]  # With its line.
-
-
-class Puzzle(NamedTuple):
-    x: np.ndarray
-    solution: np.ndarray | None
-    place: str
 
 
 @dataclass(frozen=True)
@@ -117,21 +106,14 @@ class Sudoku(Task):
 
     def solution(self, x: np.ndarray, ending: Ending) -> FilledGrid:
         values = super().solution(x, ending).values
-        problem = (
-            None if ending.stopped else "the model had not stopped by the last iteration allowed"
-        )
+        problem = None if ending.stopped else "the model had not stopped by the last iteration"
         if empty := np.count_nonzero(values == ABSENT):
-            early = ending.iterations < self.max_iterations(x)
-            advice = (
-                "allow it more iterations"
-                if early
-                else "the puzzle is too hard for it, or has no solution"
-            )
             if (clues := np.count_nonzero(x)) < _FEWEST_CLUES:
-                advice = (
-                    f"it learned on puzzles with just one solution, which takes at least "
-                    f"{_FEWEST_CLUES} clues, and this one has {clues}"
-                )
+                advice = f"a single solution takes {_FEWEST_CLUES} clues, and this has {clues}"
+            elif ending.iterations < self.max_iterations(x):
+                advice = "allow it more iterations"
+            else:
+                advice = "the puzzle is too hard for it, or has no solution"
             problem = f"the model left {empty} of the 81 cells empty; {advice}"
         elif fault := _fault(x, values + 1):
             problem = f"the model's grid is wrong: {fault}"
@@ -170,7 +152,7 @@ def _puzzles_in(path: Path) -> Iterator[Puzzle]:
     if path.is_dir():
         inputs, labels = read_split(path)
         with located(path):  # HRM's tokens are the digits plus 1.
-            grids = zip(tables.as_squares(inputs) - 1, tables.as_squares(labels) - 1, strict=True)
+            grids = zip(as_squares(inputs) - 1, as_squares(labels) - 1, strict=True)
         yield from (Puzzle(x, y, f"example {number}") for number, (x, y) in enumerate(grids, 1))
     elif path.suffix.lower() == ".npy":
         with located(path):
@@ -226,78 +208,6 @@ def _fault(x: np.ndarray, digits: np.ndarray) -> str | None:
     return _first_clash(digits)
 
 
-def read_puzzles(file: Readable) -> Iterator[Puzzle]:
-    """Each is nine lines of 9 cells, one line with 81, or a row of a table under its header."""
-    rows: list[Row] = []
-    together = previous = bare = 0  # Rows since a gap, the last line, and lines since any cell.
-    lines = content_lines(file, _LONGEST_LINE, ("#", "//"))
-    for number, line in lines:
-        text = _COMMENT.sub("", line.rstrip("\n"))
-        if not rows and tables.is_header(text):
-            yield from (_on_one_line(*row) for row in tables.read_table(text, lines))
-            return
-        fields = [] if _RULE.fullmatch(text.strip()) else _WHOLE_GRID.findall(text)
-        with located(f"line {number}"):
-            cells = _cells(fields[0] if fields else text)
-            if (bare := 0 if cells else bare + 1) > _MOST_RULES or len(rows) > 9 * _MOST_UNPARTED:
-                raise InputError(
-                    f"over the limit of {_MOST_RULES:,} lines with no cell, "
-                    f"or of {_MOST_UNPARTED:,} grids with no blank line between them"
-                )
-            if len(fields) > 2:
-                raise InputError(f"has {len(fields)} grids; expected a puzzle and its solution")
-        if len(cells) == 81 or number > previous + 1:
-            # Blank lines may also stand between a grid's bands, or between all of its rows.
-            if len(cells) == 81 or len(rows) % 9 == 0 or (together > 1 and len(rows) % 3):
-                yield from _grids(rows)
-                rows = []
-            together = 0
-        previous = number
-        if len(cells) == 9:
-            rows.append((cells, number))
-            together += 1
-        elif cells:
-            yield _on_one_line(number, *(fields or [text]))
-    yield from _grids(rows)
-
-
-def _on_one_line(number: int, clues: str, solution: str = "") -> Puzzle:
-    def grid(text: str) -> np.ndarray:
-        if len(cells := _cells(text)) != 81:
-            raise InputError(f"has {len(cells)} cells; a puzzle on one line has 81")
-        return np.reshape(cells, (9, 9))
-
-    with located(place := f"line {number}"):
-        return Puzzle(grid(clues), grid(solution) if solution.strip() else None, place)
-
-
-def _cells(line: str) -> list[int]:
-    line = _FLOAT.sub(r"\1", line)
-    found = [field.strip(' "') for field in tables.fields_of(line, tables.delimiter_of(line))]
-    # A spreadsheet leaves a blank's field empty.
-    if len(found) not in (9, 81) or not all(re.fullmatch("[0-9._]?", field) for field in found):
-        if _RULE.fullmatch(line.strip()) and line.strip() != ".":
-            return []
-        if stray := _STRAY.search(line):
-            raise InputError(
-                f"character {stray.start() + 1} is {stray[0]!r}; "
-                "a cell is 1 to 9, or . or 0 for a blank"
-            )
-        found = re.findall("[0-9._]", line)
-    if len(found) not in (9, 81):
-        raise InputError(f"has {len(found)} cells; a puzzle on one line has 81, and a row has 9")
-    return [int(cell) if cell.isdigit() else 0 for cell in found]
-
-
-def _grids(rows: list[Row]) -> Iterator[Puzzle]:
-    """None is given unless all are whole: one missing row would shift the rest."""
-    if len(rows) % 9:
-        raise InputError(f"lines {rows[0][1]} to {rows[-1][1]}: a grid has 9 rows, not {len(rows)}")
-    for first in range(0, len(rows), 9):
-        clues = np.array([cells for cells, _ in rows[first : first + 9]])
-        yield Puzzle(clues, None, f"line {rows[first][1]}")
-
-
 def as_line(grid: np.ndarray) -> str:
     return "".join(".123456789"[digit] for digit in grid.ravel())
 
@@ -305,3 +215,112 @@ def as_line(grid: np.ndarray) -> str:
 def as_rows(grid: np.ndarray) -> str:
     band = "{} {} {} | {} {} {} | {} {} {}\n" * 3
     return "------+-------+------\n".join([band] * 3).format(*as_line(grid)).rstrip()
+
+
+# Making puzzles that have one solution, many at a time. The exact search here plays no part in
+# solving. Boards are arrays [81, count], with a bit for every digit that a cell may still hold.
+
+
+def minimal_puzzles(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Puzzles and their solutions, [count, 81], with the digits 1 to 9 and 0 for a blank.
+
+    The clues of a random full grid are taken away in a random order. Each is put back if the
+    puzzle could then be solved with another digit in its place, so none is left to spare.
+    """
+    full, each = _full_grids(rng, count), np.arange(count)
+    boards = full.copy()
+    for cells in rng.random((81, count)).argsort(axis=0):
+        boards[cells, each] ^= _ANY_DIGIT
+        needed = _search(boards)[0].any(axis=0)
+        boards[cells, each] = np.where(needed, full[cells, each], _ANY_DIGIT)
+    solutions = np.bitwise_count(full - 1).T.astype(np.int32) + 1
+    return solutions * (boards == full).T, solutions
+
+
+def hard_puzzles(rng: np.random.Generator, count: int, among: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `count` of `among` minimal puzzles on which the search has to guess most often."""
+    sizes = np.diff([*range(0, among, _BOARDS_AT_A_TIME), among])
+    batches = [minimal_puzzles(rng, size) for size in sizes]
+    guesses = np.concatenate([_guesses(rng, puzzles) for puzzles, _ in batches])
+    hardest = np.argsort(-guesses, kind="stable")[:count]
+    puzzles, solutions = np.concatenate(batches, axis=1)[:, hardest]
+    return puzzles, solutions
+
+
+def _guesses(rng: np.random.Generator, puzzles: np.ndarray) -> np.ndarray:
+    """The count depends on luck, so it is summed over several orders of the rows and columns."""
+    boards = np.where(puzzles.T, 2**puzzles.T // 2, _ANY_DIGIT).astype(np.uint16)
+    lines = [rng.permuted(rng.permutation(CELLS[0].reshape(3, 3)), axis=1) for _ in range(_RATINGS)]
+    orders = [CELLS[np.ix_(line.ravel(), line.ravel())].ravel() for line in lines]
+    return np.sum([_search(boards[order], to_the_end=True)[1] for order in orders], axis=0)
+
+
+def _full_grids(rng: np.random.Generator, count: int) -> np.ndarray:
+    """The three boxes on the diagonal share no unit, and can always be completed."""
+    boards = np.full((81, count), _ANY_DIGIT)
+    for box in UNITS[18::4]:
+        boards[box] = 2 ** rng.random((9, count)).argsort(axis=0)
+    return _search(boards)[0]
+
+
+def _search(boards: np.ndarray, to_the_end: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """A solution of each board, or zeros; and how often it guessed.
+
+    It goes depth first, on all boards together. `origins` says where each branch came from.
+    """
+    solutions, origins = np.zeros_like(boards), np.arange(boards.shape[1])
+    guesses, settled = np.zeros(len(origins), int), np.zeros(len(origins), bool)
+    postponed: list[tuple[np.ndarray, np.ndarray]] = []
+    while len(origins) or postponed:
+        while postponed and len(origins) < _FEWEST_BOARDS:
+            more, their_origins = postponed.pop()
+            boards, origins = np.hstack([boards, more]), np.hstack([origins, their_origins])
+        narrowed, possible, full = _narrow(boards)
+        solved = possible & full
+        solutions[:, origins[solved]] = narrowed[:, solved]
+        settled[origins[solved]] = not to_the_end
+        going = possible & ~full & ~settled[origins]
+        stuck = going & (narrowed == boards).all(axis=0)
+        if stuck.any():
+            np.add.at(guesses, origins[stuck], 1)
+            narrowed[:, stuck], others = _guess(narrowed[:, stuck])
+            postponed.append((others, origins[stuck]))
+        boards, origins = narrowed.compress(going, axis=1), origins[going]
+    return solutions, guesses
+
+
+def _narrow(boards: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Strike out the digits placed in a cell's units, and place any that has one cell left.
+
+    Also returns whether each board may still have a solution, and whether it was full.
+    """
+    placed = boards * (boards & (boards - 1) == 0)
+    taken, clashing = _once_and_twice(placed)
+    boards = boards & ~_around_cells(taken) | placed
+    somewhere, in_several = _once_and_twice(boards)
+    only_here = boards & _around_cells(somewhere & ~in_several)
+    possible = boards.all(axis=0) & (somewhere == _ANY_DIGIT).all(axis=0) & ~clashing.any(axis=0)
+    return only_here | boards * (only_here == 0), possible, placed.all(axis=0)
+
+
+def _once_and_twice(boards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[27, count]: the digits that each unit holds at least once, and at least twice."""
+    once, twice = np.zeros((2, len(UNITS), boards.shape[1]), np.uint16)
+    for digits in boards[UNITS.T]:
+        twice |= once & digits
+        once |= digits
+    return once, twice
+
+
+def _around_cells(of_units: np.ndarray) -> np.ndarray:
+    return np.bitwise_or.reduce(of_units[_UNITS_OF_CELL])
+
+
+def _guess(boards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """In the open cell with the fewest digits, one board takes the lowest and one the others."""
+    counts = np.bitwise_count(boards)
+    cells = np.where(counts > 1, counts, 10).argmin(axis=0), np.arange(boards.shape[1])
+    lowest, others = boards.copy(), boards.copy()
+    others[cells] &= boards[cells] - 1
+    lowest[cells] ^= others[cells]
+    return lowest, others

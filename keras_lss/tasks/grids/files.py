@@ -1,23 +1,23 @@
-"""Read maps: text mazes, tables of them, and the `.map` and `.scen` files of Moving AI.
+"""The files of the grid tasks: text mazes, Moving AI's maps, Sudoku puzzles, and tables of them.
 
 A map is an array [height, width] of `WALL`, `OPEN`, `START` and `GOAL`. A point is (x, y), with
-(0, 0) at the top left.
+(0, 0) at the top left. A puzzle is an array [9, 9] of clues, with 0 for a blank.
 """
 
+import csv
 import re
 from collections.abc import Iterator
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, takewhile
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from keras_lss.errors import InputError, located
+from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime import files
 from keras_lss.runtime.files import Lines
-from keras_lss.runtime.progress import warn
-from keras_lss.tasks.grids import tables
-from keras_lss.tasks.task import MAX_CELLS
+from keras_lss.runtime.machine import MAX_CELLS
+from keras_lss.tasks.files import as_squares
 
 WALL, OPEN, START, GOAL = range(4)
 _WATER = 4  # Only until the ends are placed.
@@ -28,17 +28,18 @@ Rows = list[tuple[int, str]]  # The number of each line, and its text.
 MAX_SIDE = 65_536
 MAX_SCENARIOS = 100_000
 
+_LONGEST_LINE = 10_000  # Of scenarios or puzzles.
 _CHARACTERS_A_CELL = 4  # As in a table whose fields are quoted.
 _TEXT_CELLS = {"#": WALL, " ": OPEN, ".": OPEN, "S": START, "G": GOAL, "E": GOAL}
 _TERRAIN = dict.fromkeys(".GS", OPEN) | dict.fromkeys("@OT", WALL) | {"W": _WATER}
-_HEADER = re.compile(r"\s*(type|height|width)\s+(\S+)\s*", re.IGNORECASE)
+_HEADER = re.compile(r"\s*(type|height|width)\s+\S+\s*", re.IGNORECASE)
+_SIDE = re.compile(r"(height|width)\s+([1-9]\d{0,17})(?!\S)")
 _COMMENT = re.compile(
-    r"""(?![#.SGE ,;\t]*+$) \s*+ (?: //.* | [;%][ ]\w.* | \#[ ]\d+
+    r"""(?![#.SGE ,;\t]*+$) \s*+ (?: //.* | \#[ ]\d+
     | (?=.*[^\W_SGE]{2}) (?: \#++[^,;\t].*[^#] | \#\#+[ ].*[ ]\#\#+ ) )  # With a word of no cells.
     """,
     re.VERBOSE,
 )
-_REMARK = re.compile(r"(?<=\S) ++(//.*|# [^\W_SGE]{2}[^#]*$)")  # After a row.
 
 
 def read_maps(file: IO[str]) -> Iterator[tuple[np.ndarray, int]]:
@@ -55,12 +56,12 @@ def read_maps(file: IO[str]) -> Iterator[tuple[np.ndarray, int]]:
     )
     if _HEADER.fullmatch(text):
         yield _moving_ai_map(chain.from_iterable(paragraphs)), number
-    elif tables.is_header(text):
+    elif _is_header(text):
         rows = (line for line in lines if not line[1].startswith("# "))
-        for number, question, _ in tables.read_table(text, rows):
+        for number, question, _ in _read_table(text, rows):
             cells = _cells([(number, question)], len(question), _TEXT_CELLS)
             with located(f"line {number}"):
-                cells = tables.as_squares(cells[0])
+                cells = as_squares(cells[0])
             yield cells, number
     else:
         yield from ((_text_maze(rows), rows[0][0]) for rows in paragraphs)
@@ -96,36 +97,27 @@ def with_ends(cells: np.ndarray, start: Point | None, goal: Point | None) -> np.
     return placed
 
 
-def read_scenarios(path: Path, cells: np.ndarray, source: Path) -> list[tuple[Point, Point, int]]:
+def read_scenarios(path: Path, cells: np.ndarray) -> list[tuple[Point, Point, int]]:
     """The start, the goal and the line's number, for each row of a `.scen` file on this map."""
-    rows, names = [], set()
+    rows = []
     with located(path), files.open_text(path) as file:
-        for number, line in files.content_lines(file, 10_000, ("#", "//", ";", "%")):
+        for number, line in files.content_lines(file, _LONGEST_LINE, ("#", "version")):
             if number > MAX_SCENARIOS + 1:
                 raise InputError(f"is over the limit of {MAX_SCENARIOS:,} scenarios")
-            if (fields := _REMARK.sub("", line).split())[0].lower() != "version":
-                with located(f"line {number}"):
-                    rows.append((*_scenario(fields, cells), number))
-                names.add(" ".join(fields[1:-7]).replace("\\", "/").rpartition("/")[2])
+            with located(f"line {number}"):
+                rows.append((*_scenario(line, cells), number))
         if not rows:
             raise InputError("holds no scenario")
-    if source != files.STANDARD_INPUT and (others := names - {source.name.removesuffix(".gz")}):
-        warn(f"{path} is for the map {min(others)}, and is used on {source}")
     return rows
 
 
-def _scenario(fields: list[str], cells: np.ndarray) -> tuple[Point, Point]:
-    numbers = fields[-7:-1]  # Counted from the end, since the map's name may hold spaces.
-    if len(fields) < 9 or not all(re.fullmatch(r"-?\d{1,18}", field) for field in numbers):
-        raise InputError(
-            "expected bucket, map, width, height, start x, start y, goal x, goal y and length, "
-            "separated by tabs or spaces"
-        )
-    width, height, start_x, start_y, goal_x, goal_y = map(int, numbers)
+def _scenario(line: str, cells: np.ndarray) -> tuple[Point, Point]:
+    """Fields are counted from the end, since the map's name may hold spaces."""
+    fields = "bucket, map, width, height, start x, start y, goal x, goal y and length"
+    with refusing(f"expected {fields}, separated by tabs or spaces", ValueError):
+        width, height, start_x, start_y, goal_x, goal_y = map(int, line.split()[2:][-7:-1])
     if (height, width) != cells.shape:
-        raise InputError(
-            f"is for a map of {width} × {height}, not {cells.shape[1]} × {cells.shape[0]}"
-        )
+        raise InputError(f"is for another map, of {width} × {height}")
     start = _end(cells, "start", START, (start_x, start_y))
     return start, _end(cells, "goal", GOAL, (goal_x, goal_y))
 
@@ -153,35 +145,22 @@ def _end(cells: np.ndarray, name: str, kind: int, given: Point | None) -> Point:
 
 def _moving_ai_map(lines: Lines) -> np.ndarray:
     lines = ((n, text.strip()) for n, text in lines if text.strip() and text.lstrip()[0] != "#")
-    sides = {}
-    for number, text in lines:
-        if text.lower() == "map":
-            break
-        if not (match := _HEADER.fullmatch(text)):
-            raise InputError(f"line {number}: expected type, height, width or map in the header")
-        if (key := match[1].lower()) != "type":
-            if not re.fullmatch(r"0*[1-9]\d{0,17}", match[2]):
-                raise InputError(f"line {number}: the {key} must be a whole number from 1")
-            sides[key] = int(match[2])
-    if len(sides) < 2:
-        raise InputError("the header needs both a height and a width")
-    height, width = sides["height"], sides["width"]
+    header = islice(takewhile(lambda text: text != "map", (text.lower() for _, text in lines)), 4)
+    if len(sides := dict(_SIDE.findall(" ".join(header)))) < 2:
+        raise InputError("the header needs both a height and a width, as whole numbers from 1")
+    height, width = int(sides["height"]), int(sides["width"])
     refuse_over_limit(height, width)
-    rows = list(islice(lines, height + 1))
-    if len(rows) > height:
-        raise InputError(f"line {rows[-1][0]}: a row past the header's height of {height}")
-    if len(rows) < height:
-        raise InputError(f"ends after {len(rows)} rows, but the header's height is {height}")
+    if len(rows := list(islice(lines, height + 1))) != height:
+        found = "more" if rows[height:] else len(rows)
+        raise InputError(f"has {found} rows under the line 'map', but its height is {height}")
     return _cells(rows, width, _TERRAIN, "the header's width is")
 
 
 def _lines(file: IO[str]) -> Lines:
-    """Without a remark at the end of a row."""
+    """Blank ones too, which part two maps or are open ground."""
     skipped = 0
     for number, line in files.numbered_lines(file, _CHARACTERS_A_CELL * MAX_SIDE):
         text = line.rstrip("\n")
-        if " //" in text or (" # " in text and text.rpartition("#")[2].strip(".SGE ")):
-            text = _REMARK.sub("", text)
         skipped += -8 if text.strip() and not _COMMENT.fullmatch(text) else 1 + len(line) // 64
         if skipped > files.MAX_SKIPPED_LINES:
             raise InputError(f"line {number}: the file is nearly all blank lines and comments")
@@ -216,10 +195,8 @@ def _could_be_a_row(comment: str, widths: set[int]) -> bool:
 
 def _text_maze(rows: Rows) -> np.ndarray:
     whole = "\n".join(text for _, text in rows)
-    # Tabs that only indent rows of several cells make no table.
-    tabbed = "\t" in whole and (re.search(r"\S\t+\S", whole) or not re.search(r"\S\S", whole))
-    if is_table := bool(tabbed) or "," in whole or ";" in whole:
-        delimiter = tables.delimiter_of(whole)
+    if is_table := any(delimiter in whole for delimiter in ",;\t"):
+        delimiter = _delimiter_of(whole)
         refuse_over_limit(len(rows), len(_table_row(*rows[0], delimiter).strip()))
         rows = [(number, _table_row(number, text, delimiter)) for number, text in rows]
     elif whole.lstrip().startswith("+") and "#" not in whole:  # Its walls are drawn with lines.
@@ -231,7 +208,7 @@ def _text_maze(rows: Rows) -> np.ndarray:
 
 def _table_row(number: int, text: str, delimiter: str) -> str:
     with located(f"line {number}"):
-        cells = [field.strip() or " " for field in tables.fields_of(text, delimiter)]
+        cells = [field.strip() or " " for field in _fields_of(text, delimiter)]
         if len(longest := max(cells, key=len)) > 1:
             raise InputError(f"the field {longest!r:.40} is not one cell")
     return "".join(cells)
@@ -268,3 +245,134 @@ def _cells(rows: Rows, width: int, kinds: dict[str, int], reference: str = "") -
             raise InputError(f"line {number}: has {len(text):,} cells, but {reference} {width:,}")
     codes = "".join(text for _, text in rows).translate(str.maketrans(kinds)).encode()
     return np.frombuffer(codes, np.int8).reshape(len(rows), width)
+
+
+# Sudoku puzzles.
+
+_MOST_RULES = 1_000
+_MOST_UNPARTED = 5_000
+_TITLE = re.compile(r"(#|//|^\s*(Grid \d+|\[Puzzle\])\s*$).*")  # Project Euler's and .sdk titles.
+_LAYOUT = r"\s,;|+=\[\]\"'\u2500-\u257f-"  # With the characters that draw boxes.
+_STRAY = re.compile(rf"[^0-9._{_LAYOUT}]")
+_RULE = re.compile(rf"[.:*]?[{_LAYOUT}]*(--[.:*][{_LAYOUT}]*)*")  # As in .---.---.---.
+_FLOAT = re.compile(r"(?<![\w.])(\d)\.0+(e\+00)?(?![\w.])")  # As pandas and NumPy write a digit.
+_WHOLE_GRID = re.compile(r"""[^\s,;:|"']{70,}""")  # Longer than a rating, a name or a hash.
+
+Row = tuple[list[int], int]  # With its line.
+
+
+class Puzzle(NamedTuple):
+    x: np.ndarray
+    solution: np.ndarray | None
+    place: str
+
+
+def read_puzzles(file: files.Readable) -> Iterator[Puzzle]:
+    """Each is nine lines of 9 cells, one line with 81, or a row of a table under its header."""
+    rows: list[Row] = []
+    together = previous = bare = 0  # Rows since a gap, the last line, and lines since any cell.
+    lines = files.content_lines(file, _LONGEST_LINE, ("#", "//"))
+    for number, line in lines:
+        text = _TITLE.sub("", line.rstrip("\n"))
+        if not rows and _is_header(text):
+            yield from (_on_one_line(*row) for row in _read_table(text, lines))
+            return
+        fields = [] if _RULE.fullmatch(text.strip()) else _WHOLE_GRID.findall(text)
+        with located(f"line {number}"):
+            cells = _clues(fields[0] if fields else text)
+            if (bare := 0 if cells else bare + 1) > _MOST_RULES or len(rows) > 9 * _MOST_UNPARTED:
+                raise InputError(
+                    f"over the limit of {_MOST_RULES:,} lines with no cell, "
+                    f"or of {_MOST_UNPARTED:,} grids with no blank line between them"
+                )
+            if len(fields) > 2:
+                raise InputError(f"has {len(fields)} grids; expected a puzzle and its solution")
+        if len(cells) == 81 or number > previous + 1:
+            # Blank lines may also stand between a grid's bands, or between all of its rows.
+            if len(cells) == 81 or len(rows) % 9 == 0 or (together > 1 and len(rows) % 3):
+                yield from _grids(rows)
+                rows = []
+            together = 0
+        previous = number
+        if len(cells) == 9:
+            rows.append((cells, number))
+            together += 1
+        elif cells:
+            yield _on_one_line(number, *(fields or [text]))
+    yield from _grids(rows)
+
+
+def _on_one_line(number: int, clues: str, solution: str = "") -> Puzzle:
+    def grid(text: str) -> np.ndarray:
+        if len(cells := _clues(text)) != 81:
+            raise InputError(f"has {len(cells)} cells; a puzzle on one line has 81")
+        return np.reshape(cells, (9, 9))
+
+    with located(place := f"line {number}"):
+        return Puzzle(grid(clues), grid(solution) if solution.strip() else None, place)
+
+
+def _clues(line: str) -> list[int]:
+    line = _FLOAT.sub(r"\1", line)
+    found = [field.strip(' "') for field in _fields_of(line, _delimiter_of(line))]
+    # A spreadsheet leaves a blank's field empty.
+    if len(found) not in (9, 81) or not all(re.fullmatch("[0-9._]?", field) for field in found):
+        if _RULE.fullmatch(line.strip()) and line.strip() != ".":
+            return []
+        if stray := _STRAY.search(line):
+            raise InputError(
+                f"character {stray.start() + 1} is {stray[0]!r}; "
+                "a cell is 1 to 9, or . or 0 for a blank"
+            )
+        found = re.findall("[0-9._]", line)
+    if len(found) not in (9, 81):
+        raise InputError(f"has {len(found)} cells; a puzzle on one line has 81, and a row has 9")
+    return [int(cell) if cell.isdigit() else 0 for cell in found]
+
+
+def _grids(rows: list[Row]) -> Iterator[Puzzle]:
+    """None is given unless all are whole: one missing row would shift the rest."""
+    if len(rows) % 9:
+        raise InputError(f"lines {rows[0][1]} to {rows[-1][1]}: a grid has 9 rows, not {len(rows)}")
+    for first in range(0, len(rows), 9):
+        clues = np.array([cells for cells, _ in rows[first : first + 9]])
+        yield Puzzle(clues, None, f"line {rows[first][1]}")
+
+
+# Tables with a map or a puzzle in each row, as public data sets have them.
+
+_QUESTION = re.compile(r"\s*(questions?|puzzles?|quiz|quizzes)\s*", re.IGNORECASE)
+_ANSWER = re.compile(r"\s*(answers?|solutions?)\s*", re.IGNORECASE)
+
+
+def _delimiter_of(text: str) -> str:
+    return found[0] if (found := re.search("[,;\t]", text)) else ","
+
+
+def _fields_of(text: str, delimiter: str) -> list[str]:
+    with refusing("is not a row of a table ({})", csv.Error):
+        return next(csv.reader([text], delimiter=delimiter), [])
+
+
+def _is_header(text: str) -> bool:
+    return any(_QUESTION.fullmatch(name.strip('"\n')) for name in re.split("[,;\t]", text))
+
+
+def _read_table(header: str, lines: Lines) -> Iterator[tuple[int, str, str]]:
+    """For each row under the header: its line, its question, and its answer or else ""."""
+    delimiter = _delimiter_of(header)
+    names = _fields_of(header, delimiter)
+    questions = [column for column, name in enumerate(names) if _QUESTION.fullmatch(name)]
+    answers = [column for column, name in enumerate(names) if _ANSWER.fullmatch(name)]
+    if len(questions) != 1 or len(answers) > 1:
+        raise InputError("the header must name one column of questions, and at most one of answers")
+    skipped = 0
+    for number, text in lines:
+        if text.strip(f"{delimiter} \n") and text.strip() != header.strip():
+            with located(f"line {number}"):
+                row = _fields_of(text, delimiter)
+                if len(row) <= max(questions + answers) or any(row[len(names) :]):
+                    raise InputError(f"has {len(row)} fields, but the header has {len(names)}")
+            yield number, row[questions[0]], row[answers[0]] if answers else ""
+        elif (skipped := skipped + 1 + len(text) // 64) > files.MAX_SKIPPED_LINES:
+            raise InputError(f"line {number}: the table is nearly all empty rows")
