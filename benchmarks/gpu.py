@@ -51,14 +51,13 @@ def report(work: Work) -> None:
 
 def training(name: str, precision: str, count: int) -> Iterator[Work]:
     """`count` steps at a time, through `fit` and with their batches, in each stage."""
-    from keras_lss.training.run import fit_steps
-    from keras_lss.training.fitting import make_drawer
-    from keras_lss.training.fitting import make_trainer
+    from keras_lss.training.api import plan_run
+    from keras_lss.training.run import compiled_model, fit_steps, prefetcher
 
-    recipe, start = load_recipe(TINY_RECIPE if TINY else name, {"run.precision": precision}), 0
+    plan = plan_run(TINY_RECIPE if TINY else name, {"run.precision": precision})
+    recipe, start = plan.recipe, 0
     for stage, settings in recipe.stages.items():
-        trainer, drawer = make_trainer(recipe), make_drawer(recipe)
-        take = partial(fit_steps, trainer, recipe, drawer=drawer)
+        take = partial(fit_steps, compiled_model(plan.batches), recipe, ahead=prefetcher(plan))
         if not math.isfinite(loss := take(range(start, start + 2))["loss"]):
             sys.exit(f"{name} in {precision} has a loss of {loss}")
         title = f"train {name} in {precision}, {stage} (first loss {loss:.3f})"
@@ -67,14 +66,14 @@ def training(name: str, precision: str, count: int) -> Iterator[Work]:
 
 
 def drawing() -> Iterator[Work]:
-    from keras_lss.training.fitting import make_drawer
+    from keras_lss.training.batches import Batches, BatchPrefetcher
 
     def take(batches: Iterator[Any]) -> None:
         list(islice(batches, 64))
 
     recipe = load_recipe(TINY_RECIPE if TINY else "ds_ec")
     for workers in (0,) if TINY else (0, 12):
-        drawer = make_drawer(recipe, workers=workers)
+        drawer = BatchPrefetcher(Batches(recipe), recipe.steps, workers)
         batches = chain.from_iterable(map(drawer.batches, repeat(range(recipe.steps))))
         take(batches)  # Every worker has started.
         yield Work(f"draw ds_ec with {workers} workers", partial(take, batches), 64, "batches")

@@ -14,8 +14,8 @@ from measuring import command, run_chosen, start_as_a_command, timed
 
 import keras_lss
 from keras_lss.circuits import generate
-from keras_lss.spec import ModelSpec
 from keras_lss.recipe.loading import load_recipe
+from keras_lss.spec import ModelSpec
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -10,13 +10,13 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from math import prod
+from typing import Any
 
 import numpy as np
 from measuring import start_as_a_command
 
-from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.plan import step_flops
-from keras_lss.training.plan import training_batch
+from keras_lss.training.api import plan_run
 
 MATRIX = 1_024
 STEPS = 25
@@ -33,23 +33,35 @@ def seconds(work: Callable[[], object]) -> float:
     return statistics.median(times[1:])
 
 
+def step_flops(model: Any, batch: Any) -> int:
+    """Every weight once for each position and iteration, without attention or the optimiser.
+
+    A multiply-add is two operations, and a backward pass costs two forward ones.
+    """
+    total = 0
+    for x, y, unroll in model.parts_of(*batch):
+        rows, *shape = y["values"].shape
+        forward = int(y["iterations"][0]) if "iterations" in y else unroll.length(shape)
+        passes = forward + 2 * min(forward, unroll.gradient_iterations or forward)
+        total += 2 * passes * prod(model.state_shape(x, (rows, *shape))[:-1]) * model.count_params()
+    return total
+
+
 def main(name: str = "ds_ec") -> None:
     start_as_a_command()
-    from keras_lss.training.run import fit_steps
-    from keras_lss.training.fitting import make_trainer
+    from keras_lss.training.run import compiled_model, fit_steps, prefetcher
 
     matrix = np.ones((MATRIX, MATRIX), np.float32)
     peak = 2 * MATRIX**3 / seconds(lambda: matrix @ matrix)
     print(f"NumPy's float32 matmul: {peak / 1e9:.0f} GFLOP/s")
 
-    recipe, start = load_recipe(name), 0
-    trainer = make_trainer(recipe)
-    parameters = trainer.solver.count_params()
+    recipe, start = (plan := plan_run(name)).recipe, 0
+    model, ahead = compiled_model(plan.batches), prefetcher(plan)
     for stage, settings in recipe.stages.items():
         steps = range(start, start + min(STEPS, settings.steps))
-        step = seconds(partial(fit_steps, trainer, recipe, steps)) / len(steps)
-        drawing = seconds(partial(training_batch, recipe, start))
-        rate = statistics.mean(step_flops(recipe, parameters, s) for s in steps) / step
+        step = seconds(partial(fit_steps, model, recipe, steps, ahead)) / len(steps)
+        drawing = seconds(partial(plan.batches, start))
+        rate = statistics.mean(step_flops(model, plan.batches(s)) for s in steps) / step
         print(
             f"{stage}: {1000 * step:.1f} ms a step, of which {1000 * drawing:.1f} draw the batch; "
             f"{rate / 1e9:.0f} GFLOP/s, {rate / peak:.0%} of matmul"

@@ -7,8 +7,8 @@
 and the stopping rule says whether to go on.
 """
 
-import inspect
 from collections.abc import Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,18 +16,20 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss import fit_data, loop, padding
-from keras_lss.errors import InputError, check_cap, refuse_newer, users_code
+from keras_lss import checks, loop, padding
+from keras_lss.errors import InputError, check_cap, refuse_newer
 from keras_lss.layers.anchors import Anchor
 from keras_lss.layers.basics import NO_HOOKS, Hooks, at_places, everywhere, serializable
 from keras_lss.loop import Encoded, Training
 from keras_lss.losses import cross_entropy
 from keras_lss.migrate.weights import read_old_layout
+from keras_lss.padding import call_layer, declares
 from keras_lss.pool import Pool, Targets
 from keras_lss.recipe.building import make_parts, short_cut
 from keras_lss.rollout import solve_in_rows
 from keras_lss.runtime.backend import Tensor, code_of
 from keras_lss.runtime.importing import construct
+from keras_lss.runtime.machine import MAX_CELLS
 from keras_lss.solver import Solver
 from keras_lss.spec import FORMAT, ModelSpec
 from keras_lss.stopping import RULES, Iteration, StoppingRule
@@ -106,17 +108,17 @@ class LatentSolver(Solver):
         self.embedding, self.block, self.head, self.anchor = embedding, block, head, anchor
         self.stopping, self.max_iterations, self.recall = stopping, max_iterations, recall
         self.factors: tuple[str, ...] = getattr(anchor, "factors", ())
-        self._rank = 0  # Of [batch, *positions].
+        self.rank = 0  # Of [batch, *positions].
         self.sample: Tensor = None  # A batch of one example, by which the parts were built.
         self._built_code: int | None = None
         if spec and not spec.is_recipes:
-            self._build_parts(self.task.blank_batch(1, spec.trial_shape))
+            checks.try_parts(self, self.task.blank_batch(1, spec.trial_shape))
 
     @classmethod
     def from_spec(cls, spec: ModelSpec, **kwargs: Any) -> Self:
         model = cls(**make_parts(spec), task=spec, **kwargs)
-        if spec.architecture.imports or not model.block.built:
-            model._build_parts(model.task.blank_batch(1, spec.trial_shape))
+        if spec.architecture.imports:
+            checks.try_parts(model, model.task.blank_batch(1, spec.trial_shape))
         model.built, model._built_code = True, model._code()
         return model
 
@@ -124,7 +126,7 @@ class LatentSolver(Solver):
 
     def encode(self, x: Tensor, training: Training | None = None) -> Encoded:
         """What is the same at every iteration of the examples `x`."""
-        context = self._embed(x, training)
+        context = self.embed(x, training)
         if self.factors:
             context["embedded"] = self.anchor.embed(context["factors"])
         if self.task and isinstance(x, Mapping) and {*self.task.input_fields} <= {*x}:
@@ -134,16 +136,17 @@ class LatentSolver(Solver):
             slots = context.get("slots", present)
         return Encoded({"slots": slots, "mask": present} | context, present, slots)
 
-    def _embed(self, x: Tensor, training: Training | None) -> dict[str, Tensor]:
+    def embed(self, x: Tensor, training: Training | None = None) -> dict[str, Tensor]:
+        """All that the embedding gives, with a `mask`."""
         if self.task and isinstance(x, Mapping) and self.task.input_fields == ("x",):
             x = x["x"]
         if self.task and len(self.task.input_fields) > 1:
             mask = self.task.present_in(x) if self.task.input_fields[0] in x else None
         else:
-            mask = padding.present_in(x, self._rank or len(keras.tree.flatten(x)[0].shape))
+            mask = padding.present_in(x, self.rank or len(keras.tree.flatten(x)[0].shape))
         if mask is not None and not getattr(self.embedding, "handles_padding", False):
             x = padding.zeroed(x, mask)
-        output = _call(self.embedding, x, training, mask)
+        output = call_layer(self.embedding, x, training, mask)
         context = dict(output) if isinstance(output, Mapping) else {"embedded": output}
         if "mask" not in context and not self.task:
             attached = padding.keras_mask(context["embedded"])
@@ -160,8 +163,10 @@ class LatentSolver(Solver):
         hooks: Hooks = NO_HOOKS,
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """One iteration: the answers' logits, the next state, and the logits of any factors."""
-        hidden = self._hidden(encoded.context, hooks("state", state), training, iteration, hooks)
-        output, seed = _call(self.head, hidden, training), training.seed if training else None
+        hidden = self.apply_block(
+            encoded.context, hooks("state", state), training, iteration, hooks
+        )
+        output, seed = call_layer(self.head, hidden, training), training.seed if training else None
         if not self.factors:
             logits = hooks("logits", ops.cast(output, "float32"))
             return logits, self.anchor.next_state(hidden, logits, seed), {}
@@ -170,13 +175,11 @@ class LatentSolver(Solver):
         logits = at_places(values, ops.maximum(places, 0))[..., : self.empty + 1]
         if "logits" in hooks:  # What a hook changes reaches the state.
             found, logits = logits, hooks("logits", logits)
-            change = ops.pad(
-                logits - found, [(0, 0), (0, 0), (0, values.shape[-1] - self.empty - 1)]
-            )
+            change = ops.pad(logits - found, [(0, 0), (0, 0), (0, 1)])
             by_factor[self.factors[0]] = values + _at_tokens(encoded, change)
         return logits, self.anchor.next_state(hidden, by_factor, seed), by_factor
 
-    def _hidden(
+    def apply_block(
         self,
         context: dict[str, Tensor],
         state: Tensor,
@@ -184,16 +187,21 @@ class LatentSolver(Solver):
         iteration: Tensor | None,
         hooks: Hooks,
     ) -> Tensor:
-        offered = {**context, "iteration": iteration, "hooks": hooks}
-        if not _declares(self.block, "embedded"):
-            state = hooks(
-                "input", state + ops.cast(context["embedded"], "float32") if self.recall else state
-            )
+        offered = {
+            **context,
+            "padding_mask": context["mask"],
+            "iteration": iteration,
+            "hooks": hooks,
+        }
+        if not declares(self.block, "embedded"):
+            embedded = ops.cast(context["embedded"], "float32") if self.recall else 0.0
+            state = hooks("input", state + embedded)
         elif not self.recall:
             offered["embedded"] = ops.zeros_like(state)
-        if not training and self.spec and _declares(self.block, "sharpness"):
+        if not training:
             offered["sharpness"] = getattr(self.spec, "sharpness", None)
-        return ops.cast(_call(self.block, state, training, context["mask"], offered), "float32")
+        hidden = call_layer(self.block, state, training, context["mask"], offered)
+        return ops.cast(hidden, "float32")
 
     def hold(self, encoded: Encoded, values: Tensor) -> Tensor:
         """The state in which the answers are `values`."""
@@ -224,20 +232,24 @@ class LatentSolver(Solver):
     @property
     def activation_names(self) -> list[str]:
         """What `interpret` can record and patch, in the order of an iteration."""
-        first = ["state"] if _declares(self.block, "embedded") else ["state", "input"]
+        first = ["state"] if declares(self.block, "embedded") else ["state", "input"]
         factors = (f"{name}_logits" for name in self.factors)
         return [*first, *getattr(self.block, "activation_names", ()), *factors, "logits"]
 
     # As a Keras model.
 
     def call(self, x: Tensor) -> Tensor:
-        x = keras.tree.map_structure(ops.convert_to_tensor, x)
-        if not self.anchor.built or (self.sample is None and not self.spec):
-            self._build_parts(x)
+        self._build_on(x := keras.tree.map_structure(ops.convert_to_tensor, x))
         return loop.solve(self, x)["values"]
 
     def build(self, x_shape: object = None) -> None:
-        """The parts are built from the first examples, since their types matter too."""
+        """A shape is enough for symbols. Any other model is built on the first examples it gets."""
+        if self.input_symbols and isinstance(x_shape, tuple):
+            self._build_on(np.zeros([side or 4 for side in x_shape], "int32"))
+
+    def _build_on(self, x: Tensor) -> None:
+        if self.sample is None and not self.spec:
+            vars(self)["sample"] = checks.try_parts(self, x)  # Keras would wrap a dict.
 
     def outcome(self, x: Tensor, y: Targets, unroll: Unroll, pool: Pool | None) -> Outcome:
         assert self.setup
@@ -265,64 +277,22 @@ class LatentSolver(Solver):
         }
 
     def check_batch(self, x: Tensor, y: Targets | None = None) -> None:
-        count, fields = (
-            fit_data.count_examples(x, y or {}),
-            self.task.input_fields if self.task else (),
-        )
-        if isinstance(x, Mapping) and fields and {*fields} <= {*x}:
-            shape, symbols = (
-                self.task.present_in(x).shape[1:],
-                self.empty + 1,
-            )  # A task may ask for empty.
+        checks.count_examples(x, y or {})
+        if self.task and isinstance(x, Mapping) and {*self.task.input_fields} <= {*x}:
+            present, symbols = self.task.present_in(x), self.empty + 1  # A task may ask for empty.
         else:
-            shape, symbols = self._check_inputs(x).shape[1:], self.empty
+            if isinstance(x, np.ndarray) and self.input_symbols:
+                checks.check_symbols("x", x, self.input_symbols, "the embedding")
+            self._build_on(x)
+            present, symbols = checks.check_inputs(self, x), self.empty
         if y is not None:
-            fit_data.check_targets(y, (count, *shape), symbols)
+            checks.check_targets(y, (checks.count_examples(x), *present.shape[1:]), symbols)
 
     @property
     def input_symbols(self) -> int | None:
         """How many symbols the embedding takes, if it says so as `keras.layers.Embedding` does."""
-        layers = (
-            self.embedding.layers
-            if isinstance(self.embedding, keras.Sequential)
-            else [self.embedding]
-        )
-        return getattr(layers[0], "input_dim", None)
-
-    def _check_inputs(self, x: Tensor) -> np.ndarray:
-        """Builds the model if need be. Returns where the first examples are no padding."""
-        if isinstance(x, np.ndarray) and (count := self.input_symbols):
-            fit_data.check_symbols("x", x, count, "the embedding")
-        if self.sample is None and not self.spec:
-            self._build_parts(x)
-        ranks = (keras.tree.map_structure(np.ndim, each) for each in (x, self.sample))
-        if not self.spec and (found := next(ranks)) != (built := next(ranks)):
-            raise InputError(f"x has {found} axes, and the model was built for {built}")
-        with users_code("x does not suit the embedding"):
-            return np.asarray(self.encode(_tensors(fit_data.rows(x, 1))).present)
-
-    def padding_matters(self, x: Tensor) -> np.ndarray | None:
-        """Where `x` is no padding, if a layer of the user's lets that padding move an answer.
-
-        That is so of one that mixes positions by `keras.ops` and takes no mask.
-        """
-        if self.spec or all(
-            getattr(p, "handles_padding", False) for p in (self.embedding, self.block)
-        ):
-            return None
-        present = np.asarray(self.encode(_tensors(x)).present)
-        counts = present.reshape(len(present), -1).sum(axis=1)
-        if not 0 < counts[row := int(counts.argmin())] < present[row].size:
-            return None
-        cut, box = padding.without_padding(x, present, row)
-        whole = keras.tree.map_structure(lambda array: array[box[0]], x)
-        logits = []
-        for encoded in map(self.encode, map(_tensors, (cut, whole))):
-            logits.append(self.iterate(encoded, loop.starting(self, encoded).state)[0][0])
-        kept = present[box][0]
-        return (
-            None if np.allclose(logits[0][kept], logits[1][box[1:]][kept], 1e-3, 1e-4) else present
-        )
+        in_order = isinstance(self.embedding, keras.Sequential)
+        return getattr(self.embedding.layers[0] if in_order else self.embedding, "input_dim", None)
 
     def reserve_pool(self, x: Tensor, y: Targets, unroll: Unroll) -> None:
         """Make room for the pool of `unroll`, if it has one, for batches like this one."""
@@ -331,54 +301,6 @@ class LatentSolver(Solver):
                 raise InputError(f"pool must be a multiple of the {rows} examples in a batch")
             self.pools[name] = Pool(unroll.pool, x, y, self.state_shape(x, y["values"].shape))
             self.train_function = self.test_function = self.predict_function = None
-
-    def _build_parts(self, x: Tensor) -> None:
-        """Run each part once, so that a mistake shows under its name and outside any loop."""
-        x = keras.tree.map_structure(
-            lambda a: ops.zeros((1, *(n or 4 for n in a.shape[1:])), a.dtype),
-            _tensors(fit_data.rows(x, 1)),
-        )
-        with users_code(self._title("embedding")):
-            context = self._embed(x, None)
-        present = context["places"] != ABSENT if self.factors else context["mask"]
-        context["slots"] = context.get("slots", present)
-        state = ops.zeros((*context["mask"].shape, self.anchor.hidden_dim))
-        embedded = context.setdefault("embedded", state)
-        if not _declares(self.block, "embedded") and embedded.shape != state.shape:
-            raise InputError(
-                f"the embedding gives the shape {tuple(embedded.shape)}, but the anchor's width of "
-                f"{self.anchor.hidden_dim} calls for {tuple(state.shape)}"
-            )
-        number = ops.ones((1,), "int32")
-        with users_code(self._title("block")):
-            _require_shape(self._hidden(context, state, None, number, NO_HOOKS), state.shape)
-        with users_code(self._title("head")):
-            output = _call(self.head, state, None)
-            logits = output[self.factors[0]][..., :-1] if self.factors else output
-            _require_shape(logits[..., 0], state.shape[:-1])
-            if self.task and logits.shape[-1] != self.empty + 1:
-                raise InputError(f"should give {self.empty + 1} classes: the task's, and empty")
-        self.empty, self._rank = logits.shape[-1] - 1, len(state.shape) - 1
-        with users_code(self._title("anchor")):
-            if not self.anchor.built:
-                self.anchor.build(keras.tree.map_structure(lambda a: tuple(a.shape), output))
-            for seed in (None, 0):
-                _require_shape(self.anchor.next_state(state, output, seed), state.shape)
-        values, logits = (
-            ops.zeros_like(present, "int32"),
-            ops.ones((*present.shape, self.empty + 1)),
-        )
-        with users_code(self._title("stopping")):
-            stops = self.stopping(Iteration(values, values, logits, number, present, self.empty))
-            _require_shape(ops.logical_not(stops), (1,))
-        sample = keras.tree.map_structure(
-            lambda a: np.zeros(a.shape, keras.backend.standardize_dtype(a.dtype)), x
-        )
-        vars(self)["sample"], self.built = sample, True
-
-    def _title(self, part: str) -> str:
-        name = getattr(self.spec, part, None) if self.spec and self.spec.is_recipes else None
-        return f"model.{part} {name}" if name else f"the {part}"
 
     def export(
         self, filepath: str | Path, format: str = "tf_saved_model", verbose: bool | None = None
@@ -394,7 +316,7 @@ class LatentSolver(Solver):
         """
         if format != "tf_saved_model":
             raise InputError(f'format must be "tf_saved_model", not {format!r}')
-        if not self.built:
+        if self.sample is None and not self.spec:
             raise InputError("the model has no weights yet; call it, or fit it, on some examples")
         from keras_lss.export import export  # It imports TensorFlow.
 
@@ -406,7 +328,7 @@ class LatentSolver(Solver):
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
         options = {"max_iterations": self.max_iterations, "recall": self.recall}
         tables = self.spec.config() if self.spec else {"format": FORMAT}
-        sample = None if self.spec else keras.saving.serialize_keras_object(self.sample)
+        sample = None if self.sample is None else keras.tree.map_structure(_form_of, self.sample)
         return {"name": self.name, **tables, "parts": parts | options, "sample": sample}
 
     @classmethod
@@ -423,12 +345,10 @@ class LatentSolver(Solver):
     @classmethod
     def from_parts(cls, config: dict[str, Any], spec: ModelSpec | None) -> Self:
         """From the config of a model that was built by hand."""
-        parts, sample = (
-            keras.saving.deserialize_keras_object(config[k]) for k in ("parts", "sample")
-        )
+        parts, sample = keras.saving.deserialize_keras_object(config["parts"]), config["sample"]
         model = cls(**parts, task=spec, name=config.get("name"))
         if sample is not None:
-            model._build_parts(sample)
+            model._build_on(keras.tree.map_structure(_blank_of, sample))
         return model
 
     def get_build_config(self) -> None:
@@ -442,15 +362,14 @@ class LatentSolver(Solver):
         if self.spec:
             return super().solve(circuit, max_iterations, **options)
         check_cap(max_iterations)
-        x = keras.tree.map_structure(lambda array: array[None], fit_data.as_arrays("x", circuit))
+        x = keras.tree.map_structure(lambda array: array[None], checks.as_arrays("x", circuit))
         self.check_batch(x)
         caps = max_iterations and np.array([max_iterations], np.int32)
         solve = self.compiled_functions.get("solve", lambda *given: loop.solve(self, *given))
-        values, iterations, converged = (
-            np.asarray(solve(_tensors(x), caps)[key])[0]
-            for key in ("values", "iterations", "converged")
-        )
-        return Solution(values, int(iterations), bool(converged))
+        reply = {
+            key: np.asarray(each)[0] for key, each in solve(checks.as_tensors(x), caps).items()
+        }
+        return Solution(reply["values"], int(reply["iterations"]), bool(reply["converged"]))
 
     @property
     def supports_incremental_solve(self) -> bool:
@@ -488,44 +407,19 @@ class LatentSolver(Solver):
         return [min(cap or self.task.cap_of(example), 2**31 - 1) for example in examples]
 
 
-def _declares(layer: keras.Layer, name: str) -> bool:
-    return not padding.is_graph(layer) and name in inspect.signature(layer.call).parameters
-
-
-def _call(
-    layer: keras.Layer,
-    x: Tensor,
-    training: Training | None,
-    mask: Tensor | None = None,
-    offered: Mapping[str, Tensor] | None = None,
-) -> Tensor:
-    """Call a layer with whichever of the offered arguments it declares."""
-    told = (
-        {key: value for key, value in training._asdict().items() if value is not None}
-        if training
-        else {}
-    )
-    offered = {**(offered or {}), **told} | ({"padding_mask": mask} if offered else {})
-    taken = {
-        key: value for key, value in offered.items() if value is not None and _declares(layer, key)
-    }
-    with padding.masking(layer, mask):
-        return layer(x, training=training is not None, **taken)
-
-
 def _at_tokens(encoded: Encoded, x: Tensor) -> Tensor:
     """[batch, nodes, width] -> [batch, tokens, width], with zeros where no answer stands."""
     places, mask = encoded.context["places"], encoded.context["mask"]
     return ops.matmul(ops.one_hot(places, ops.shape(mask)[1], axis=1, dtype=x.dtype), x)
 
 
-def _tensors(x: Tensor) -> Tensor:
-    """With 32 bits, under either backend."""
-    return keras.tree.map_structure(
-        lambda a: ops.convert_to_tensor(a, "int32" if padding.is_integer(a) else None), x
-    )
+def _form_of(array: np.ndarray) -> str:
+    """Such as "int32 1 8"."""
+    return " ".join(map(str, (array.dtype, *array.shape)))
 
 
-def _require_shape(result: Tensor, shape: Shape) -> None:
-    if tuple(result.shape) != tuple(shape):
-        raise InputError(f"should return the shape {tuple(shape)} here, not {tuple(result.shape)}")
+def _blank_of(form: str) -> np.ndarray:
+    dtype, *sides = form.split()
+    if prod(shape := [int(side) for side in sides]) > MAX_CELLS:
+        raise InputError(f"is corrupt: it was built on {prod(shape):,} numbers")
+    return np.zeros(shape, dtype)

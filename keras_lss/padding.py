@@ -1,8 +1,8 @@
-"""Keep padding from changing an answer, in layers that know nothing of it."""
+"""Call any layer as a part of the model, and keep padding from changing what it gives."""
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, reduce
 
@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_lss.loop import Training
 from keras_lss.runtime.backend import Nest, Tensor, layers_in
 from keras_lss.tasks.base import ABSENT
 
@@ -47,6 +48,24 @@ def _starts_like(x: Tensor, mask: Tensor) -> bool:
     return len(x.shape) >= len(mask.shape) and all(None in (a, b) or a == b for a, b in sizes)
 
 
+def declares(layer: keras.Layer, name: str) -> bool:
+    return not is_graph(layer) and name in inspect.signature(layer.call).parameters
+
+
+def call_layer(
+    layer: keras.Layer,
+    x: Tensor,
+    training: Training | None = None,
+    mask: Tensor | None = None,
+    offered: Mapping[str, Tensor] | None = None,
+) -> Tensor:
+    """With whichever of the offered arguments, and of those for training, its `call` declares."""
+    offered = {**(offered or {}), **(training._asdict() if training else {})}
+    taken = {key: x for key, x in offered.items() if x is not None and declares(layer, key)}
+    with masking(layer, mask):
+        return layer(x, training=training is not None, **taken)
+
+
 @contextmanager
 def masking(layer: keras.Layer, mask: Tensor | None) -> Iterator[None]:
     """Inside this, each layer within `layer` finds zeros at padding, and gets any mask it takes.
@@ -77,7 +96,8 @@ def _masked_call(
     call: Callable[..., Tensor], mask: Tensor, /, *args: Tensor, **kwargs: Tensor
 ) -> Tensor:
     first = args[0] if args else next(iter(kwargs.values()))
-    if not (ops.is_tensor(first) and _starts_like(first, mask)):
+    has_width = ops.is_tensor(first) and len(first.shape) > len(mask.shape)
+    if not (has_width and _starts_like(first, mask)):
         return call(*args, **kwargs)
     for name in list(inspect.signature(call).parameters)[len(args) :]:
         if name in _MASK_ARGUMENTS and kwargs.get(name) is None:
@@ -86,6 +106,9 @@ def _masked_call(
 
 
 class _MaskReader(keras.layers.Layer):
+    def compute_mask(self, x: Tensor, mask: Tensor | None) -> None:
+        return None
+
     def call(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return ops.ones(ops.shape(x)[:-1], "bool") if mask is None else ops.logical_and(mask, True)
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Self
 import keras
 import numpy as np
 
-from keras_lss import fit_data
+from keras_lss import checks
 from keras_lss.errors import InputError, check_cap, located
 from keras_lss.layers.basics import blank_weights
 from keras_lss.padding import without_padding
@@ -25,7 +25,10 @@ from keras_lss.unroll import Unroll
 _FEW = 8  # So many examples are read ahead even if they are large, since they may share work.
 _ANALYSIS_ROWS = 64
 _KERAS_BATCH = 32
-_LEAK = "padding changes what the embedding or the block gives; let the layer that mixes positions take `mask` in its call"
+_LEAK = (
+    "padding changes what the embedding or the block gives; "
+    "let the layer that mixes positions take `mask` in its call"
+)
 Pair = tuple[object, object]  # An example as it was given, and as the model reads it.
 
 
@@ -146,9 +149,6 @@ class Solver(Trainer):
         if y is None or "seed" not in y:  # Only a recipe's batches bring one.
             raise InputError("a baseline takes its task's examples; use solve, score or train")
 
-    def padding_matters(self, x: Tensor) -> np.ndarray | None:
-        return None
-
     def reserve_pool(self, x: Tensor, y: Targets, unroll: Unroll) -> None:
         """A baseline has no state to keep."""
 
@@ -156,15 +156,15 @@ class Solver(Trainer):
         self, x: Tensor, *arguments: Any, answer_length: object = None, **options: Any
     ) -> np.ndarray:
         """Solves a batch of examples. In the result, −1 is padding, or empty."""
-        if self.spec and not fit_data.is_stream(x):
+        if self.spec and not checks.is_stream(x):
             values = self.task.predicted(x, partial(self.solve_many, answer_length=answer_length))
             if values is not None:
                 return values
         x, batch = self._looked_at(x)
         self.check_batch(first := batch[0])
-        if (present := self.padding_matters(first)) is None:
+        if (present := checks.leaking_padding(self, first)) is None:
             return super().predict(x, *arguments, **options)
-        if fit_data.is_stream(x):
+        if checks.is_stream(x):
             raise InputError(_LEAK)
         values = np.full(present.shape, ABSENT, np.int32)
         for row in np.flatnonzero(present.reshape(len(present), -1).any(axis=1)):
@@ -183,7 +183,7 @@ class Solver(Trainer):
         *arguments: Any,
         **options: Any,
     ) -> keras.callbacks.History:
-        """As `keras.Model.fit`. Arrays are checked first, and so is the first batch of a data set."""
+        """As `keras.Model.fit`. It first checks arrays, or the first batch of a data set."""
         if not self.setup:
             raise InputError("call compile before fit")
         x, y = self._checked(x, y, batch_size or _KERAS_BATCH)
@@ -212,13 +212,13 @@ class Solver(Trainer):
 
     def _looked_at(self, x: Tensor, y: Tensor = None) -> tuple[Tensor, tuple[Tensor, ...]]:
         """What to hand to Keras, and as NumPy arrays either all of it or its first batch."""
-        if not fit_data.is_stream(x):
-            return (x := fit_data.as_arrays("x", x)), (x, y)
-        x, batch = fit_data.first_batch(x)
+        if not checks.is_stream(x):
+            return (x := checks.as_arrays("x", x)), (x, y)
+        x, batch = checks.first_batch(x)
         if batch is None:
             return x, ()
         first, y, _ = keras.utils.unpack_x_y_sample_weight(batch)
-        return x, (fit_data.as_arrays("x", first), y)
+        return x, (checks.as_arrays("x", first), y)
 
     def _checked(self, x: Tensor, y: Tensor, pool_rows: int = 0) -> tuple[Tensor, Tensor]:
         """With `pool_rows`, a batch's size, it also makes any pools that the batches need."""
@@ -234,15 +234,13 @@ class Solver(Trainer):
         x, batch = self._looked_at(x, y)
         if not batch:
             return x, y
-        first, answers = batch[0], fit_data.as_arrays("y", batch[1])
+        first, answers = batch[0], checks.as_arrays("y", batch[1])
         for inputs, targets, unroll in self.parts_of(first, answers):
             self.check_batch(inputs, targets)
-            if self.padding_matters(fit_data.rows(inputs, 256)) is not None:
+            if checks.leaking_padding(self, checks.rows(inputs, 256)) is not None:
                 raise InputError(_LEAK)
             if pool_rows and not (self.pools and "rows" in targets):  # Or a run has made them.
-                some = fit_data.rows(
-                    (inputs, targets), None if fit_data.is_stream(x) else pool_rows
-                )
+                some = checks.rows((inputs, targets), None if checks.is_stream(x) else pool_rows)
                 self.reserve_pool(*some, unroll)
         return x, None if y is None else answers
 

@@ -217,7 +217,8 @@ def read_spec(path: Path) -> ModelSpec:
     with located(path):
         if "parts" in config and "task" not in config:
             raise InputError(
-                "was built by hand without a task, so only Python can use it: keras_lss.load(path).predict(x)"
+                "was built by hand without a task, so only Python can use it: "
+                "keras_lss.load(path).predict(x)"
             )
         return ModelSpec.from_config(config)
 

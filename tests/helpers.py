@@ -82,6 +82,35 @@ def solver(task=None, **keys):
     return build_model(ModelSpec.from_config({"task": task or of_circuits, "model": keys}))
 
 
+def batch_at(recipe, step, given=None):
+    """A recipe's batch by the name of the unroll, each with `x` and `y` in one dict."""
+    from keras_lss.training.batches import Batches
+
+    x, y = Batches(recipe, given)(step)
+    return {kind: (x[kind] if isinstance(x[kind], dict) else {}) | y[kind] for kind in y}
+
+
+def compiled(recipe, step=0):
+    """The recipe's first model, ready for the stage of `step`; and that step's batch."""
+    from keras_lss.recipe.building import make_loss, make_unrolls
+    from keras_lss.training.batches import Batches
+    from keras_lss.training.run import compiled_model
+
+    model = compiled_model(batches := Batches(recipe))
+    model.compile(
+        model.optimizer, make_loss(recipe.loss), make_unrolls(recipe, recipe.stage_at(step)[1])
+    )
+    return model, batches(step)
+
+
+def loss_function(model):
+    """From a batch to its loss, by the code of `train_step`."""
+    from keras_lss.runtime.backend import compile_function
+
+    loss = compile_function(lambda batch: model.objective(batch)[0], model)
+    return lambda batch: float(loss(batch))
+
+
 def logged(folder, tag):
     """A run's TensorBoard scalars, by step."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

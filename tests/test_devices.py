@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 import socket
@@ -9,18 +10,23 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
-from helpers import QUICK, ROOT, json_lines, logged, run_process, tiny_recipe
+from helpers import (
+    QUICK,
+    ROOT,
+    compiled,
+    json_lines,
+    logged,
+    run_process,
+    tiny_recipe,
+)
 
 import keras_lss
 from keras_lss.circuits import generate
-from keras_lss.rollout import batch_rows
-from keras_lss.rollout import Rollout
-from keras_lss.spec import ModelSpec
 from keras_lss.recipe.loading import load_recipe
+from keras_lss.rollout import Rollout, batch_rows
 from keras_lss.runtime.backend import compile_function
+from keras_lss.spec import ModelSpec
 from keras_lss.training import run
-from keras_lss.training.fitting import make_trainer
-from keras_lss.training.plan import training_batch
 
 VALIDATED = ("--set=validation={sizes=[8], count=2, every=2}", "--workers=1")
 JAX = keras.backend.backend() == "jax"
@@ -93,22 +99,26 @@ STEPS = {
     ),
     "cot": (
         CIRCUITS,
-        SMALL | {"kind": "cot", "layout": "tokens", "num_layers": 1},
+        SMALL | {"kind": "cot", "num_layers": 1},
         {"unroll": {"circuits": 4}},
     ),
 }
 LOSSES = """
 import json, sys
-from keras_lss.recipe import load_recipe
+from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.parallel import data_parallel, join
-from keras_lss.training.fitting import fit_steps, make_trainer
+from keras_lss.training.batches import Batches, BatchPrefetcher
+from keras_lss.training.run import compiled_model, fit_steps
+
+def loss(recipe):
+    with BatchPrefetcher(batches := Batches(recipe), recipe.steps) as ahead:
+        return fit_steps(compiled_model(batches), recipe, range(recipe.steps), ahead)["loss"]
 
 join(Cluster(devices=2))
-recipes = [*map(load_recipe, json.loads(sys.argv[1]))]
 for devices in (1, 2):
     with data_parallel(Cluster(devices)):
-        print([fit_steps(make_trainer(r), r, range(r.steps))["loss"] for r in recipes])
+        print([loss(load_recipe(recipe)) for recipe in json.loads(sys.argv[1])])
 """
 
 
@@ -130,6 +140,7 @@ def test_each_other_kind_of_step_is_the_same_on_two_devices():
 def test_two_processes_resume_as_one_does_and_only_one_writes(recipe, alone, tmp_path):
     (tmp_path / "0").mkdir()
     shutil.copy(recipe, tmp_path / "0" / "recipe.toml")
+    (tmp_path / "0" / "run.json").write_text('{"format": 1}')
     shutil.copy(recipe.with_name("1.npz"), tmp_path / "0" / "checkpoint.npz")
     with socket.create_server(("127.0.0.1", 0)) as free:
         cluster = ["--processes=2", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
@@ -186,10 +197,13 @@ def test_mixed_precision_follows_float32_and_keeps_loss_and_argmax_in_it(
     assert logged(tmp_path, "loss") != logged(alone, "loss")
     assert logged(tmp_path, "loss") == pytest.approx(logged(alone, "loss"), rel=0.05)
 
-    settings = load_recipe(recipe, [mixed])
-    solver, examples = make_trainer(settings).solver, training_batch(settings, 0)["unroll"]
-    assert solver.block.compute_dtype == "bfloat16"
-    logits = compile_function(solver, solver)(examples | {"values": examples["start"]})
+    model, (x, y) = compiled(load_recipe(recipe, [mixed]))
+    assert model.block.compute_dtype == "bfloat16"
+
+    def first_logits(x, values):
+        return model.iterate(encoded := model.encode(x), model.hold(encoded, values))[0]
+
+    logits = compile_function(first_logits, model)(x["unroll"], y["unroll"]["start"])
     assert keras.backend.standardize_dtype(logits.dtype) == "float32"
     assert keras.config.dtype_policy().name == "float32"
 
@@ -201,7 +215,7 @@ def test_the_loop_stays_on_the_device_and_an_accelerator_gets_large_batches(ship
     on_cpu = list(shipped.solve_many(circuits))
     assert ({s.iterations for s in on_cpu}, trips) == ({28}, [16, 16, 16])
 
-    monkeypatch.setattr("keras_lss.core.batching.accelerator_bytes", lambda: 80 * 2**30)
+    monkeypatch.setattr("keras_lss.rollout.accelerator_bytes", lambda: 80 * 2**30)
     assert (list(shipped.solve_many(circuits)), trips[3:]) == (on_cpu, [64])
     assert batch_rows(ModelSpec.of(load_recipe("paper/ds_ec")), (128,), count=1_024) >= 64
 
@@ -215,4 +229,10 @@ def test_the_gpu_benchmark_runs_on_a_cpu(monkeypatch, capsys):
         for work in benchmark["PARTS"][part]():
             benchmark["report"](work)
     said = capsys.readouterr().out
-    assert all(words in said for words in ("steps/s", "batches/s", "2 of 2 right"))
+    rates = re.findall(r": ([0-9,.]+) (steps|batches|circuits)/s", said)
+    assert [unit for rate, unit in rates if float(rate.replace(",", "")) > 0] == [
+        "steps",
+        "batches",
+        "circuits",
+    ]
+    assert "2 of 2 right" in said

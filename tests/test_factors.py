@@ -6,16 +6,15 @@ import keras
 import numpy as np
 import pytest
 from helpers import logged, tiny_recipe
+from keras_lss.tasks.circuits.analyses import heads, layers
 
 import keras_lss
 from keras_lss import InputError, LatentSolver, interpret
 from keras_lss.circuits import parse
-from keras_lss.rollout import Rollout
 from keras_lss.interpret import report
 from keras_lss.recipe.loading import differences, load_recipe
+from keras_lss.rollout import Rollout
 from keras_lss.runtime.backend import compile_function
-from keras_lss.tasks.circuits.analyses import heads
-from keras_lss.tasks.circuits.analyses import layers
 
 SMALL = {"block": "factors", "hidden_dim": 24, "value_dim": 4, "mlp_dim": 8, "name_capacity": 8}
 

@@ -4,10 +4,10 @@ import pytest
 from keras import ops
 
 from keras_lss import InputError
-from keras_lss.layers.nodes import NameAttention
 from keras_lss.circuits import generate, stack
-from keras_lss.layers.basics import QUERY_CHUNK
 from keras_lss.layers import DiscreteAnchor, NameCode, NodeEmbedding, RecurrentBlock, ValueHead
+from keras_lss.layers.basics import QUERY_CHUNK
+from keras_lss.layers.nodes import NameAttention
 from keras_lss.losses import LatentSupervision, depth_targets, self_scheduled
 from keras_lss.runtime.backend import compile_function
 

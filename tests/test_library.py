@@ -1,21 +1,27 @@
 """Training and scoring from Python, and a solver's manners as a Keras model."""
 
+import copy
 import json
 import os
-from functools import partial
 
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, VERSION_1, json_lines, logged, tiny_recipe
+from helpers import (
+    ROOT,
+    VERSION_1,
+    batch_at,
+    json_lines,
+    logged,
+    tiny_recipe,
+)
 
 import keras_lss
-from keras_lss import InputError, LatentSolver, parts
-from keras_lss.training.api import plan_run
+from keras_lss import InputError, parts
 from keras_lss.circuits import evaluate, generate, stack
 from keras_lss.recipe.loading import load_recipe
-from keras_lss.training.drawing import Drawer
-from keras_lss.training.plan import training_batch
+from keras_lss.training.api import plan_run
+from keras_lss.training.batches import Batches, BatchPrefetcher
 
 
 class Watcher(keras.callbacks.Callback):
@@ -65,8 +71,9 @@ def test_train_takes_a_dict_and_callbacks_and_goes_on_from_a_model(tmp_path, cap
     said = capsys.readouterr().err
     assert ("undertrained" in said, "on cpu:0" in said) == (True, True)
 
-    still = {"optimizer.learning_rate": 1e-12, "stages.all.steps": 1}
+    still = {"optimizer.learning_rate": 1e-12, "stages.all.steps": 1, "validation.sizes": [6]}
     further = keras_lss.train(tiny_recipe(), tmp_path / "b", init=run, overrides=still)
+    assert list(logged(further.path, "solved/n6")) == [0, 1]
     np.testing.assert_allclose(further.model.anchor.table.numpy(), watched.tables[-1], atol=1e-6)
 
 
@@ -85,7 +92,7 @@ def test_train_takes_a_files_circuits_and_no_others(cli, tmp_path):
     answers = {
         tuple(row)
         for s in range(5)
-        for row in training_batch(plan.recipe, s, plan.given)["one_step"]["answers"]
+        for row in batch_at(plan.recipe, s, plan.given)["one_step"]["values"]
     }
     assert answers == {(1, 2, 3, 3), (1, 1, 1, 2)}
 
@@ -106,10 +113,10 @@ def test_score_has_the_keys_of_eval(cli, shipped):
 
 
 def test_workers_draw_the_batches_that_a_thread_does():
-    batch_at = partial(training_batch, load_recipe(tiny_recipe()))
-    with Drawer(batch_at, end=10, workers=2) as drawer:
-        drawn = [*drawer.batches(range(3, 6)), *drawer.batches(range(6, 10))]
-    np.testing.assert_equal(drawn, [batch_at(step) for step in range(3, 10)])
+    batches = Batches(load_recipe(tiny_recipe()))
+    with BatchPrefetcher(batches, end=10, workers=2) as ahead:
+        drawn = [*ahead.batches(range(3, 6)), *ahead.batches(range(6, 10))]
+    np.testing.assert_equal(drawn, [batches(step) for step in range(3, 10)])
 
 
 class Flat(parts.Anchor):
@@ -134,12 +141,17 @@ class Mean(parts.Supervision):
         ("model.anchor", "keras.layers.Identity", "not a subclass of keras_lss.parts.Anchor"),
         ("model.stopping", f"{__name__}.ByNode", "should return the shape"),
         ("model.stopping", "count", "does not take these options"),
-        ("loss.kind", f"{__name__}.Mean", "a loss for each node"),
+        ("model.block", "keras.layers.Flatten", "should return the shape"),
     ],
 )
 def test_a_part_that_does_not_fit_is_refused_by_name(tmp_path, key, name, message):
     with pytest.raises(InputError, match=f"{key} {name}: .*{message}"):
         keras_lss.train(tiny_recipe(), tmp_path, overrides={key: name})
+
+
+def test_a_loss_that_does_not_fit_is_refused_by_name(tmp_path):
+    with pytest.raises(InputError, match=r"the loss Mean: .*a loss for each node"):
+        keras_lss.train(tiny_recipe(), tmp_path, overrides={"loss.kind": f"{__name__}.Mean"})
 
 
 @pytest.mark.parametrize(
@@ -166,19 +178,18 @@ def test_predict_solves_stacked_circuits_and_survives_bad_input(shipped):
     assert values.tolist() == [[*evaluate(circuits[0]), -1, -1, -1], [*evaluate(circuits[1])]]
 
 
-def test_what_keras_cannot_do_names_the_way_and_leaves_the_model_whole(tmp_path):
-    model, batch = LatentSolver(hidden_dim=8, num_mlps=1), stack(list(generate(9)))
-    model.compile("adam", "mse")
-    with pytest.raises(InputError, match=r"keras_lss\.train"):
-        model.fit(batch, batch["literals"])
-    with pytest.raises(InputError, match=r"keras_lss\.score"):
-        model.evaluate(batch, batch["literals"])
-    with pytest.raises(InputError, match="keras-lss export"):
-        model.export(tmp_path / "export")
+def test_a_recipes_model_is_evaluated_and_fitted_as_any_keras_model(shipped):
+    circuits = list(generate(9, 4))
+    x, y = stack(circuits), np.stack([evaluate(circuit) for circuit in circuits])
+    model = copy.deepcopy(shipped)
+    assert model.evaluate(x, y, return_dict=True, verbose=0)["solved"] == 1
+    model.compile(keras.optimizers.SGD(0.1), unroll=keras_lss.Unroll(iterations=1))
+    model.fit(x, y, verbose=0)
+    assert not np.array_equal(model.anchor.table.numpy(), shipped.anchor.table.numpy())
     with pytest.raises(InputError, match="Use `save`"):
         model.quantize("int8")
-    model.save(tmp_path / "model.keras")
-    assert all(map(np.array_equal, keras_lss.load(tmp_path).get_weights(), model.get_weights()))
+    with pytest.raises(InputError, match="a baseline takes"):
+        keras_lss.load("ladder/recurrent").evaluate(x, y)
 
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):

@@ -5,24 +5,22 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from helpers import json_lines, logged, resume_from
+from helpers import batch_at, compiled, json_lines, logged, loss_function, resume_from, solver
 from keras import ops
 
 import keras_lss
 from keras_lss.circuits import depths, stack
 from keras_lss.layers.basics import blank_weights
-from keras_lss.spec import ModelSpec
-from keras_lss.storage import build_model
 from keras_lss.losses import self_scheduled
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.backend import compile_function
 from keras_lss.runtime.shipped import shipped_recipes
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import build_model
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.inputs import model_inputs, unstack
 from keras_lss.tasks.circuits.tokens import END, START
 from keras_lss.tasks.circuits.working import chain_of_thought
-from keras_lss.training.fitting import make_trainer
-from keras_lss.training.plan import training_batch
 
 TASK = """
 task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }
@@ -37,7 +35,7 @@ steps = 500
 skew = [3.0, 0.0]
 unroll = { circuits = 16, operand_weights = [0, 1, 0], repeats = 0.0 }
 """
-ONE_LAYER, TOKENS = "model.num_layers=1", "model.layout=tokens"
+ONE_LAYER = "model.num_layers=1"
 METHODS = {
     "self_scheduled": [
         *("model.anchor=hidden", "model.num_mlps=1", "loss.kind=self_scheduled"),
@@ -45,11 +43,10 @@ METHODS = {
         *("model.recall=false", "model.num_heads=4", "stages.all.unroll.circuits=32"),
         "optimizer.learning_rate=0.003",  # At 0.01, most seeds never learn the sum.
     ],
-    "tokens": [TOKENS, ONE_LAYER, "model.num_heads=4", "model.window=8", "stages.all.steps=600"],
     "end_to_end": ["model.kind=end_to_end", ONE_LAYER, "model.num_repeats=2", "model.num_mlps=1"],
     "recurrent": ["model.kind=fixed_depth", ONE_LAYER, "model.num_repeats=2", "model.rotary=true"],
     "cot": [
-        *("model.kind=cot", TOKENS, "model.mixing=4", "model.working=values"),
+        *("model.kind=cot", "model.mixing=4", "model.working=values"),
         *("model.num_layers=2", "model.num_heads=4"),  # With less, some seeds never learn to copy.
         *("optimizer.learning_rate=0.005", "optimizer.warmup_steps=20"),
         *("stages.all.steps=600", "stages.all.unroll.row_length=48"),
@@ -76,7 +73,7 @@ def test_a_method_learns_resumes_saves_and_solves(cli, tmp_path, monkeypatch, me
     solved = cli("solve", "-", "--model", out, "--json", stdin="".join(texts).encode())
     found = [solution["values"] for solution in json_lines(solved.out)]
     assert (solved.status, found) == (0, [{"a": a, "b": b, "c": a ^ b} for a, b in pairs])
-    if method not in ("self_scheduled", "tokens"):
+    if method != "self_scheduled":
         assert "needs a latent model" in cli("verify", "--model", out).err
 
 
@@ -117,10 +114,10 @@ def test_a_paper_recipe_builds_at_full_size(name):
 def test_a_paper_recipe_made_small_has_a_loss_that_dropout_moves(name):
     small = {"model.hidden_dim": 32, "model.mlp_dim": 8, "model.num_layers": 1, "task.nodes": 8}
     recipe = load_recipe(f"paper/{name}", small | {"stages.all.unroll.circuits": 2})
-    trainer, batch = make_trainer(recipe), training_batch(recipe, 0)["unroll"]
-    objective = compile_function(trainer.objective, trainer)
+    model, (x, y) = compiled(recipe)
+    loss = loss_function(model)
     losses = [
-        float(objective({"unroll": batch | {"seed": batch["seed"] * 0 + s}}).loss)
+        loss((x, {"unroll": y["unroll"] | {"seed": y["unroll"]["seed"] * 0 + s}}))
         for s in (1, 1, 2)
     ]
     assert losses[0] == losses[1] != losses[2]
@@ -128,7 +125,7 @@ def test_a_paper_recipe_made_small_has_a_loss_that_dropout_moves(name):
 
 def test_the_authors_corruption_hits_only_the_latest_values():
     recipe = load_recipe("paper/ds_ec_corrupted", {"stages.all.unroll.faulty": 0.5})
-    batches = [training_batch(recipe, step)["unroll"] for step in range(20)]
+    batches = [batch_at(recipe, step)["unroll"] for step in range(20)]
     hit = [batch for batch in batches if (batch["faults"] >= 0).any()]
     assert 4 < len(hit) < 16
     depth = np.stack([depths(circuit) for circuit in unstack(hit[0], recipe.task.signature)])
@@ -146,63 +143,59 @@ def test_the_self_scheduled_loss_is_the_formula():
 
 def test_self_scheduled_batches_are_made_without_depths(monkeypatch):
     sample = Sampler.sample
-    recipe, by_depth = load_recipe("self_scheduled"), load_recipe("ds")
+    recipe, by_depth = load_recipe("ladder/self_scheduled"), load_recipe("ladder/ds")
     steps = (0, recipe.steps - 1)
-    plain = [*(training_batch(recipe, step) for step in steps), training_batch(by_depth, 3_000)]
+    plain = [*(batch_at(recipe, step) for step in steps), batch_at(by_depth, 1_000)]
     monkeypatch.setattr(Sampler, "sample", lambda *a: (*(drawn := sample(*a))[:1], 0 * drawn[1]))
     for step, before in zip(steps, plain, strict=False):
-        np.testing.assert_equal(batch := training_batch(recipe, step), before)
+        np.testing.assert_equal(batch := batch_at(recipe, step), before)
         one_step = batch["one_step"]
         assert ((one_step["start"] == 23) == (one_step["literals"] < 0)).all()
-    assert set(batch["unroll"]["iterations"]) == {recipe.stages["abstaining"].unroll.iterations}
+    assert "iterations" not in batch["unroll"]
     assert (batch["unroll"]["start"] == 23).all()
     with pytest.raises(AssertionError):  # False depths do change a recipe that uses them.
-        np.testing.assert_equal(training_batch(by_depth, 3_000), plain[-1])
+        np.testing.assert_equal(batch_at(by_depth, 1_000), plain[-1])
 
 
 def test_the_self_scheduled_loss_never_asks_which_nodes_are_ready(monkeypatch):
-    sizes = ["model.num_mlps=1", "stages.abstaining.unroll.iterations=1"]
-    recipe = load_recipe("self_scheduled", sizes)
-    trainer = make_trainer(recipe)
-    trainer.stage = recipe.stages["abstaining"]
-    examples = training_batch(recipe, recipe.steps - 1)["unroll"]
+    sizes = ["model.num_mlps=1", "stages.deep.unroll.iterations=1", "stages.deep.one_step=false"]
+    recipe = load_recipe("ladder/self_scheduled", sizes)
+    model, batch = compiled(recipe, recipe.steps - 1)
     monkeypatch.delattr("keras_lss.tasks.circuits.task.CircuitTask.target")
-    loss = compile_function(trainer.objective, trainer)({"unroll": examples}).loss
     # An untrained model gives each class about 1/24, and abstaining earns alpha of that too.
-    assert float(loss) == pytest.approx(
-        np.log(24) - 0.95 * np.log(1 + examples["alpha"][0]), abs=0.1
-    )
+    expected = np.log(24) - 0.95 * np.log(1 + batch[1]["unroll"]["alpha"][0])
+    assert loss_function(model)(batch) == pytest.approx(expected, abs=0.1)
 
 
 def test_alpha_follows_its_schedule():
-    recipe = load_recipe("self_scheduled", ["stages.abstaining.unroll.alpha=[0.2, 0.6]"])
-    middle = recipe.steps - recipe.stages["abstaining"].steps // 2
-    assert training_batch(recipe, middle)["unroll"]["alpha"] == pytest.approx(0.4)
+    recipe = load_recipe("ladder/self_scheduled", ["stages.deep.unroll.alpha=[0.2, 0.6]"])
+    middle = recipe.steps - recipe.stages["deep"].steps // 2
+    assert batch_at(recipe, middle)["unroll"]["alpha"] == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize(
     ("recipe", "override", "message"),
     [
-        ("self_scheduled", "stages.abstaining.unroll.states=true", "may not see depths"),
+        ("self_scheduled", "stages.deep.unroll.states=true", "may not see depths"),
         ("ds", "loss.kind=self_scheduled", "may not see depths"),
         ("ds", "stages.deep.unroll.alpha=[0.5, 0.5]", "needs loss.kind"),
-        ("feedforward", "stages.deep.unroll.faulty=0.5", "needs a latent model"),
-        ("ds", "stages.deep.unroll.sample_tokens=true", "needs model.block"),
-        ("ds", ONE_LAYER, "no effect with the node layout"),
-        ("ds", "model.layout=tokens", "name_capacity"),
-        ("cot", "model.num_heads=5", "multiple of 5"),
+        ("feedforward", "stages.any_size.unroll.faulty=0.5", "needs a latent model"),
+        ("ds", "stages.deep.unroll.tokens=100", "needs model.block"),
+        ("ds", "model.num_layers=3", "no effect with the nodes block"),
+        ("cot", "model.name_capacity=5000", "at most 4,096"),
+        ("cot", "model.num_heads=5", "multiple of 10"),
         ("cot", "validation.sizes=[300]", "too small"),
     ],
 )
 def test_parts_that_do_not_fit_are_refused(recipe, override, message):
     with pytest.raises(keras_lss.InputError, match=message):
-        load_recipe(recipe, [override])
+        load_recipe(f"ladder/{recipe}", [override])
 
 
 def untrained_decoder():
     keras.utils.set_random_seed(0)
     sizes = {"hidden_dim": 32, "num_heads": 2, "mlp_dim": 32, "num_layers": 1, "name_capacity": 8}
-    model = build_model(ModelSpec.from_config({"kind": "cot", "layout": "tokens", **sizes}))
+    model = solver(kind="cot", **sizes)
     kernel = model.read_out.kernel
     kernel.assign(kernel.numpy() * (np.arange(kernel.shape[1]) != END))  # So that it goes on.
     return model

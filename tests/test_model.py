@@ -83,7 +83,8 @@ def test_keras_finds_the_model_after_a_bare_import(trained, tmp_path):
         pytest.skip("the import does not depend on the backend")
     trained.save(tmp_path / "model.keras")
     code = (
-        "import sys; sys.modules['tensorflow'] = None; import keras_lss; assert 'keras' not in sys.modules\n"
+        "import sys; sys.modules['tensorflow'] = None; import keras_lss\n"
+        "assert 'keras' not in sys.modules\n"
         "import keras; print(keras.saving.load_model(sys.argv[1]).count_params())"
     )
     said = subprocess.check_output(
@@ -92,9 +93,10 @@ def test_keras_finds_the_model_after_a_bare_import(trained, tmp_path):
     assert int(said) == trained.count_params()
 
 
-def test_its_export_serves_the_same_answers(trained, tmp_path):
+def test_its_export_serves_the_same_answers(trained, tmp_path, monkeypatch):
     import tensorflow as tf
 
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # They are for JAX.
     trained.export(tmp_path / "served")
     serve = tf.saved_model.load(tmp_path / "served").signatures["serving_default"]
     x = np.pad(LONGER[:3, :21], [(0, 0), (2, 5)], constant_values=-1).astype("int32")
@@ -112,7 +114,7 @@ def test_the_default_loss_leaves_no_model_empty_for_good():
     def filled(alpha):
         model = solver(symbols=7)
         model.compile(keras.optimizers.Adam(0.01), losses.SelfScheduled(alpha))
-        model.fit(x, x.cumsum(axis=1) % 7, epochs=4, verbose=0)
+        model.fit(x, x.cumsum(axis=1) % 7, epochs=12, verbose=0)
         return np.mean(model.predict(x[:32], verbose=0) >= 0)
 
     assert filled(0.8) < 0.5 < filled(None)
@@ -146,6 +148,8 @@ def attending():
 @pytest.mark.parametrize("make", [Mixer, attending, layers.TransformerBlock, Pooled])
 def test_padding_never_changes_an_answer_even_untrained(make):
     model, x = solver(make(), symbols=5, max_iterations=3), RNG.integers(5, size=(6, 5))
+    model.build((None, 5))
+    model.embedding.set_weights([RNG.normal(size=(5, WIDTH)) * 5])  # So that the answers vary.
     plain = model.predict(x, verbose=0)
     padded = model.predict(np.pad(x, [(0, 0), (2, 3)], constant_values=-1), verbose=0)
     np.testing.assert_array_equal(padded, np.pad(plain, [(0, 0), (2, 3)], constant_values=-1))
@@ -194,7 +198,7 @@ class Lengths(keras.utils.PyDataset):
 def test_it_learns_by_depth_from_a_py_dataset_with_faults_and_callbacks():
     model = solver()
     model.compile(keras.optimizers.Adam(0.02), losses.LatentSupervision(), Unroll(faulty=0.5))
-    stop = keras.callbacks.EarlyStopping("error_rate", min_delta=1.0, patience=11)
+    stop = keras.callbacks.EarlyStopping("error_rate", min_delta=1.0, mode="min", patience=11)
     history = model.fit(Lengths(), epochs=50, callbacks=[stop], verbose=0).history
     assert len(history["loss"]) == 12
     assert history["error_rate"][-1] < history["error_rate"][0] / 2

@@ -205,7 +205,7 @@ def test_a_nan_loss_stops_the_run(cli, unfinished):
     recipe.write_text(recipe.read_text().replace("learning_rate = 0.007", "learning_rate = 1e30"))
     with np.load(unfinished / "checkpoint.npz") as stored:  # Rewind the schedule from its zero.
         arrays = {
-            key: array * 0 if array.shape == () and key.startswith("arr") else array
+            key: array * 0 if array.shape == () and key.startswith("optimizer") else array
             for key, array in stored.items()
         }
     np.savez(unfinished / "checkpoint.npz", **arrays)

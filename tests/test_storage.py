@@ -6,25 +6,34 @@ import zlib
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, VERSION_1, VERSION_2, VERSION_3
+from helpers import (
+    ROOT,
+    VERSION_1,
+    VERSION_2,
+    VERSION_3,
+    VERSION_4,
+    batch_at,
+    compiled,
+    solver,
+    tiny_recipe,
+)
 
 import keras_lss
 from keras_lss import InputError
-from keras_lss import LatentSolver
-from keras_lss import compat
 from keras_lss.layers.basics import blank_weights
-from keras_lss.spec import read_spec
+from keras_lss.migrate.formats import as_begun
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.shipped import shipped_models
-from keras_lss.training.checkpoint import restore_checkpoint
-from keras_lss.training.fitting import make_trainer
-from keras_lss.training.plan import training_batch
+from keras_lss.spec import read_spec
+from keras_lss.training.batches import Batches
+from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint
+from keras_lss.training.run import compiled_model
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "model.keras"
-    model = LatentSolver(modulus=5, operators=["MUL"], state="continuous")
+    model = solver(modulus=5, operators=["MUL"], anchor="hidden")
     model.save(path)
     return model, path
 
@@ -51,11 +60,10 @@ def edited(source, target, edit=lambda config: None, weights=lambda data: data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 5, "novelty": 1}, "upgrade keras-lss"),
-        ({"hidden_dim": 16}, "weights do not fit"),
-        ({"num_mlps": 5}, "weights do not fit"),
-        ({"modulus": "five"}, "modulus"),
-        ({"tables": {"MUL": "table.csv"}}, "tables are not numbers"),
+        ({"format": 6, "novelty": 1}, "upgrade keras-lss"),
+        ({"model": {"hidden_dim": 16}}, "weights do not fit"),
+        ({"model": {"num_mlps": 5}}, "weights do not fit"),
+        ({"task": {"modulus": "five"}}, "modulus"),
         ({"task": {"tables": {"MUL": "table.csv"}}}, "tables are not numbers"),
     ],
 )
@@ -106,9 +114,16 @@ ANSWERS = {
     name if name in shipped_models() else folder / name: entries
     for folder in (VERSION_1, VERSION_2)
     for name, entries in json.loads((folder / "answers.json").read_text()).items()
+    if name in shipped_models() or (folder / name).is_dir()
 }
 FOLDERS = [source for source in ANSWERS if not isinstance(source, str)]
-PARTS = ["keras.layers.Dense", "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
+PARTS = [
+    "keras.layers.Dense",
+    "gumbel.GumbelAnchor",
+    "confident.StopWhenConfident",
+    "own_block.Shift",
+]
+ANSWERS_4 = json.loads((VERSION_4 / "answers.json").read_text())
 ANSWERS_3 = json.loads((VERSION_3 / "answers.json").read_text())
 
 
@@ -120,14 +135,25 @@ def label(source):
 def example_parts(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples" / "parts")
     monkeypatch.syspath_prepend(ROOT / "examples" / "addition")
+    monkeypatch.syspath_prepend(VERSION_4)
 
 
-@pytest.mark.parametrize(
-    "name", ["ladder/ds", "ladder/ds_own", "provable_long", "tokens/ds", "tokens/continuous"]
-)
-def test_each_other_shipped_model_solves(name):
-    values = keras_lss.load(name).solve("a=7; b=5; c=1; d=2; e=3; f=4; g=a+b+f; h=g+c").values
-    assert (values["g"], values["h"]) == (16, 17)
+@pytest.mark.parametrize("name", ANSWERS_4)
+def test_a_model_of_version_4_gives_the_answers_that_it_gave(name):
+    shipped = name.removeprefix("shipped:")
+    model = keras_lss.load(VERSION_4 / name if name == shipped else shipped, allow_import=PARTS)
+    for entry in ANSWERS_4[name]:
+        solution = model.solve(
+            entry["given"], 12 if name == shipped else 400, **entry.get("options", {})
+        )
+        found = json.loads(json.dumps(solution.as_dict()))
+        # A Chomsky task now labels a wrong answer as not converged.
+        keys = entry.keys() - {
+            "given",
+            "options",
+            *["converged"] * (model.spec.task_table.kind == "chomsky"),
+        }
+        assert {key: found[key] for key in keys} == {key: entry[key] for key in keys}
 
 
 @pytest.mark.parametrize("source", ANSWERS, ids=label)
@@ -159,18 +185,24 @@ def test_a_run_on_arrays_from_version_3_knows_its_data(tmp_path):
     assert run.metrics["steps"] == 40
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=label)
+@pytest.mark.parametrize(
+    "folder", [*FOLDERS, *(VERSION_4 / n for n in ANSWERS_4 if ":" not in n)], ids=label
+)
 def test_a_released_checkpoint_puts_each_weight_in_its_place(folder):
     with blank_weights():
-        trainer = make_trainer(load_recipe(folder / "recipe.toml"))
-    assert restore_checkpoint(folder / "checkpoint.npz", trainer).step == 40
+        model = compiled_model(Batches(load_recipe(folder / "recipe.toml")))
+    assert restore_checkpoint(folder / "checkpoint.npz", model).step in (20, 40)
     stored = keras_lss.load(folder, allow_import=PARTS).get_weights()
-    for ours, theirs in zip(trainer.solver.get_weights(), stored, strict=True):
+    for ours, theirs in zip(model.get_weights(), stored, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.both_backends
-@pytest.mark.parametrize("folder", [VERSION_1 / "tokens", VERSION_2 / "lookup"], ids=label)
+@pytest.mark.parametrize(
+    "folder",
+    [VERSION_1 / "tokens", VERSION_2 / "lookup", VERSION_4 / "tape", VERSION_4 / "factors"],
+    ids=label,
+)
 def test_keras_itself_opens_a_released_model_and_saves_it_anew(folder, tmp_path):
     weights = keras_lss.load(folder).get_weights()
     keras.saving.load_model(folder / "model.keras").save(tmp_path / "model.keras")
@@ -179,56 +211,65 @@ def test_keras_itself_opens_a_released_model_and_saves_it_anew(folder, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "twin", [VERSION_1 / "nodes", VERSION_2 / "ladder", VERSION_3 / "maze"], ids=label
+    "twin",
+    [
+        VERSION_1 / "nodes",
+        VERSION_2 / "ladder",
+        VERSION_3 / "maze",
+        *(VERSION_4 / n for n in ("nodes", "graph", "tape", "factors")),
+    ],
+    ids=label,
 )
 def test_a_run_begun_under_a_release_resumes_and_ends_as_it_would_have(cli, tmp_path, twin):
-    folder = shutil.copytree(twin.with_name("half_finished"), tmp_path / "run")
+    half = f"{twin.name}_half" if twin.parent == VERSION_4 else "half_finished"
+    folder = shutil.copytree(twin.with_name(half), tmp_path / "run")
     result = cli("train", folder / "recipe.toml", "--out", folder)
     assert (result.status, "resuming" in result.err) == (0, True)
     weights = (keras_lss.load(path).get_weights() for path in (folder, twin))
     for ours, theirs in zip(*weights, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-3)
+        # The loss of a state of factors has gained a term.
+        np.testing.assert_allclose(ours, theirs, atol=0.1 if twin.name == "factors" else 1e-3)
 
 
 @pytest.mark.parametrize(
     ("name", "checksum"),
     [
         (ROOT / "saved_models" / "ds_ec" / "recipe.toml", 1342938665),
-        ("ds", 1119924399),
-        ("self_scheduled", 2797375262),
+        ({"extends": "ds"}, 1119924399),
+        ({"extends": "self_scheduled"}, 2797375262),
     ],
     ids=label,
 )
 def test_a_seed_gives_the_batches_that_it_gave_under_version_1(name, checksum):
-    keys = ("literals", "operands", "operators", "names", "answers", "start", "faults", "sharpness")
-    parts = training_batch(load_recipe(name), 3_000).values()
+    keys = ("literals", "operands", "operators", "names", "values", "start", "faults", "sharpness")
+    parts = batch_at(load_recipe(name), 3_000).values()
     arrays = (np.ascontiguousarray(part[key], "float32") for part in parts for key in keys)
     assert zlib.crc32(b"".join(array.tobytes() for array in arrays)) == checksum
 
 
-def test_every_setting_of_version_1_is_still_on_the_spec():
-    path = VERSION_1 / "nodes" / "model.keras"
-    stored = json.loads(zipfile.ZipFile(path).read("config.json"))["config"]
-    for key in stored.keys() - {"name", "format", "operators"}:
-        assert getattr(read_spec(path), key) == stored[key]
-
-
-def test_a_newer_kind_of_model_has_only_its_own_settings():
-    spec = read_spec(shipped_models()["provable"])
-    assert [hasattr(spec, key) for key in ("value_dim", "sharpness", "num_heads")] == [1, 0, 0]
+def test_a_spec_has_the_settings_of_its_own_model_alone():
+    spec = read_spec(VERSION_1 / "nodes" / "model.keras")
+    assert (spec.modulus, spec.block, spec.anchor) == (3, "nodes", "argmax")
+    assert [hasattr(spec, key) for key in ("sharpness", "num_layers", "rotary")] == [1, 0, 0]
 
 
 def test_a_run_begun_under_a_name_since_revised_keeps_its_stored_recipe():
     begun = VERSION_1 / "tokens"
-    assert compat.earlier_edition("paper/ds_ec", begun) == begun / "recipe.toml"
-    assert compat.earlier_edition("ds", begun) is None
-    assert compat.earlier_edition("paper/ds_ec", ROOT / "saved_models" / "maze") is None
+    assert as_begun(load_recipe, "paper/ds_ec", [], begun) == load_recipe(begun / "recipe.toml")
+    hinted = as_begun(load_recipe, "tokens/ds", [], VERSION_3 / "factors")
+    assert (hinted.seed, hinted.model.mark_definitions, hinted.model.key_context) == (0, True, 0)
+    later = as_begun(load_recipe, "tokens/ds", [], VERSION_4 / "factors")
+    assert (later.seed, later.model.block, later.model.mark_definitions) == (10, "factors", False)
 
 
-def test_a_token_run_begun_with_the_hints_keeps_them():
-    changes = compat.earlier_steps(load_recipe("tokens/ds"), VERSION_3 / "factors")
-    recipe = load_recipe("tokens/ds", changes)
-    assert (recipe.seed, recipe.model.mark_definitions, recipe.model.key_context) == (0, True, 0)
+def test_a_checkpoint_names_each_weight_by_its_attribute_path(tmp_path):
+    model, _ = compiled(load_recipe(tiny_recipe(model={"num_mlps": 2})))
+    save_checkpoint(tmp_path / "c.npz", model, Position())
+    with np.load(tmp_path / "c.npz") as stored:
+        np.testing.assert_array_equal(
+            stored["block/mlps/1/up/kernel"], model.block.mlps[1].up.kernel
+        )
+        assert not [key for key in stored if "unnamed" in key]
 
 
 @pytest.mark.parametrize("recipe", ["ds_ec", {"extends": "ds_ec"}])

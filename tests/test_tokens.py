@@ -6,8 +6,8 @@ from keras import ops
 from keras_lss import InputError, LatentSolver
 from keras_lss.baselines.deberta import RelativeAttention
 from keras_lss.circuits import evaluate, generate, parse, stack, to_text
-from keras_lss.spec import ModelSpec
 from keras_lss.runtime.backend import compile_function
+from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.tasks.circuits.tokens import START, Vocabulary, equation_tokens
 from keras_lss.tasks.circuits.working import Numbers, chain_of_thought, read_working

@@ -12,6 +12,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from keras_lss import loop
+from keras_lss.checks import leaking_padding
 from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.base import ABSENT, Solution
@@ -87,7 +88,8 @@ class PlainEndpoint(Endpoint):
         sides = [(1, 2) if 0 < axis < self.rank else (0, 0) for axis in range(first.ndim)]
         pads = first is model.sample and first.dtype.kind == "i"
         self.leaks = (
-            pads and model.padding_matters(np.pad(first, sides, constant_values=ABSENT)) is not None
+            pads
+            and leaking_padding(model, np.pad(first, sides, constant_values=ABSENT)) is not None
         )
         shapes = (
             [None] * min(self.rank, a.ndim) + [*a.shape[self.rank :]] for a in self.arrays.values()

@@ -59,7 +59,7 @@ class TokenFactors(keras.layers.Layer):
         return dict(zip(("value", "syntax", "name", "operator"), sizes, strict=True))
 
     def length_of(self, inputs: Mapping[str, Tensor]) -> int:
-        """Room for three operands in each equation, unless the shape of a field `row` gives less."""
+        """Room for three operands in each equation, unless a field `row` is shorter."""
         most = EQUATION_TOKENS * inputs["literals"].shape[1]
         return min(most, inputs["row"].shape[1]) if "row" in inputs else most
 

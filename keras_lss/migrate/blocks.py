@@ -82,7 +82,7 @@ class _Calling(keras.layers.Layer):
 
 
 class Block(keras.layers.Layer):
-    """A block that embeds its own input, with `prepare` and `iterate`. Use a plain layer instead."""
+    """The base of a stored model's own block, which embeds its input. Write a plain layer now."""
 
     handles_padding = True
 

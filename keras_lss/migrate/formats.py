@@ -66,7 +66,7 @@ def recipe_file(settings: Keys) -> Keys:
 
 
 def merged_recipe(settings: Keys, old: bool) -> Keys:
-    """A recipe that has been merged with what it extends. `old` says that it is of an old format."""
+    """A recipe, merged with what it extends. `old` says that it is of an earlier format."""
     settings = {
         key: value for key, value in settings.items() if not (key == "format" and is_old(value))
     }

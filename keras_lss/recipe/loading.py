@@ -42,14 +42,15 @@ def load_recipe(
     def load(anchor: str) -> Recipe:
         settings: dict[str, Any] = {}
         for folder, layer in layers:
-            settings = merged(settings, _for_anchor(layer, folder, anchor))
+            changes = _for_anchor(layer, folder, anchor)
+            _forget_options(
+                settings, isinstance(task := changes.get("task"), dict) and task.get("kind")
+            )
+            settings = merged(settings, changes)
+        _forget_options(settings, dict(pairs).get("task.kind"))
         for key, value in pairs:
             with located(f"--set {key}"):
                 put(settings, key, value)
-        match settings:  # Other tasks borrow the recipe bfs, and lack its task's one option.
-            case {"task": {"kind": kind, "options": {"lone_share": _} as options}} if kind != "bfs":
-                rest = {key: value for key, value in options.items() if key != "lone_share"}
-                settings["task"]["options"] = rest or None
         _anchor_paths(settings, Path())
         stamps = [layer.get("format") for _, layer in layers]
         old = earlier or formats.is_old(stamps[-1])
@@ -144,6 +145,12 @@ def _with_bases(
         earlier = earlier or formats.is_old(settings.get("format"))
         base = others[0] if others else _find(name, earlier, as_base=True)
         return [*_read(base, extended_by, earlier), (folder, settings)]
+
+
+def _forget_options(settings: dict[str, Any], kind: object) -> None:
+    """A recipe that names another task does not inherit the options of the one before."""
+    if kind and isinstance(task := settings.get("task"), dict) and task.get("kind", kind) != kind:
+        task.pop("options", None)
 
 
 def _for_anchor(layer: Mapping[str, Any], folder: Path, anchor: str) -> dict[str, Any]:

@@ -118,7 +118,8 @@ class ModelTable(Table):
         if count > self.most_positions:
             if self.needs == INPUT_FIELDS:
                 raise InputError(
-                    f"a circuit of {count:,} nodes is over the model's {self.most_positions:,} names"
+                    f"a circuit of {count:,} nodes is over "
+                    f"the model's {self.most_positions:,} names"
                 )
             raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}")
         if (needed := self.solving_bytes(count)) > 2**28 and not visible_gpus():
@@ -180,13 +181,14 @@ class LatentModel(ModelTable):
 
     kind: Literal["latent"] = "latent"
     block: str
-    """One of the blocks below, or the import path of any Keras layer. The default suits the task."""
+    """A block below, or the import path of any Keras layer. The default suits the task."""
     anchor: Anchor = "argmax"
     """`"argmax"`, `"softmax"`, `"hidden"`, `"symbols"`, or the import path of your own."""
     anchor_options: Options = None
     """The arguments of the anchor's constructor."""
     stopping: Rule | None = None
-    """`"fixed_point"`, `"none_empty"`, `"settled"`, `"count"` or your own. The default suits the anchor."""
+    """`"fixed_point"`, `"none_empty"`, `"settled"`, `"count"` or your own. The default suits
+    the anchor."""
     stopping_options: Options = None
     """The rule's arguments, such as `{ iterations = 4 }` for `"count"`."""
     recall: bool = True
@@ -358,7 +360,7 @@ class HandBuiltModel(LatentModel):
 
 
 class EndToEndModel(_NameAttentionSizes):
-    """`kind = "end_to_end"`: the nodes block, stacked or repeated, with a loss on the last output."""
+    """`kind = "end_to_end"`: the nodes block, stacked or repeated, with a final loss alone."""
 
     solver_class: ClassVar[str] = "keras_lss.baselines.one_pass.EndToEndSolver"
 

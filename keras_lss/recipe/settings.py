@@ -54,7 +54,8 @@ class Loss(Table):
     """The [loss] table."""
 
     kind: Annotated[str, named_part("supervised", "self_scheduled", "final")] = "supervised"
-    """`"supervised"` by depth, `"self_scheduled"`, `"final"` for the last iteration alone, or your own."""
+    """`"supervised"` by depth, `"self_scheduled"`, `"final"` for the last iteration alone, or
+    your own."""
     label_smoothing: Fraction = 0.0
     options: Options = None
     """The other arguments of the loss's constructor."""
@@ -188,7 +189,7 @@ class CircuitExamples(Examples):
     tokens: Annotated[int, Field(ge=16)] | None = None
     """For a model of tokens: the length of a row. Equations that do not fit are left out."""
     row_length: Annotated[int, Field(ge=32)] | None = None
-    """For `cot` with `mixing`: circuits share rows of this many tokens, and `circuits` counts rows."""
+    """For `cot` with `mixing`: circuits share rows of this many tokens. `circuits` counts rows."""
 
     @property
     def count(self) -> int:
@@ -230,7 +231,8 @@ class CircuitStage(Stage):
     """A table under [stages], for circuits."""
 
     skew: Annotated[list[Weight], Field(min_length=2, max_length=2)] = [0.0, 0.0]
-    """S at the stage's start and end. Each circuit draws s from [0, S], and values with p(v) ∝ (v + 1)^−s."""
+    """S at the stage's start and end. Each circuit draws s from [0, S], and values with
+    p(v) ∝ (v + 1)^−s."""
     max_sharpness: Annotated[float, Field(ge=1)] = 1.0
     """Each circuit's factor on attention logits is drawn from 1 to this."""
     similar_names: Share = 0.0
@@ -251,7 +253,8 @@ class Validation(Table):
     """The [validation] table. Its scores choose among tries, and never among a run's steps."""
 
     sizes: list[Size] = [32, 128, 256]
-    """The sizes of new examples to score. For a task other than circuits, the default is `task.size`."""
+    """The sizes of new examples to score. For a task other than circuits, the default is
+    `task.size`."""
     beyond: Count = 4
     """If no size is past `task.size`, examples of this multiple of it are scored too."""
     count: Positive = 128
@@ -281,7 +284,7 @@ class Run(Table):
     tries: Annotated[int, Field(gt=0, le=100)] = 1
     """How often to train at the most, while validation falls short."""
     retry: list[dict[str, JsonValue]] | None = None
-    """Changes to the recipe for the second try, the third, and so on. Each also has another seed."""
+    """Changes to the recipe for the second try, the third, and so on. Each has another seed."""
 
 
 class Parts(Table):
@@ -376,7 +379,7 @@ def _model_table(keys: dict[str, object], task: TaskTable) -> ModelTable:
     table = _table_of(keys, task)
     for key in [key for key in keys if key in _defaults() and key not in table.model_fields]:
         # Otherwise a comparison over such a key would train one model several times.
-        if keys.pop(key) not in _defaults()[key] and table is not OwnBlockModel:
+        if keys.pop(key) not in _defaults()[key] and "block_options" not in table.model_fields:
             raise ValueError(f"{key} has no effect with {table.model_construct(**keys).title}")
     return table.model_validate(keys)
 

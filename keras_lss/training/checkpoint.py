@@ -26,7 +26,7 @@ class Position(NamedTuple):
 
 def _variables(model: Solver) -> dict[str, keras.Variable]:
     """All that a step changes, by attribute path. `variable.path` would not be unique."""
-    paths = {id(item): path for path, item in reversed(list(attributes(model)))}
+    paths = {id(item): path.replace("/_", "/") for path, item in reversed(list(attributes(model)))}
     own = {paths.get(id(v), f"unnamed/{index}"): v for index, v in enumerate(model.variables)}
     pools = {
         f"pools/{n}/{key}": v

@@ -93,7 +93,7 @@ class Plan:
         weights = _COPIES_OF_A_WEIGHT * self.recipe.model.training_bytes(0)[0]
         for name, stage in self.recipe.stages.items():
             batch = sum(map(self._batch_bytes, stage.examples.values()))
-            advice = f"lower the circuits or the batch of stages.{name}, or their size, or the model's sizes"
+            advice = f"lower the count or the size of the examples in stages.{name}, or the model's"
             refuse_over_memory(_BACKEND_BYTES + weights + batch, "training", advice)
 
     def _batch_bytes(self, examples: Any) -> float:

@@ -69,7 +69,8 @@ def _compile(
     unrolls = make_unrolls(recipe, recipe.stage_at(step)[1])
     if not (model.setup and model.setup.unroll == unrolls):
         model.compile(optimizer, make_loss(recipe.loss), unrolls, jit_compile=whole_step_compiles())
-        gc.collect()  # The last stage's graph is large, and holds cycles.
+        if step:  # The last stage's graph is large, and holds cycles.
+            gc.collect()
 
 
 @contextmanager
@@ -209,9 +210,9 @@ class _Lead:
                     break
                 progress.bar.set_description_str(recipe.stage_at(steps[0])[0], refresh=False)
                 relay.users.on_epoch_begin(epoch)
-                began = time.monotonic()
+                began, before = time.monotonic(), int(model.optimizer.iterations.numpy())
                 logs = fit_steps(model, recipe, steps, ahead, listeners)
-                step = int(model.optimizer.iterations.numpy())
+                step = steps.start + int(model.optimizer.iterations.numpy()) - before
                 position = Position(step, position.seconds + time.monotonic() - began)
                 logs["learning_rate"] = float(model.optimizer.learning_rate)
                 self._checkpoint(model, position, logs)

@@ -131,8 +131,9 @@ def _advice(fit: float, larger: bool, sizes: str) -> str:
     if not larger:
         return "It nearly fits. Raise --steps, or give it more examples."
     return (
-        "It fits what it trained on, so it has learned a trick that suits small examples. Train again "
-        "with --tries 3, with more --steps, or on examples of every size from the smallest up."
+        "It fits what it trained on, so it has learned a trick that suits small examples. "
+        "Train again with --tries 3, with more --steps, or on examples of every size from the "
+        "smallest up."
     )
 
 

@@ -7,9 +7,9 @@ from helpers import authors_circuits
 
 from keras_lss import InputError
 from keras_lss.circuits import depths, evaluate, generate, parse, stack
+from keras_lss.recipe.tasks import CircuitTable
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.names import code_words, generator_matrix, similar_names
-from keras_lss.recipe.tasks import CircuitTable
 
 
 def plain_depths(rng, nodes, max_depth):

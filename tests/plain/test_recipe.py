@@ -6,11 +6,10 @@ import pytest
 from helpers import ROOT
 
 from keras_lss import InputError
-from keras_lss import compat
-from keras_lss.spec import ModelSpec
-from keras_lss.spec import read_spec
-from keras_lss.recipe.loading import differences, load_recipe, to_toml
+from keras_lss.migrate.formats import as_begun
+from keras_lss.recipe.loading import differences, load_recipe, to_toml, with_steps
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
+from keras_lss.spec import ModelSpec, read_spec
 from keras_lss.training.run_folder import RunFolder
 
 CSV = "examples/own_task/beats.csv"
@@ -28,7 +27,7 @@ def test_shipped_recipes_stay_in_range_and_survive_being_written(name, tmp_path)
 @pytest.mark.parametrize("name", shipped_models())
 def test_each_shipped_model_is_the_first_seed_of_its_shipped_recipe(name):
     path = shipped_models()[name]
-    recipe = load_recipe(name, compat.earlier_steps(load_recipe(name), path.parent))
+    recipe = as_begun(load_recipe, name, [], path.parent) or load_recipe(name)
     assert differences(load_recipe(path.with_name("recipe.toml")), recipe) == []
     assert read_spec(path) == ModelSpec.of(recipe)
 
@@ -46,7 +45,7 @@ def test_each_rung_differs_from_the_one_before_in_one_mechanism(lower, upper, ke
     recipes = [load_recipe(f"ladder/{name}") for name in (lower, upper)]
     assert {change.split(":")[0].split(".")[-1] for change in differences(*recipes)} == keys
     for recipe in recipes:
-        assert (recipe.task.operators, recipe.model.carry) == (("ADD",), "hidden")
+        assert recipe.task.operators == ("ADD",)
         assert {recipe.model.sharpness, *(s.max_sharpness for s in recipe.stages.values())} == {1}
 
 
@@ -73,22 +72,48 @@ def test_a_recipe_extends_one_beside_it_or_a_shipped_one(tmp_path):
         load_recipe(tmp_path / "a.toml")
 
 
-def test_both_spellings_of_the_anchor_are_read_and_a_conflict_is_named():
-    for overrides, parts in (
-        (["model.carry=hidden"], ("hidden", "none_empty")),
-        (["model.state=discrete", "model.carry=hidden"], ("argmax", "fixed_point")),
-        (["model.anchor=argmax"], ("argmax", "fixed_point")),
-        (["model.anchor=my.Anchor"], ("my.Anchor", "none_empty")),
-    ):
-        model = load_recipe("continuous", overrides).model
-        assert (model.anchor, model.stopping_name) == parts
-    both = {"state": "discrete", "anchor": "softmax"}
-    for source, overrides in (
-        ({"extends": "smoke", "model": both}, {}),
-        ("smoke", {f"model.{key}": value for key, value in both.items()}),
-    ):
-        with pytest.raises(InputError, match=r"state = 'discrete' conflicts with model\.anchor"):
-            load_recipe(source, overrides)
+@pytest.mark.parametrize(
+    ("text", "parts"),
+    [
+        ('extends = "continuous"', ("nodes", "softmax", "none_empty")),
+        ('extends = "continuous"\nmodel.carry = "hidden"', ("nodes", "hidden", "none_empty")),
+        ('extends = "continuous"\nmodel.state = "discrete"', ("nodes", "argmax", "fixed_point")),
+        (
+            'extends = "ds"\nmodel = {state = "continuous", anchor = "my.A"}',
+            ("nodes", "my.A", "none_empty"),
+        ),
+        ('extends = "layout_tokens"', ("tokens", "argmax", "fixed_point")),
+        ('format = 4\nextends = "tokens/ds_own"', ("factors", "argmax", "fixed_point")),
+        ('format = 4\nextends = "transformer"', ("old_transformer", "hidden", "none_empty")),
+        ('format = 4\nextends = "arrays"\nmodel.block = "tape"', ("tape", "argmax", "fixed_point")),
+        ('format = 5\nextends = "arrays"\nmodel.block = "tape"', ("tape", "symbols", "settled")),
+    ],
+)
+def test_a_stored_recipe_means_what_it_meant_even_if_its_base_has_gone(tmp_path, text, parts):
+    (tmp_path / "r.toml").write_text(text)
+    model = load_recipe(tmp_path / "r.toml").model
+    assert (model.block, model.anchor, model.stopping_name) == parts
+
+
+@pytest.mark.parametrize(("stamp", "hints"), [(4, True), (5, False)])
+def test_only_an_old_recipe_has_the_hints_by_default(stamp, hints):
+    stages = {"all": {"steps": 200, "one_step": {"circuits": 2}}}
+    model = load_recipe({"format": stamp, "model": {"block": "factors"}, "stages": stages}).model
+    assert (model.mark_definitions, model.start_on_operands) == (hints, hints)
+
+
+@pytest.mark.parametrize("steps", [3, 7, 36, 1_000, 10_001])
+def test_steps_scales_the_stages_and_the_warm_up(steps):
+    recipe, whole = with_steps(load_recipe("ds_ec"), steps), load_recipe("ds_ec")
+    assert (recipe.steps, recipe.optimizer.warmup_steps) == (steps, round(50 * steps / 2_150))
+    for name, stage in recipe.stages.items():
+        assert abs(stage.steps - whole.stages[name].steps * steps / 2_150) <= 1
+    with pytest.raises(InputError, match="at least 3"):
+        with_steps(whole, 2)
+
+
+def test_a_short_run_gets_a_warm_up_that_fits():
+    assert load_recipe("smoke", ["stages.all.steps=36"]).optimizer.warmup_steps == 9
 
 
 def test_a_misspelt_key_is_blamed_and_not_the_table_that_it_spoils():
@@ -98,7 +123,7 @@ def test_a_misspelt_key_is_blamed_and_not_the_table_that_it_spoils():
 
 def test_overrides_take_toml_values_and_bare_words():
     overrides = [
-        "model.state=continuous",
+        "model.anchor=hidden",
         "task.operators=[ADD]",
         "optimizer.weight_decay = 1",
         "stages.self_correction.unroll.states=true",
@@ -129,7 +154,7 @@ def test_overrides_take_toml_values_and_bare_words():
         ('task.operators=["DIV"]', "the operator 'DIV' has no table"),
         ("stages.uniform.skew=[1,", "not valid TOML"),
         ("model.stopping=never", "'fixed_point', 'none_empty', 'count' or an import path"),
-        ("model.kind=rnn", "kind is one of latent"),
+        ("model.kind=rnn", "kind is latent"),
         ("model.recall=false", 'needs anchor = "hidden"'),
         ("stages.self_correction.unroll.pool=8", "need iterations"),
         ("stages.uniform.one_step.batch=8", "unknown key"),
@@ -146,7 +171,7 @@ def test_bad_settings_are_refused_with_help(override, message):
     [
         ("", "empty"),
         ("seed = 1\n[task", "not valid TOML"),
-        ("format = 5", "upgrade"),
+        ("format = 6", "upgrade"),
         ("seed = 1", "stages is missing"),
         ("[stages.a]\nsteps = 1", "needs a one_step table"),
     ],

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from keras_lss import ArrayTask, InputError, TextTask
-from keras_lss.training.api import plan_run
 from keras_lss.spec import ModelSpec
 from keras_lss.tasks.base import Ending
+from keras_lss.training.api import plan_run
 
 PAIRS = ["007", 'a,"b"', " x\ny", "é"], ["7", "", "NA", "1.0"]
 ROWS = [{"id": 1, "q": x, "a": y} for x, y in zip(*PAIRS, strict=True)]
