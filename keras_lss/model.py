@@ -32,7 +32,7 @@ from keras_lss.runtime.importing import construct
 from keras_lss.runtime.machine import MAX_CELLS
 from keras_lss.solver import Solver
 from keras_lss.spec import FORMAT, ModelSpec
-from keras_lss.stopping import RULES, Iteration, StoppingRule
+from keras_lss.stopping import RULES, StoppingRule
 from keras_lss.tasks.base import ABSENT, BaseTask, Dataset, Ending, Shape, Solution
 from keras_lss.trainer import Logs
 from keras_lss.unroll import Outcome, Unroll, Unrolling
@@ -249,7 +249,7 @@ class LatentSolver(Solver):
 
     def _build_on(self, x: Tensor) -> None:
         if self.sample is None and not self.spec:
-            vars(self)["sample"] = checks.try_parts(self, x)  # Keras would wrap a dict.
+            object.__setattr__(self, "sample", checks.try_parts(self, x))  # Keras wraps a dict.
 
     def outcome(self, x: Tensor, y: Targets, unroll: Unroll, pool: Pool | None) -> Outcome:
         assert self.setup

@@ -106,7 +106,7 @@ class Solver(Trainer):
     ) -> list[Ending]:
         raise NotImplementedError
 
-    def equal_batches(self, examples: Iterable[object]) -> Iterator[Sequence[object]]:
+    def equal_batches(self, examples: Iterable[object]) -> Iterator[list[object]]:
         """Neighbours of one padded shape, as this model reads them, in batches for a `Rollout`."""
         for shape, run in groupby((self.read(given)[1] for given in examples), self.padded_shape):
             while batch := list(islice(run, batch_rows(self.spec, shape, _ANALYSIS_ROWS))):
@@ -167,7 +167,7 @@ class Solver(Trainer):
         if checks.is_stream(x):
             raise InputError(_LEAK)
         values = np.full(present.shape, ABSENT, np.int32)
-        for row in np.flatnonzero(present.reshape(len(present), -1).any(axis=1)):
+        for row in np.flatnonzero(present.reshape(len(present), -1).any(axis=1)).tolist():
             example, box = without_padding(x, present, row)
             values[box] = super().predict_on_batch(example)
         return values
@@ -240,8 +240,8 @@ class Solver(Trainer):
             if checks.leaking_padding(self, checks.rows(inputs, 256)) is not None:
                 raise InputError(_LEAK)
             if pool_rows and not (self.pools and "rows" in targets):  # Or a run has made them.
-                some = checks.rows((inputs, targets), None if checks.is_stream(x) else pool_rows)
-                self.reserve_pool(*some, unroll)
+                count = None if checks.is_stream(x) else pool_rows
+                self.reserve_pool(checks.rows(inputs, count), checks.rows(targets, count), unroll)
         return x, None if y is None else answers
 
     def quantize(self, *arguments: Any, **options: Any) -> NoReturn:

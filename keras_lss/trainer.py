@@ -140,7 +140,8 @@ class Trainer(keras.Model):
         """The loss; and the totals of `unroll.tally`, the last values, and what the pools keep."""
         assert self.setup
         self.setup.when_traced()
-        totals, kept = 0, {}
+        totals: Tensor = 0
+        kept: Kept = {}
         replicas = 1 if JAX else self.distribute_strategy.num_replicas_in_sync
         for x, y, unroll in self.parts_of(*keras.utils.unpack_x_y_sample_weight(data)):
             name = self.pool_name(y, unroll, replicas) if unroll.pool else ""

@@ -25,7 +25,7 @@ from keras_lss.layers.basics import (
     softmax,
     split_heads,
 )
-from keras_lss.recipe.models import ModelTable
+from keras_lss.recipe.models import FixedDepthTokenModel
 from keras_lss.runtime.backend import Tensor
 
 
@@ -84,7 +84,7 @@ class RelativeAttention(keras.layers.Layer):
 class TokenLayers(keras.layers.Layer):
     """h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer."""
 
-    def __init__(self, sizes: ModelTable, **kwargs: Any) -> None:
+    def __init__(self, sizes: FixedDepthTokenModel, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dropout, self.attention_dropout = sizes.dropout, sizes.attention_dropout
         self.attentions = [

@@ -13,7 +13,7 @@ from keras import ops
 from keras_lss.errors import InputError
 from keras_lss.runtime.backend import Nest, Tensor, known_values, uniform
 
-Shape = tuple[int, ...]
+Shape = tuple[Any, ...]  # As `build` gets it: a side that is not known yet is `None`.
 
 NORM_EPSILON = 1e-6
 QUERY_CHUNK = 128

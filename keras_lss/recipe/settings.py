@@ -375,7 +375,7 @@ class Recipe(Parts):
         return self
 
 
-def _model_table(keys: dict[str, object], task: TaskTable) -> ModelTable:
+def _model_table(keys: dict[str, Any], task: TaskTable) -> ModelTable:
     table = _table_of(keys, task)
     for key in [key for key in keys if key in _defaults() and key not in table.model_fields]:
         # Otherwise a comparison over such a key would train one model several times.
@@ -384,7 +384,7 @@ def _model_table(keys: dict[str, object], task: TaskTable) -> ModelTable:
     return table.model_validate(keys)
 
 
-def _table_of(keys: dict[str, object], task: TaskTable) -> type[ModelTable]:
+def _table_of(keys: dict[str, Any], task: TaskTable) -> type[ModelTable]:
     """It also fills in the block that suits the task."""
     family, kind = task_class(task.kind), keys.get("kind", "latent")
     if kind != "latent":
@@ -420,8 +420,9 @@ def refuse_missing_fields(table: ModelTable, fields: tuple[str, ...]) -> None:
 def _defaults() -> dict[str, list[object]]:
     """Every key of any table. With one of these values, it may stand where it has no effect."""
     defaults: dict[str, list[object]] = {"layout": ["nodes"]}
-    tables = (table for each in (TABLES | OLD_TABLES).values() for table in each)
-    for table in (*tables, *BASELINES.values(), OwnCircuitBlockModel):
+    tables = [table for each in (TABLES | OLD_TABLES).values() for table in each]
+    tables += [*BASELINES.values(), OwnCircuitBlockModel]
+    for table in tables:
         for key in table.model_fields.keys() - {"layout"}:
             defaults.setdefault(key, []).append(table.model_fields[key].default)
     return defaults

@@ -48,11 +48,7 @@ def task_class(kind: object) -> Any:
     return resolve_name(f"keras_lss.tasks.{TASKS[str(kind)]}") if known else None
 
 
-class TaskTable(Table):
-    """Any kind of [task]."""
-
-
-class ClassTable(TaskTable):
+class ClassTable(Table):
     """The [task] table of anything but circuits."""
 
     usual: ClassVar[dict[str, Any]] = {}  # What commands default to, if not the training size.
@@ -69,7 +65,7 @@ class ClassTable(TaskTable):
     def task(self) -> BaseTask:
         with located(f"task.kind {self.kind}"):
             drawn = self.imports and function_task(self.kind, self.size, self.options or {})
-            task = drawn or construct(task_class(self.kind) or self.kind, self.options, BaseTask)
+            task = drawn or construct(task_class(self.kind) or self.kind, self.options, BaseTask)  # type: ignore[type-abstract]
             task.check_settings()
         return task
 
@@ -95,7 +91,7 @@ class ClassTable(TaskTable):
         return keys
 
 
-class CircuitTable(TaskTable):
+class CircuitTable(Table):
     """The [task] table of circuits."""
 
     usual: ClassVar[dict[str, Any]] = {

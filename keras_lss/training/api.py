@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -109,7 +109,7 @@ def train(
         run = keras_lss.train("sequences", data="pairs.csv", out="run")
         print(run.verdict)
     """
-    flags = {
+    flags: dict[str, Any] = {
         "seed": seed,
         "steps": steps,
         "tries": tries,
@@ -149,7 +149,8 @@ def plan_run(
 ) -> Plan:
     """`flags` are those of `train` from `seed` to `columns`."""
     changes = [*as_pairs(overrides or ()), *_as_overrides(task, **flags)]
-    loaded, given = load_recipe(recipe, changes), task if isinstance(task, Dataset) else None
+    loaded = load_recipe(recipe, changes)
+    given: Dataset | GivenCircuits | None = task if isinstance(task, Dataset) else None
     folder = _path(recipe, loaded, out)
     loaded = as_begun(load_recipe, recipe, changes, folder) or loaded
     if flags.get("steps") is not None:
@@ -271,7 +272,7 @@ def _tries(plan: Plan) -> list[Plan]:
         raise InputError(
             "--tries needs something to validate on: validation.sizes, data or hold_out"
         )
-    retries = [{}, *(recipe.run.retry or ())]
+    retries: list[Mapping[str, object]] = [{}, *(recipe.run.retry or ())]
     for index in range(recipe.run.tries):
         keys = {
             "seed": (recipe.seed + _SEEDS_APART * index) % 2**31,

@@ -98,7 +98,7 @@ def circuit_batch(
         part.setdefault("seed", rng.integers(2**30, size=len(part["names"]), dtype=np.int32))
         if isinstance(recipe.model, ChainOfThoughtModel):
             tokens = token_rows(part, recipe.task.task, recipe.model.working, examples)
-            weights = np.tile(np.float32([1, recipe.loss.number_weight]), (len(tokens), 1))
+            weights = np.full((len(tokens), 2), [1, recipe.loss.number_weight], np.float32)
             batch[kind] = {
                 "tokens": tokens[:, :-1],
                 "values": tokens[:, 1:],

@@ -1,10 +1,12 @@
 """What a run will do and what it will take, known before a backend starts or a folder is made."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 
 from keras_lss.errors import InputError, located
 from keras_lss.recipe.models import LatentModel
-from keras_lss.recipe.settings import BatchUnroll, Recipe, UnrollTable
+from keras_lss.recipe.settings import BatchUnroll, Recipe
 from keras_lss.runtime.machine import Cluster, refuse_over_memory, visible_gpus
 from keras_lss.runtime.shipped import find_model
 from keras_lss.spec import ModelSpec, read_allowed_spec
@@ -47,7 +49,7 @@ class Plan:
         ):
             return self.given, []
         held = _held_out(task, self.given, settings.hold_out, settings.seed)
-        return tuple([self.given[row] for row in np.flatnonzero(flags)] for flags in (~held, held))  # type: ignore[return-value]
+        return [*compress(self.given, ~held)], [*compress(self.given, held)]
 
     @cached_property
     def batches(self) -> Batches:
@@ -97,34 +99,23 @@ class Plan:
             refuse_over_memory(_BACKEND_BYTES + weights + batch, "training", advice)
 
     def _batch_bytes(self, examples: Any) -> float:
-        task, model, iterations = self.recipe.task, self.recipe.model, 1
+        task: Any = self.recipe.task
+        model, iterations = self.recipe.model, 1
         if isinstance(examples, BatchUnroll):
             size = examples.size or task.size or 1
             shape = self.batches.buckets(examples)[-1].shape if self.given else (size,)
             nodes = prod(shape) if self.given else task.task.positions_at(size)
             iterations = examples.length(shape)
         else:
-            nodes = (
-                examples.row_length // model.positions_a_node
-                if examples.row_length
-                else examples.nodes or task.nodes
-            )
-            if isinstance(examples, UnrollTable) and isinstance(model, LatentModel):
-                iterations = (
-                    examples.iterations
-                    or (examples.max_depth or task.max_depth) + ITERATIONS_PAST_DEPTH
-                )
-        drawn = (
-            examples.count * nodes * 100
-            + 4 * nodes * (getattr(examples, "pool", None) or 0) * model.hidden_dim
-        )
-        iterations = min(iterations, getattr(examples, "gradient_iterations", None) or iterations)
-        kept = (
-            examples.count
-            * (1 if getattr(examples, "remat", None) else iterations)
-            * model.training_bytes(nodes)[1]
-        )
-        return drawn + (0 if visible_gpus() else kept)
+            row = examples.row_length or examples.tokens or 0
+            nodes = row // model.positions_a_node or examples.nodes or task.nodes
+            if hasattr(examples, "states") and isinstance(model, LatentModel):
+                depth = examples.max_depth or task.max_depth
+                iterations = examples.iterations or depth + ITERATIONS_PAST_DEPTH
+        keys = defaultdict(int, examples.model_dump(exclude_none=True))
+        drawn = nodes * (100 * examples.count + 4 * keys["pool"] * model.hidden_dim)
+        kept = 1 if keys["remat"] else min(iterations, keys["gradient_iterations"] or iterations)
+        return drawn + (not visible_gpus()) * examples.count * kept * model.training_bytes(nodes)[1]
 
 
 def _held_out(task: BaseTask, examples: Dataset, share: float, seed: int) -> np.ndarray:

@@ -97,8 +97,9 @@ def fit_steps(
 ) -> dict[str, float]:
     """Take `steps`, which lie within one stage. Returns the means of their logs."""
     _compile(model, recipe, steps[0], model.optimizer)
-    for progress in (each for each in callbacks if isinstance(each, Progress) and model.setup):
-        model.setup.when_traced = progress.compiling
+    for callback in callbacks:
+        if model.setup and isinstance(callback, Progress):
+            model.setup.when_traced = callback.compiling
     batches = as_dataset(partial(ahead.batches, steps))
     history = model.fit(
         batches, steps_per_epoch=len(steps), shuffle=False, verbose=0, callbacks=[*callbacks]
