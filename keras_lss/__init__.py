@@ -23,7 +23,7 @@ from types import ModuleType, SimpleNamespace
 import lazy_loader
 import wrapt
 
-__version__ = "0.5.0"
+__version__ = "0.4.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -33,7 +33,7 @@ class Validator:
 
     def __init__(self, plan: Plan) -> None:
         self._settings, self._task = plan.recipe.validation, plan.recipe.task.task
-        self._trained_size = plan.recipe.task.size
+        self._trained_size = plan.recipe.task.size or 1
         self._sizes, spec = list(self._settings.sizes), ModelSpec.of(plan.recipe)
         if self._sizes and max(self._sizes) <= self._trained_size and not self._task.has_depths:
             with suppress(InputError):  # Some tasks have one size alone.
