@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -44,14 +44,14 @@ class Supervision(keras.losses.Loss):
 
     correct_step: CorrectStep | None = None
 
-    def __init__(self, label_smoothing: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, label_smoothing: float = 0.0, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.label_smoothing = label_smoothing
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return cross_entropy(y_true, y_pred, self.label_smoothing)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return {"label_smoothing": self.label_smoothing}
 
     def alpha_at(self, step: Tensor, answers: Tensor, logits: Tensor) -> Tensor:
@@ -86,7 +86,10 @@ class LatentSupervision(Supervision):
     """
 
     def __init__(
-        self, label_smoothing: float = 0.0, correct_step: CorrectStep | None = None, **kwargs: Any
+        self,
+        label_smoothing: float = 0.0,
+        correct_step: CorrectStep | None = None,
+        **kwargs: object,
     ) -> None:
         super().__init__(label_smoothing, **kwargs)
         self.correct_step = correct_step
@@ -120,7 +123,7 @@ class SelfScheduled(Supervision):
         normalised: bool = False,
         guess_weight: float = 1.0,
         guess_share: float = 1.0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(label_smoothing, **kwargs)
         if not (alpha is None or callable(alpha) or 0 <= alpha < 1):
@@ -128,7 +131,7 @@ class SelfScheduled(Supervision):
         self.alpha, self.normalised = alpha, normalised
         self.guess_weight, self.guess_share = float(guess_weight), float(guess_share)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         """A schedule is not saved, and the default takes its place."""
         own = {key: getattr(self, key) for key in ("normalised", "guess_weight", "guess_share")}
         return super().get_config() | own | {"alpha": None if callable(self.alpha) else self.alpha}

@@ -10,7 +10,7 @@ and the stopping rule says whether to go on.
 from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import keras
 import numpy as np
@@ -26,6 +26,7 @@ from keras_lss.migrate.weights import read_old_layout
 from keras_lss.padding import call_layer, declares
 from keras_lss.pool import Pool, Targets
 from keras_lss.recipe.building import make_parts, short_cut
+from keras_lss.recipe.table import Keys
 from keras_lss.rollout import solve_in_rows
 from keras_lss.runtime.backend import Tensor, code_of
 from keras_lss.runtime.importing import construct
@@ -88,7 +89,7 @@ class LatentSolver(Solver):
         max_iterations: int | None = None,
         recall: bool = True,
         task: BaseTask | Dataset | ModelSpec | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         for name, part in {"embedding": embedding, "block": block, "head": head}.items():
             if not isinstance(part, keras.Layer):
@@ -115,8 +116,8 @@ class LatentSolver(Solver):
             checks.try_parts(self, self.task.blank_batch(1, spec.trial_shape))
 
     @classmethod
-    def from_spec(cls, spec: ModelSpec, **kwargs: Any) -> Self:
-        model = cls(**make_parts(spec), task=spec, **kwargs)
+    def from_spec(cls, spec: ModelSpec, name: str | None = None) -> Self:
+        model = cls(**make_parts(spec), task=spec, name=name)
         if spec.architecture.imports:
             checks.try_parts(model, model.task.blank_batch(1, spec.trial_shape))
         model.built, model._built_code = True, model._code()
@@ -322,7 +323,7 @@ class LatentSolver(Solver):
 
         export(self, Path(filepath))
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         if self.spec and self.spec.is_recipes:
             return super().get_config()
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
@@ -332,7 +333,7 @@ class LatentSolver(Solver):
         return {"name": self.name, **tables, "parts": parts | options, "sample": sample}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Keys) -> Self:
         if "parts" not in config:
             model = super().from_config(config)
             read_old_layout(model, config.get("format"))
@@ -343,7 +344,7 @@ class LatentSolver(Solver):
         )
 
     @classmethod
-    def from_parts(cls, config: dict[str, Any], spec: ModelSpec | None) -> Self:
+    def from_parts(cls, config: Keys, spec: ModelSpec | None) -> Self:
         """From the config of a model that was built by hand."""
         parts, sample = keras.saving.deserialize_keras_object(config["parts"]), config["sample"]
         model = cls(**parts, task=spec, name=config.get("name"))

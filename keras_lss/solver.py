@@ -15,6 +15,7 @@ from keras_lss.errors import InputError, check_cap, located
 from keras_lss.layers.basics import blank_weights
 from keras_lss.padding import without_padding
 from keras_lss.pool import Targets
+from keras_lss.recipe.table import Keys
 from keras_lss.rollout import batch_rows, nodes_read_ahead
 from keras_lss.runtime.backend import CompiledFunctions, Tensor, custom_objects
 from keras_lss.spec import ModelSpec
@@ -40,16 +41,16 @@ class Solver(Trainer):
         task: That task, which draws examples and scores answers; else `None`.
     """
 
-    def __init__(self, spec: ModelSpec | None, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec | None, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.spec: Any = spec
         if spec:
             self.empty, self.answer_kinds = spec.symbols, spec.task.answer_kinds
 
     @classmethod
-    def from_spec(cls, spec: ModelSpec, **kwargs: Any) -> Self:
+    def from_spec(cls, spec: ModelSpec, name: str | None = None) -> Self:
         """The model that these settings describe, with new weights."""
-        return cls(spec, **kwargs)
+        return cls(spec, name=name)
 
     @property
     def task(self) -> Any:
@@ -153,7 +154,7 @@ class Solver(Trainer):
         """A baseline has no state to keep."""
 
     def predict(
-        self, x: Tensor, *arguments: Any, answer_length: object = None, **options: Any
+        self, x: Tensor, *arguments: object, answer_length: object = None, **options: object
     ) -> np.ndarray:
         """Solves a batch of examples. In the result, −1 is padding, or empty."""
         if self.spec and not checks.is_stream(x):
@@ -180,7 +181,7 @@ class Solver(Trainer):
         x: Tensor = None,
         y: Tensor = None,
         batch_size: int | None = None,
-        *arguments: Any,
+        *arguments: object,
         **options: Any,
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`. It first checks arrays, or the first batch of a data set."""
@@ -201,7 +202,7 @@ class Solver(Trainer):
         return super().fit(x, y, batch_size, *arguments, **options)
 
     def evaluate(
-        self, x: Tensor = None, y: Tensor = None, *arguments: Any, **options: Any
+        self, x: Tensor = None, y: Tensor = None, *arguments: object, **options: object
     ) -> Tensor:
         """As `keras.Model.evaluate`. It solves each example, and reports the share `solved`."""
         if not self.setup:
@@ -244,7 +245,7 @@ class Solver(Trainer):
                 self.reserve_pool(checks.rows(inputs, count), checks.rows(targets, count), unroll)
         return x, None if y is None else answers
 
-    def quantize(self, *arguments: Any, **options: Any) -> NoReturn:
+    def quantize(self, *arguments: object, **options: object) -> NoReturn:
         raise InputError(
             "these models are not quantised: one flipped argmax spoils a circuit, and their files "
             "hold float32. Use `save` as it is; for speed, train with model.block = 'lookup'"
@@ -266,13 +267,13 @@ class Solver(Trainer):
         twin.set_weights(self.get_weights())
         return twin
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return {"name": self.name, **self.spec.config()}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Keys) -> Self:
         return cls.from_spec(ModelSpec.without_imports(config), name=config.get("name"))
 
-    def get_compile_config(self) -> dict[str, Any] | None:
+    def get_compile_config(self) -> Keys | None:
         """A recipe says how its model is trained."""
         return None if self.spec and self.spec.is_recipes else super().get_compile_config()

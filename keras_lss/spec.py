@@ -16,7 +16,7 @@ from keras_lss.errors import InputError, located, refuse_newer, refusing
 from keras_lss.migrate import formats
 from keras_lss.recipe.models import HandBuiltModel, LatentModel
 from keras_lss.recipe.settings import Parts, Recipe
-from keras_lss.recipe.table import validate
+from keras_lss.recipe.table import Keys, validate
 from keras_lss.recipe.tasks import keys_of
 from keras_lss.runtime.machine import DEFAULT_MAX_NODES
 from keras_lss.tasks.base import BaseTask, Dataset, Ending, Shape, padded_size
@@ -67,7 +67,7 @@ class ModelSpec:
         model = HandBuiltModel(hidden_dim=hidden_dim).config()
         return ModelSpec.from_config({"format": FORMAT, "task": keys_of(task), "model": model})
 
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Keys:
         return {
             "format": FORMAT,
             "task": self.task_table.config(),
@@ -191,7 +191,7 @@ class ModelSpec:
         return (padded_size(*shape),) if pads else shape
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> Keys:
     """The settings in a .keras file. Nothing is imported."""
     damage = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError
     with located(path), refusing("cannot be read: {}", OSError):

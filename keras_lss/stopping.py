@@ -32,7 +32,7 @@ class StoppingRule:
         """[batch]: true for the examples that stop."""
         raise NotImplementedError("a stopping rule defines __call__(iteration)")
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         """The constructor's arguments, for saving a model that was built by hand."""
         return dict(vars(self))
 

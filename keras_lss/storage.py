@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from keras_lss.errors import InputError, located, refusing
 from keras_lss.layers.basics import blank_weights
 from keras_lss.migrate.weights import read_old_layout
 from keras_lss.model import LatentSolver
+from keras_lss.recipe.table import Keys
 from keras_lss.runtime.files import replacing
 from keras_lss.runtime.shipped import DEFAULT_MODEL, MODEL_FILE, find_model
 from keras_lss.solver import Solver
@@ -68,7 +68,7 @@ def load(
     return solver
 
 
-def _built_by_hand(path: Path, config: dict[str, Any], spec: ModelSpec | None) -> LatentSolver:
+def _built_by_hand(path: Path, config: Keys, spec: ModelSpec | None) -> LatentSolver:
     """Keras finds only its own layers, ours, and those that the program has registered."""
     advice = "holds a layer that cannot be found or made; import and register it first ({})"
     with refusing(advice, TypeError, ValueError):

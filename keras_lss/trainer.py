@@ -51,7 +51,7 @@ class Trainer(keras.Model):
         optimizer: keras.optimizers.Optimizer | str = "adam",
         loss: Supervision | None = None,
         unroll: Unroll | Mapping[str, Unroll] | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         """Sets how the model is trained.
 

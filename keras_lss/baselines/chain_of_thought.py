@@ -37,7 +37,7 @@ class ChainOfThoughtSolver(Solver):
     Its layers are keras-nlp's, with no positions, or with `mixing` those of `MixingLayer`.
     """
 
-    def __init__(self, spec: ModelSpec, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec, **kwargs: object) -> None:
         super().__init__(spec, **kwargs)
         self.answer_kinds = "copied", "numbers"
         sizes = self.spec.architecture

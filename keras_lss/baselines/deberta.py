@@ -6,8 +6,6 @@ Here r is a table of distances, and d = min(i − j, window − 1). Distances sh
 projections Q and K, as in DeBERTa v2. keras-nlp's version is private.
 """
 
-from typing import Any
-
 import keras
 from keras import ops
 
@@ -32,7 +30,7 @@ from keras_lss.runtime.backend import Tensor
 class RelativeAttention(keras.layers.Layer):
     """Maps `hidden` [batch, length, hidden_dim] to a tensor of the same shape."""
 
-    def __init__(self, num_heads: int, window: int, **kwargs: Any) -> None:
+    def __init__(self, num_heads: int, window: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.num_heads = num_heads
         self.window = window
@@ -84,7 +82,7 @@ class RelativeAttention(keras.layers.Layer):
 class TokenLayers(keras.layers.Layer):
     """h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer."""
 
-    def __init__(self, sizes: FixedDepthTokenModel, **kwargs: Any) -> None:
+    def __init__(self, sizes: FixedDepthTokenModel, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.dropout, self.attention_dropout = sizes.dropout, sizes.attention_dropout
         self.attentions = [

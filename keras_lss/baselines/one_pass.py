@@ -73,7 +73,7 @@ class OnePassSolver(Solver):
 class EndToEndSolver(OnePassSolver):
     """The ladder's baselines: the latent model's block, stacked or repeated."""
 
-    def __init__(self, spec: ModelSpec, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec, **kwargs: object) -> None:
         super().__init__(spec, **kwargs)
         sizes, operators = spec.architecture, Vocabulary.of(self.task.signature).operators
         self.name_code = NameCode(capacity=sizes.name_capacity, name="name_code")
@@ -100,7 +100,7 @@ class EndToEndSolver(OnePassSolver):
 class FixedDepthSolver(OnePassSolver):
     """The same baselines as plain Transformers."""
 
-    def __init__(self, spec: ModelSpec, **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec, **kwargs: object) -> None:
         import keras_nlp  # It starts TensorFlow, even under JAX.
 
         super().__init__(spec, **kwargs)
@@ -158,7 +158,7 @@ class FixedDepthSolver(OnePassSolver):
 class RotaryLayer(keras.layers.Layer):
     """A pre-norm layer with rotary positions, which keras-nlp's encoder cannot take."""
 
-    def __init__(self, intermediate_dim: int, num_heads: int, **kwargs: Any) -> None:
+    def __init__(self, intermediate_dim: int, num_heads: int, **kwargs: object) -> None:
         import keras_nlp
 
         super().__init__(**kwargs)

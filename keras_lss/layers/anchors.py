@@ -31,7 +31,7 @@ class Anchor(keras.layers.Layer):
     stopping = "fixed_point"  # The rule that a model with this anchor has by default.
     reads_logits = True
 
-    def __init__(self, hidden_dim: int, dtype: str = "float32", **kwargs: Any) -> None:
+    def __init__(self, hidden_dim: int, dtype: str = "float32", **kwargs: object) -> None:
         super().__init__(dtype=dtype, **kwargs)  # Under mixed precision too.
         self.hidden_dim = hidden_dim
 
@@ -164,7 +164,7 @@ class FactorAnchor(Anchor):
         """Each factor's table as the block sees it, [classes, hidden_dim]."""
         return {f: a.table.numpy() for f, a in zip(self.factors, self.anchors, strict=True)}
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         anchors = map(keras.layers.serialize, self.anchors)
         return {"name": self.name, "anchors": list(zip(self.factors, anchors, strict=True))}
 

@@ -223,7 +223,7 @@ def nan_outside(indices: Tensor, low: int, high: int, what: str, dtype: str) -> 
 class SwiGLU(keras.layers.Layer):
     """The gated MLP:  down(silu(gate(x)) · up(x)).  Its products suit modular arithmetic."""
 
-    def __init__(self, mlp_dim: int, **kwargs: Any) -> None:
+    def __init__(self, mlp_dim: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.mlp_dim = mlp_dim
 

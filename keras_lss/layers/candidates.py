@@ -10,8 +10,6 @@ its cell's. It sends a few numbers, and hears from the others of each group:
 The groups are all that the block knows of Sudoku. Every candidate has the same weights.
 """
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
@@ -54,7 +52,7 @@ class CandidateBlock(keras.layers.Layer):
         mlp_dim: int = 48,
         nudge: float = 0.4,
         nudge_period: int = 128,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.message_dim, self.mlp_dim = message_dim, mlp_dim
@@ -115,7 +113,7 @@ class CandidateHead(keras.layers.Layer):
 
     modulus = 9
 
-    def __init__(self, confidence: float = 0.9, **kwargs: Any) -> None:
+    def __init__(self, confidence: float = 0.9, **kwargs: object) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
         self.confidence = confidence
         self.built = True

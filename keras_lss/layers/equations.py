@@ -1,7 +1,6 @@
 """A circuit's equations as vectors, with one position for each node."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import keras
 import numpy as np
@@ -24,7 +23,7 @@ class NameCode(keras.layers.Layer):
         capacity: How many names there are. Words have 32 bits, or 64 for over 65,536 names.
     """
 
-    def __init__(self, *, capacity: int = SHORT_CAPACITY, **kwargs: Any) -> None:
+    def __init__(self, *, capacity: int = SHORT_CAPACITY, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.capacity = capacity
         self.code_bits = code_bits(capacity)
@@ -58,7 +57,7 @@ class NodeEmbedding(keras.layers.Layer):
     """
 
     def __init__(
-        self, modulus: int, hidden_dim: int, num_operators: int = len(OPERATORS), **kwargs: Any
+        self, modulus: int, hidden_dim: int, num_operators: int = len(OPERATORS), **kwargs: object
     ) -> None:
         super().__init__(**kwargs)
         self.modulus = modulus
@@ -86,7 +85,7 @@ class NodeEmbedding(keras.layers.Layer):
 class NameProjection(keras.layers.Layer):
     """Names in the residual stream: codes [..., bits] and [..., 3, bits] -> [..., hidden_dim]."""
 
-    def __init__(self, hidden_dim: int, code_bits: int, **kwargs: Any) -> None:
+    def __init__(self, hidden_dim: int, code_bits: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.project = linear((1 + MAX_OPERANDS) * code_bits, hidden_dim, "project")
         self.built = True
@@ -119,7 +118,7 @@ class CircuitEmbedding(keras.layers.Layer):
         num_operators: int = len(OPERATORS),
         name_capacity: int = SHORT_CAPACITY,
         project_names: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.project_names = project_names

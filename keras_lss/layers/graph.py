@@ -11,7 +11,6 @@ A maximum is the same for three neighbours as for a thousand, so the weights ser
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import keras
 from keras import ops
@@ -64,7 +63,7 @@ class GraphBlock(keras.layers.Layer):
         mlp_dim: int = 32,
         count_dim: int = 0,
         state_in_slots: bool = True,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.num_layers, self.state_in_slots = num_layers, state_in_slots

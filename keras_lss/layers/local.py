@@ -7,8 +7,6 @@ It starts from h = state + Embed(x). Each layer passes a short message one step 
 Nothing depends on where a position is, so the same weights serve any length or size.
 """
 
-from typing import Any
-
 import keras
 from keras import ops
 
@@ -39,7 +37,7 @@ class CellEmbedding(keras.layers.Layer):
 
     handles_padding = True
 
-    def __init__(self, input_dim: int, hidden_dim: int, **kwargs: Any) -> None:
+    def __init__(self, input_dim: int, hidden_dim: int, **kwargs: object) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
         self.input_dim, self.hidden_dim = input_dim, hidden_dim
 
@@ -63,7 +61,7 @@ class LocalBlock(keras.layers.Layer):
     handles_padding = True
 
     def __init__(
-        self, num_layers: int = 2, message_dim: int = 16, mlp_dim: int = 64, **kwargs: Any
+        self, num_layers: int = 2, message_dim: int = 16, mlp_dim: int = 64, **kwargs: object
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.num_layers, self.message_dim, self.mlp_dim = num_layers, message_dim, mlp_dim

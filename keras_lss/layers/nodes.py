@@ -6,8 +6,6 @@
 One position a node, with no position encoding and no causal mask.
 """
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
@@ -64,7 +62,7 @@ class RecurrentBlock(keras.layers.Layer):
         mlp_dim: int = 192,
         sharpness: float = 1.0,
         reads_names: bool = True,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.sharpness, self.reads_names = sharpness, reads_names
@@ -117,7 +115,7 @@ class NameAttention(keras.layers.Layer):
     - Weight that leaks to wrong nodes grows with their number; `sharpness` above 1 removes it.
     """
 
-    def __init__(self, num_heads: int, key_dim: int, value_dim: int, **kwargs: Any) -> None:
+    def __init__(self, num_heads: int, key_dim: int, value_dim: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.num_heads = num_heads
         self.key_dim = key_dim

@@ -86,7 +86,7 @@ class Block(keras.layers.Layer):
 
     handles_padding = True
 
-    def __init__(self, spec: ModelSpec, name: str = "block", **kwargs: Any) -> None:
+    def __init__(self, spec: ModelSpec, name: str = "block", **kwargs: object) -> None:
         super().__init__(name=name, **kwargs | {"autocast": False})
         self.spec, self.built = spec, True
 

@@ -11,18 +11,18 @@ import tomli_w
 from keras_lss.errors import InputError, located, refuse_newer, refusing
 from keras_lss.migrate import formats
 from keras_lss.recipe.settings import FORMAT, Recipe
-from keras_lss.recipe.table import validate
+from keras_lss.recipe.table import Keys, validate
 from keras_lss.runtime.files import open_text
 from keras_lss.runtime.shipped import find_recipe, shipped_models, shipped_recipes
 
 MAX_CHARACTERS = 32_000_000  # Room for the tables of a task of 1,000 symbols.
 PATH_KEYS = (("run", "init"), ("run", "data"), ("validation", "data"))
 
-RecipeSource = str | Path | Mapping[str, Any] | Recipe
+RecipeSource = str | Path | Mapping[str, object] | Recipe
 # `section.key=value` strings, or pairs or a mapping of `section.key` and a value.
-Overrides = Sequence[str | tuple[str, Any]] | Mapping[str, Any]
+Overrides = Sequence[str | tuple[str, object]] | Mapping[str, object]
 # What a recipe extends, and then itself, each with the folder in which its paths start.
-Layers = list[tuple[Path, dict[str, Any]]]
+Layers = list[tuple[Path, Keys]]
 
 _LIST_OF_NUMBERS = re.compile(r"\[\n(?: +[-+.e0-9]+,\n)+ *\]")
 
@@ -40,7 +40,7 @@ def load_recipe(
     given: Any = source.model_dump(exclude_none=True) if isinstance(source, Recipe) else source
 
     def load(anchor: str) -> Recipe:
-        settings: dict[str, Any] = {}
+        settings: Keys = {}
         for folder, layer in layers:
             changes = _for_anchor(layer, folder, anchor)
             _forget_options(
@@ -72,7 +72,7 @@ def load_recipe(
         return recipe if anchor == "argmax" else load(anchor)
 
 
-def changed(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
+def changed(recipe: Recipe, changes: Mapping[str, object]) -> Recipe:
     return validate(Recipe, merged(recipe.model_dump(exclude_none=True), changes))
 
 
@@ -101,7 +101,7 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
     )
 
 
-def changed_keys(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+def changed_keys(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
     """Each as `key: old -> new`."""
     keys = (key for key in {**before, **after} if before.get(key) != after.get(key))
     return [f"{key}: {before.get(key)!s:.80} -> {after.get(key)!s:.80}" for key in keys]
@@ -129,7 +129,7 @@ def _read(path: Path, extended_by: tuple[Path, ...], earlier: bool) -> Layers:
 
 
 def _with_bases(
-    settings: dict[str, Any], folder: Path, extended_by: tuple[Path, ...], earlier: bool
+    settings: Keys, folder: Path, extended_by: tuple[Path, ...], earlier: bool
 ) -> Layers:
     if not settings:
         raise InputError("the recipe is empty")
@@ -147,13 +147,13 @@ def _with_bases(
         return [*_read(base, extended_by, earlier), (folder, settings)]
 
 
-def _forget_options(settings: dict[str, Any], kind: object) -> None:
+def _forget_options(settings: Keys, kind: object) -> None:
     """A recipe that names another task does not inherit the options of the one before."""
     if kind and isinstance(task := settings.get("task"), dict) and task.get("kind", kind) != kind:
         task.pop("options", None)
 
 
-def _for_anchor(layer: Mapping[str, Any], folder: Path, anchor: str) -> dict[str, Any]:
+def _for_anchor(layer: Mapping[str, object], folder: Path, anchor: str) -> Keys:
     settings = merged({}, layer)
     variants = settings.pop("with_anchor", {})
     if not (isinstance(variants, dict) and isinstance(variants.get(anchor, {}), dict)):
@@ -163,7 +163,7 @@ def _for_anchor(layer: Mapping[str, Any], folder: Path, anchor: str) -> dict[str
     return settings
 
 
-def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
+def _anchor_paths(settings: Keys, folder: Path) -> None:
     """Make the paths in `settings` absolute, so that they hold from any working folder."""
     sections = {name: table for name, table in settings.items() if isinstance(table, dict)}
     places = [(sections.get(name, {}), key) for name, key in PATH_KEYS]
@@ -176,7 +176,7 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
             table[key] = str((folder / path).absolute())
 
 
-def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
@@ -184,7 +184,7 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield prefix + key, value
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping[str, object], changes: Mapping[str, object]) -> Keys:
     """Tables merge key by key. `false` in place of a table removes it."""
     result = dict(base)
     for key, value in changes.items():
@@ -198,7 +198,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
-def as_pairs(overrides: Overrides) -> Iterator[tuple[str, Any]]:
+def as_pairs(overrides: Overrides) -> Iterator[tuple[str, object]]:
     if isinstance(overrides, Mapping):
         yield from overrides.items()
         return
@@ -215,7 +215,7 @@ def as_pairs(overrides: Overrides) -> Iterator[tuple[str, Any]]:
         yield key, "true" if key.endswith(".states") and value is True else value
 
 
-def put(settings: dict[str, Any], key: str, value: Any) -> None:
+def put(settings: Keys, key: str, value: object) -> None:
     *tables, last = key.split(".")
     stages = settings.get("stages")
     if len(tables) > 1 and tables[0] == "stages" and isinstance(stages, dict):  # noqa: SIM102

@@ -31,6 +31,7 @@ from keras_lss.recipe.models import (
 from keras_lss.recipe.table import (
     Count,
     Fraction,
+    Keys,
     Options,
     Positive,
     Share,
@@ -218,7 +219,7 @@ class Stage(Table):
     steps: Positive
 
     @property
-    def examples(self) -> dict[str, Any]:
+    def examples(self) -> Keys:
         """Its `one_step` and `unroll` tables, whichever it has."""
         return {kind: table for kind, table in self if isinstance(table, Examples)}
 
@@ -375,7 +376,7 @@ class Recipe(Parts):
         return self
 
 
-def _model_table(keys: dict[str, Any], task: TaskTable) -> ModelTable:
+def _model_table(keys: Keys, task: TaskTable) -> ModelTable:
     table = _table_of(keys, task)
     for key in [key for key in keys if key in _defaults() and key not in table.model_fields]:
         # Otherwise a comparison over such a key would train one model several times.
@@ -384,7 +385,7 @@ def _model_table(keys: dict[str, Any], task: TaskTable) -> ModelTable:
     return table.model_validate(keys)
 
 
-def _table_of(keys: dict[str, Any], task: TaskTable) -> type[ModelTable]:
+def _table_of(keys: Keys, task: TaskTable) -> type[ModelTable]:
     """It also fills in the block that suits the task."""
     family, kind = task_class(task.kind), keys.get("kind", "latent")
     if kind != "latent":

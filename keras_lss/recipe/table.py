@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, Va
 from keras_lss.errors import InputError
 from keras_lss.runtime.machine import MAX_NODES
 
+Keys = dict[str, Any]  # A table as TOML or JSON gives it, before it is checked.
 Positive = Annotated[int, Field(gt=0)]
 Count = Annotated[int, Field(ge=0)]
 Size = Annotated[int, Field(gt=0, le=MAX_NODES)]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from keras_lss.errors import InputError, located
-from keras_lss.recipe.table import Options, Positive, Size, Table, is_import_path, named_part
+from keras_lss.recipe.table import Keys, Options, Positive, Size, Table, is_import_path, named_part
 from keras_lss.runtime.importing import construct
 from keras_lss.runtime.machine import MAX_MODULUS, MAX_NODES
 from keras_lss.tasks.arrays import FUNCTIONS, Function, function_task, name_of
@@ -51,7 +51,7 @@ def task_class(kind: object) -> Any:
 class ClassTable(Table):
     """The [task] table of anything but circuits."""
 
-    usual: ClassVar[dict[str, Any]] = {}  # What commands default to, if not the training size.
+    usual: ClassVar[Keys] = {}  # What commands default to, if not the training size.
     is_the_papers: ClassVar[bool] = False
 
     kind: Annotated[str, named_part(*TASKS)]
@@ -94,7 +94,7 @@ class ClassTable(Table):
 class CircuitTable(Table):
     """The [task] table of circuits."""
 
-    usual: ClassVar[dict[str, Any]] = {
+    usual: ClassVar[Keys] = {
         **{"eval": (32, 128), "compare": (32, 64, 128, 256), "generate": None},
         **{"stress": 128, "stress_count": 1_024, "interpret": 256},
     }

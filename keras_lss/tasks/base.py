@@ -6,10 +6,11 @@ an answer. An answer is one of the task's symbols, and the number `symbols` itse
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from types import ModuleType
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,10 @@ from keras_lss.tasks.layout import Layout
 ABSENT = -1  # Padding, or nothing.
 
 Ints = NDArray[np.int32]
-Batch = dict[str, Any]  # Arrays whose first axis is the examples.
+Array: TypeAlias = Any  # Of NumPy or of the backend.
+Batch = dict[str, Array]  # Arrays whose first axis is the examples.
 Shape = tuple[int, ...]  # Of one example's positions.
+ExampleT = TypeVar("ExampleT")
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def padded(arrays: Sequence[np.ndarray], shape: Shape | None = None) -> Ints:
     return batch
 
 
-class BaseTask(ABC):
+class BaseTask(ABC, Generic[ExampleT]):
     default_block: ClassVar[str] = "local"
     input_fields: ClassVar[tuple[str, ...]]  # All that a network is ever given of an example.
     noun: ClassVar[str] = "example"
@@ -91,7 +94,7 @@ class BaseTask(ABC):
     flags: tuple[str, ...] = ()  # The options of `solve` that its reader takes.
     symbols: int
 
-    def check_settings(self) -> None:  # noqa: B027
+    def check_settings(self) -> None:
         """Raise `InputError` if a subclass has left an attribute unset."""
 
     @property
@@ -106,18 +109,18 @@ class BaseTask(ABC):
     # From what a user gives to a network's input, and back. None of these looks at an answer.
 
     @abstractmethod
-    def as_example(self, given: object, largest: int, **options: Any) -> Any:
+    def as_example(self, given: object, largest: int, **options: Any) -> ExampleT:
         """From text, or whatever else `solve` takes. A parser gives up past the size `largest`."""
 
     @abstractmethod
-    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Any]:
+    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[ExampleT]:
         """Those of a file, each with its `place` and any answers that the file gives."""
 
     @abstractmethod
-    def check_example(self, example: Any) -> None:
+    def check_example(self, example: ExampleT) -> None:
         """Refuse one that makes no sense, or is of another task."""
 
-    def is_batch(self, given: Any) -> bool:
+    def is_batch(self, given: object) -> bool:
         """Whether this is several examples."""
         return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
 
@@ -126,14 +129,14 @@ class BaseTask(ABC):
         return size
 
     @abstractmethod
-    def shape_of(self, example: Any) -> Shape: ...
+    def shape_of(self, example: ExampleT) -> Shape: ...
 
-    def size_of(self, example: Any) -> int:
+    def size_of(self, example: ExampleT) -> int:
         """As `generate` counts it."""
         return max(self.shape_of(example))
 
     @abstractmethod
-    def batch_of(self, examples: Sequence[Any], shape: Shape) -> Batch:
+    def batch_of(self, examples: Sequence[ExampleT], shape: Shape) -> Batch:
         """The input fields, padded to `shape`."""
 
     def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
@@ -141,118 +144,118 @@ class BaseTask(ABC):
         size = (rows, *(shape or (4,) * len(self.position_axes)))
         return {field: np.full(size, ABSENT, np.int32) for field in self.input_fields}
 
-    def present_in(self, inputs: Mapping[str, Any]) -> Any:
+    def present_in(self, inputs: Mapping[str, Array]) -> Array:
         """[batch, *shape]: false for padding."""
         return inputs[self.input_fields[0]] != ABSENT
 
-    def slots_in(self, inputs: Mapping[str, Any]) -> Any:
+    def slots_in(self, inputs: Mapping[str, Array]) -> Array:
         """[batch, *shape]: true where an answer stands."""
         return self.present_in(inputs)
 
     @abstractmethod
-    def cap_of(self, example: Any) -> int:
+    def cap_of(self, example: ExampleT) -> int:
         """The iterations after which solving gives up."""
 
     @abstractmethod
-    def solution_of(self, example: Any, as_read: Any, ending: Ending) -> Solution:
+    def solution_of(self, example: ExampleT, as_read: ExampleT, ending: Ending) -> Solution:
         """`as_read` is the example in the order in which the model read it."""
 
     @abstractmethod
-    def shown(self, example: Any, solution: Solution) -> str:
+    def shown(self, example: ExampleT, solution: Solution) -> str:
         """For the terminal."""
 
-    def paired(self, x: Any, y: Any = None) -> Iterator[Any]:
+    def paired(self, x: Array, y: Array = None) -> Iterator[ExampleT]:
         """The examples in whole arrays of inputs and, if they are known, answers."""
         raise InputError(f"(x, y) is for a task on arrays; pass a file of {self.noun}s")
 
-    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+    def predicted(self, batch: Array, solve_many: Callable[..., Iterator[Solution]]) -> Ints | None:
         """What `predict` gives; `None` if `batch` is the input of one call of the model."""
         return None
 
     # Examples with their answers, for training and scoring. Solving calls none of these.
 
     @abstractmethod
-    def generate(self, size: int, count: int = 1, *, seed: int = 0) -> Iterator[Any]:
+    def generate(self, size: int, count: int = 1, *, seed: int = 0) -> Iterator[ExampleT]:
         """Seeded examples. It checks its arguments at once, and draws on demand."""
 
-    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
+    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, object]:
         """The keywords of `generate` for these flags."""
         if (shape, depth, leaves) != ("random", None, None):
             raise InputError("--shape, --depth or --leaves needs a model of circuits")
         return {}
 
     @abstractmethod
-    def to_text(self, example: Any) -> str:
+    def to_text(self, example: ExampleT) -> str:
         """What `generate` prints, and `examples_in` reads."""
 
-    def training_examples(self, rng: np.random.Generator, size: int, count: int) -> list[Any]:
-        """With their answers, for `core/curriculum.py`."""
+    def training_examples(self, rng: np.random.Generator, size: int, count: int) -> list[ExampleT]:
+        """With their answers."""
         raise NotImplementedError
 
     def training_shape(self, size: int) -> Shape:
         """What training examples of this size are padded to."""
         raise NotImplementedError
 
-    def dataset_of(self, examples: list[Any]) -> Any:
-        """A `core.curriculum.Dataset` of examples that were read from a file."""
+    def dataset_of(self, examples: list[ExampleT]) -> "Dataset":
+        """A data set of examples that were read from a file."""
         raise NotImplementedError
 
     @abstractmethod
-    def answers_in(self, examples: Sequence[Any], shape: Shape) -> Ints:
+    def answers_in(self, examples: Sequence[ExampleT], shape: Shape) -> Ints:
         """[batch, *shape]: the right answer in each slot; ABSENT where it is not known."""
 
-    def target(self, batch: Mapping[str, Any], values: Any, xp: Any) -> Any:
+    def target(self, batch: Mapping[str, Array], values: Array, xp: ModuleType) -> Array:
         """What one correct iteration makes of `values`. `xp` is `numpy` or `keras.ops`."""
         raise InputError('this task gives no correct step; use loss.kind = "self_scheduled"')
 
     @abstractmethod
-    def mark(self, example: Any, solution: Solution) -> Attempt: ...
+    def mark(self, example: ExampleT, solution: Solution) -> Attempt: ...
 
     @abstractmethod
-    def places(self, example: Any) -> tuple[Any, Ints]:
+    def places(self, example: ExampleT) -> tuple[Array, Ints]:
         """For a row of scores: the name and the depth of each answer that `mark` marks."""
 
-    def disputes(self, example: Any) -> bool:
+    def disputes(self, example: ExampleT) -> bool:
         """Whether a file gives this example answers that the task knows to be wrong."""
         return False
 
     # For looking inside.
 
-    def depths_of(self, example: Any) -> Ints:
+    def depths_of(self, example: ExampleT) -> Ints:
         """For each slot, if the task `has_depths`."""
         raise NotImplementedError
 
-    def edited(self, example: Any, rng: np.random.Generator) -> Any:
+    def edited(self, example: ExampleT, rng: np.random.Generator) -> ExampleT | None:
         """The example with one input changed, if the task can work out the new answers."""
         return None
 
-    def layout_of(self, example: Any) -> Layout:
+    def layout_of(self, example: ExampleT) -> Layout:
         """For `trace`. By default, positions and values go by their numbers."""
         positions = [{"name": str(node)} for node in range(np.prod(self.shape_of(example)))]
         return Layout(positions, [str(value) for value in range(self.symbols)])
 
-    def labels_of(self, example: Any) -> dict[str, list[str]]:
+    def labels_of(self, example: ExampleT) -> dict[str, list[str]]:
         """The names of its positions, as `labels` and `tokens` of a cache."""
         return {}
 
 
-class Dataset:
+class Dataset(Generic[ExampleT]):
     """A user's own examples, to train on in place of drawn ones."""
 
     kind: str  # Of the task that a model of them keeps.
     digest: str  # By which a run knows them.
     task_keys: dict[str, Any]  # Their `size`, and that task's `options`.
-    examples: list[Any]
+    examples: list[ExampleT]
 
     def __len__(self) -> int:
         return len(self.examples)
 
-    def __getitem__(self, row: int) -> Any:
+    def __getitem__(self, row: int) -> ExampleT:
         return self.examples[row]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[ExampleT]:
         return iter(self.examples)
 
-    def as_pair(self) -> tuple[Any, Any]:
+    def as_pair(self) -> tuple[Array, Array]:
         """Its inputs and answers, as a task's `paired` takes them."""
         raise NotImplementedError

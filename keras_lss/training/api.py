@@ -21,7 +21,7 @@ from keras_lss.recipe.loading import (
     with_steps,
 )
 from keras_lss.recipe.settings import Recipe
-from keras_lss.recipe.table import validate
+from keras_lss.recipe.table import Keys, validate
 from keras_lss.recipe.tasks import CircuitTable, keys_of, task_class
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import replacing
@@ -57,7 +57,7 @@ class Run:
 
     path: Path
     recipe: Recipe = field(repr=False)
-    metrics: dict[str, Any] = field(repr=False)
+    metrics: Keys = field(repr=False)
 
     @cached_property
     def model(self) -> "Solver":
@@ -109,7 +109,7 @@ def train(
         run = keras_lss.train("sequences", data="pairs.csv", out="run")
         print(run.verdict)
     """
-    flags: dict[str, Any] = {
+    flags: Keys = {
         "seed": seed,
         "steps": steps,
         "tries": tries,
@@ -213,7 +213,7 @@ def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
     return task_class(table.kind).load(path, **options)
 
 
-def _with_data(recipe: Recipe, task_keys: dict[str, Any]) -> Recipe:
+def _with_data(recipe: Recipe, task_keys: Keys) -> Recipe:
     """The recipe, with a task that has the sizes of given examples."""
     settings = recipe.model_dump(exclude_none=True)
     keys = ("kind", "size", "options") if recipe.task.given_only else ("size",)

@@ -18,10 +18,10 @@ from keras_lss.errors import RunError
 from keras_lss.faults import Occasion, schedule
 from keras_lss.recipe.settings import BatchUnroll, CircuitStage, Recipe, Stage, UnrollTable
 from keras_lss.runtime.machine import local_pool
-from keras_lss.tasks.base import ABSENT, BaseTask, Batch, Ints, Shape, enclosing
+from keras_lss.tasks.base import ABSENT, Array, BaseTask, Batch, Ints, Shape, enclosing
 from keras_lss.training.circuit_batches import circuit_batch
 
-Pair = tuple[dict[str, Any], dict[str, Batch]]  # `x` and `y`, each by the name of the unroll.
+Pair = tuple[dict[str, Array], dict[str, Batch]]  # `x` and `y`, each by the name of the unroll.
 _TRAINING_STREAM = 1  # Keeps these draws apart from those of `generate`, whatever the seeds.
 _SMALLEST, _GROWTH = 6.25, 1.6  # Buckets end at 6, 10, 16, 25, 40, 65, …
 

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from keras_lss.errors import InputError, located, refuse_newer, refusing
 from keras_lss.recipe.loading import differences, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
+from keras_lss.recipe.table import Keys
 from keras_lss.runtime.files import check_output_folder, open_text, write_json, write_text
 from keras_lss.runtime.shipped import MODEL_FILE, shipped_models
 
@@ -97,7 +98,7 @@ class RunFolder:
                 stored = _with_path(stored, table, key, new)
         return differences(stored, self.recipe)
 
-    def record_start(self, step: int, environment: dict[str, Any]) -> None:
+    def record_start(self, step: int, environment: Keys) -> None:
         """Note where this stretch of the run began, and on what."""
         record = read_stamped_json(self._record) if step else {}
         starts = [*record.pop("starts", []), {"step": step, **environment}]
@@ -138,10 +139,10 @@ class RunFolder:
             for folder in made:
                 folder.rmdir()
 
-    def finish(self, metrics: dict[str, Any]) -> None:
+    def finish(self, metrics: Keys) -> None:
         write_json(self._metrics, {"format": FORMAT, **metrics})
 
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Keys:
         """Empty until the run has finished."""
         return read_stamped_json(self._metrics)
 
@@ -150,7 +151,7 @@ def _with_path(recipe: Recipe, table: str, key: str, path: str | None) -> Recipe
     return recipe.model_copy(update={table: getattr(recipe, table).model_copy(update={key: path})})
 
 
-def read_stamped_json(path: Path) -> dict[str, Any]:
+def read_stamped_json(path: Path) -> Keys:
     if not path.exists():
         return {}
     with located(path), open_text(path) as file, refusing("is not valid JSON: {}", ValueError):

@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
 from keras_lss.errors import InputError, located
+from keras_lss.tasks.base import Array
 from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Circuit, Ints, Signature, stack
 from keras_lss.tasks.circuits.names import random_names
 
@@ -16,7 +16,7 @@ from keras_lss.tasks.circuits.names import random_names
 INPUT_FIELDS = ("names", "operand_names", "operators", "literals")
 
 
-def model_inputs(batch: Mapping[str, Any], xp: ModuleType = np) -> dict[str, Any]:
+def model_inputs(batch: Mapping[str, Array], xp: ModuleType = np) -> dict[str, Array]:
     """Give equation i the name i, so that an operand's index is its name.
 
     `batch` comes from `circuits.stack`; `xp` is `numpy` or `keras.ops`.
@@ -64,7 +64,7 @@ def with_random_names(circuit: Circuit, seed: int, capacity: int) -> NamedCircui
     return NamedCircuit(**parts, codes=random_names(rng, 1, len(circuit), capacity)[0])
 
 
-def unstack(batch: Mapping[str, Any], signature: Signature) -> list[Circuit]:
+def unstack(batch: Mapping[str, Array], signature: Signature) -> list[Circuit]:
     """The circuits whose arrays `circuits.stack` made. Node i is named `x_i`."""
     keys = ("literals", "operands", "operators")
     if missing := [key for key in keys if key not in batch]:

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.tasks.base import Attempt, BaseTask, Ending, Solution, padded
+from keras_lss.tasks.base import Array, Attempt, BaseTask, Ending, Solution, padded
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
@@ -49,7 +49,7 @@ class TokenSolution(Solution):
     factors_right: bool
 
 
-def default_cap(nodes: Any) -> Any:
+def default_cap(nodes: Array) -> Array:
     """Iterations after which solving gives up: the deepest circuit needs nodes + 1."""
     return nodes + 8
 
@@ -129,11 +129,11 @@ class CircuitTask(BaseTask):
             return Solution(*solution)
         return TokenSolution(*solution, ending.factors_right)
 
-    def shown(self, example: Any, solution: Solution) -> str:
+    def shown(self, example: Circuit, solution: Solution) -> str:
         values = solution.values.items()
         return "\n".join(f"{name} = {'empty' if v is None else v}" for name, v in values)
 
-    def predicted(self, batch: Any, solve_many: Any) -> Ints | None:
+    def predicted(self, batch: Array, solve_many: Callable[..., Iterator[Solution]]) -> Ints | None:
         if not (isinstance(batch, Mapping) and "operands" in batch):
             return None
         solutions = solve_many(unstack(batch, self.signature))
@@ -144,7 +144,7 @@ class CircuitTask(BaseTask):
         return values
 
     @abstractmethod
-    def apply(self, left: Any, codes: Any, right: Any, xp: ModuleType = np) -> Any:
+    def apply(self, left: Array, codes: Array, right: Array, xp: ModuleType = np) -> Array:
         """`left op right` for arrays of symbols and operator codes, all within range."""
 
     @abstractmethod
@@ -166,7 +166,7 @@ class CircuitTask(BaseTask):
         solved = solution.converged and bool(right.all())
         return Attempt(circuit, solution, len(right), right, solved)
 
-    def places(self, example: Circuit) -> tuple[Any, Ints]:
+    def places(self, example: Circuit) -> tuple[Array, Ints]:
         return example.names, exact.depths(example)[: len(example.names)]
 
     def depths_of(self, example: Circuit) -> Ints:
@@ -214,7 +214,7 @@ class CircuitTask(BaseTask):
             tokens += ["=", names[node], "<EQ_SEP>"]
         return {"labels": names, "tokens": tokens}
 
-    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
+    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, object]:
         return {"shape": shape, "depth": depth} | ({} if leaves is None else {"leaves": leaves})
 
     def generate(
@@ -231,7 +231,7 @@ class CircuitTask(BaseTask):
         sampler = Sampler(nodes, leaves, self.signature, self.operators)
         return draw(sampler, count, shape, depth, seed)
 
-    def correct_step(self, batch: Mapping[str, Any], values: Any, xp: ModuleType = np) -> Any:
+    def correct_step(self, batch: Mapping[str, Array], values: Array, xp: ModuleType = np) -> Array:
         """What one correct iteration makes of `values`, in which the modulus stands for empty.
 
         A leaf takes its literal. Any other node is computed from its operands' current
@@ -242,7 +242,7 @@ class CircuitTask(BaseTask):
         """
         empty = self.modulus
 
-        def operand(slot: int) -> Any:
+        def operand(slot: int) -> Array:
             return xp.take_along_axis(values, xp.maximum(batch["operands"][..., slot], 0), axis=1)
 
         result = xp.where(batch["operands"][..., 0] == ABSENT, empty, operand(0))
@@ -261,7 +261,7 @@ class CircuitTask(BaseTask):
 class Arithmetic(CircuitTask):
     """The paper's task: +, − and × modulo a number."""
 
-    def apply(self, left: Any, codes: Any, right: Any, xp: ModuleType = np) -> Any:
+    def apply(self, left: Array, codes: Array, right: Array, xp: ModuleType = np) -> Array:
         result = xp.where(codes == ADD, left + right, left * right)
         return xp.mod(xp.where(codes == SUB, left - right, result), self.modulus)
 
@@ -281,7 +281,7 @@ class Tables(CircuitTask):
         self.tables = dict(zip(self.operators, tables, strict=True))
         self._entries = np.array(tables, np.int32).ravel()
 
-    def apply(self, left: Any, codes: Any, right: Any, xp: ModuleType = np) -> Any:
+    def apply(self, left: Array, codes: Array, right: Array, xp: ModuleType = np) -> Array:
         return xp.take(self._entries, (codes * self.modulus + left) * self.modulus + right, axis=0)
 
     def evaluate(self, circuit: Circuit) -> Ints:

@@ -7,10 +7,11 @@ three operands in every equation, with the padding at the end.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from keras_lss.tasks.base import Array
 from keras_lss.tasks.circuits.circuit import ABSENT, OPERATORS, Signature
 
 PAD, EQUALS, SEPARATOR, START, END, FIRST_OPERATOR = range(6)
@@ -40,17 +41,17 @@ class Vocabulary:
 class Pieces(NamedTuple):
     """The tokens of each equation, each [batch, nodes]; PAD where it has none."""
 
-    name: Any
-    expression: list[Any]  # A literal or an operand, then operator, operand, operator, operand.
-    equals: Any
-    separator: Any
+    name: Array
+    expression: list[Array]  # A literal or an operand, then operator, operand, operator, operand.
+    equals: Array
+    separator: Array
 
     @property
-    def equation(self) -> list[Any]:
+    def equation(self) -> list[Array]:
         return [*self.expression, self.equals, self.name, self.separator]
 
 
-def pieces_of(inputs: Mapping[str, Any], vocabulary: Vocabulary, xp: ModuleType = np) -> Pieces:
+def pieces_of(inputs: Mapping[str, Array], vocabulary: Vocabulary, xp: ModuleType = np) -> Pieces:
     name = token(vocabulary.first_name, inputs["names"], xp)
     operands = token(vocabulary.first_name, inputs["operand_names"], xp)
     operators = token(FIRST_OPERATOR, inputs["operators"], xp)
@@ -62,8 +63,8 @@ def pieces_of(inputs: Mapping[str, Any], vocabulary: Vocabulary, xp: ModuleType 
 
 
 def equation_tokens(
-    inputs: Mapping[str, Any], vocabulary: Vocabulary, xp: ModuleType = np
-) -> tuple[Any, Any]:
+    inputs: Mapping[str, Array], vocabulary: Vocabulary, xp: ModuleType = np
+) -> tuple[Array, Array]:
     """The tokens [batch, 8 × nodes], and where each node's name is defined [batch, nodes]."""
     slots = pieces_of(inputs, vocabulary, xp).equation
     lengths = sum(xp.minimum(slot, 1) for slot in slots)
@@ -71,17 +72,17 @@ def equation_tokens(
     return padding_last(in_sequence(slots, xp), xp), defined_at
 
 
-def token(first: int, indices: Any, xp: ModuleType = np) -> Any:
+def token(first: int, indices: Array, xp: ModuleType = np) -> Array:
     return xp.where(indices == ABSENT, PAD, first + indices)
 
 
-def in_sequence(slots: Sequence[Any], xp: ModuleType = np) -> Any:
+def in_sequence(slots: Sequence[Array], xp: ModuleType = np) -> Array:
     """Each node's `slots`, one node after another."""
     batch, nodes = xp.shape(slots[0])
     return xp.reshape(xp.stack(slots, axis=-1), (batch, nodes * len(slots)))
 
 
-def padding_last(tokens: Any, xp: ModuleType = np) -> Any:
+def padding_last(tokens: Array, xp: ModuleType = np) -> Array:
     places = xp.cumsum(xp.ones_like(tokens), axis=1)
     order = xp.argsort(xp.where(tokens == PAD, places + places[:, -1:], places), axis=1)
     return xp.take_along_axis(tokens, order, axis=1)
