@@ -93,7 +93,10 @@ def test_an_export_lays_out_answers_of_another_length_and_ignores_padding(length
         **{"block": "tape", "anchor": "symbols", "hidden_dim": 8, "mlp_dim": 8},
     )
     function, inputs = ArrayEndpoint(model, 64, None).signatures["serving_default"]
-    served, x = tf.function(function, inputs), np.array([[1, 0, -1, -1], [0, 1, 1, -1]], "int32")
+    served, x = (
+        tf.function(function, inputs, autograph=False),
+        np.array([[1, 0, -1, -1], [0, 1, 1, -1]], "int32"),
+    )
     told = {} if lengths else {"answer_length": np.array([5, 2], "int32")}
     reply = served(x, *told.values())
     np.testing.assert_array_equal(reply["values"], model.predict(x, **told))

@@ -28,7 +28,7 @@ def custom():
     task = {"modulus": 3, "operators": list(TABLES), "tables": TABLES, "max_operands": 2}
     parts = {"anchor": "served_parts.LeastLikely", "stopping": "served_parts.AfterTheNodeCount"}
     sizes = {"name_capacity": 8, "hidden_dim": 8, "num_layers": 1, "mlp_dim": 8}
-    return solver(layout="tokens", **task, **parts, **sizes)
+    return solver(block="tokens", **task, **parts, **sizes)
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +141,7 @@ def test_the_provable_model_looks_names_up_once_outside_the_solving_loop():
     products = [op.name for op in every_op(solve.get_concrete_function()) if "MatMul" in op.op]
     (head,) = [name for name in products if "value_head" in name]
     solving_loop = head.partition("value_head")[0]  # An op's name starts with its loops' names.
-    lookups = [name for name in products if "lookup" in name]
+    lookups = [name for name in products if "lookup" in name and "lookup_block" not in name]
     assert solving_loop.endswith("while/")
     assert lookups
     assert not [name for name in lookups if name.startswith(solving_loop)]
