@@ -148,7 +148,7 @@ def assign_bits(declared: Sequence[Wires], inputs: Inputs) -> dict[str, int]:
     every, entries = list(chain(*declared)), list(_entries(inputs))
     places: dict[str | int, Wires] = dict(enumerate(declared, 1))
     if any(isinstance(place, str) for place, _ in entries):
-        places |= _buses(every) | {wire: (wire,) for wire in every}
+        places.update([*_buses(every).items(), *((wire, (wire,)) for wire in every)])
     bits: dict[str, int] = {}
     for place, given in entries:
         if (wires := places.get(place)) is None:
