@@ -177,7 +177,8 @@ def test_a_model_of_directed_graphs_follows_what_a_file_declares(tmp_path):
     gephi = "Source,Target,Type\na,b,Undirected\nb,c,Directed"
     for content in (gephi, (DATA / "mixed.graphml").read_bytes()):
         assert sorted(read(tmp_path, content, task).edge_names) == [*map(tuple, ["ab", "ba", "bc"])]
-    assert read(tmp_path, "b a", task).edge_names == [("b", "a")]
+    for content in ("b a", "# dst src\na b"):
+        assert read(tmp_path, content, task).edge_names == [("b", "a")]
     with pytest.raises(InputError, match="takes directed graphs"):
         task.check_example(read(tmp_path, "# Undirected graph\nb a", task))
 

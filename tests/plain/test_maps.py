@@ -58,6 +58,7 @@ def read(tmp_path):
         joined(",").replace(".", ""),
         joined(", "),
         joined("\t"),
+        joined("", "\t"),
         joined(";", after="") + ";;;;;;\n",
         MAZE.replace("G", "E"),
         "+-----+\n|S  | |\n+-+ + |\n|G    |\n+-----+",

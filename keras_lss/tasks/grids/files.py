@@ -195,7 +195,9 @@ def _could_be_a_row(comment: str, widths: set[int]) -> bool:
 
 def _text_maze(rows: Rows) -> np.ndarray:
     whole = "\n".join(text for _, text in rows)
-    if is_table := any(delimiter in whole for delimiter in ",;\t"):
+    # Tabs that only stand around rows of several cells make no table.
+    tabbed = "\t" in whole and (re.search(r"\S\t+\S", whole) or not re.search(r"\S\S", whole))
+    if is_table := bool(tabbed) or "," in whole or ";" in whole:
         delimiter = _delimiter_of(whole)
         refuse_over_limit(len(rows), len(_table_row(*rows[0], delimiter).strip()))
         rows = [(number, _table_row(number, text, delimiter)) for number, text in rows]

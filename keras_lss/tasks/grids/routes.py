@@ -20,6 +20,7 @@ from keras_lss.tasks.grids.files import GOAL, OPEN, START, WALL, Point
 from keras_lss.tasks.task import Example, Task, symbols_of
 
 Array: TypeAlias = Any  # NumPy's, or a tensor in training.
+Pair = tuple[np.ndarray, np.ndarray]  # Maps and their answers.
 
 # A cell's part in a search from the goal. Up, right, down and left lead one move nearer to it.
 UNREACHED = 0
@@ -262,9 +263,7 @@ class Maze(RouteTask):
     symbol_names = ("off", "on")
     symbol_glyphs = "·●"
 
-    def draw(
-        self, rng: np.random.Generator, size: int, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         x = perfect_mazes(rng, size, count).astype(np.int32)
         for end in (START, GOAL):
             place_end(rng, x, end, x == OPEN)
@@ -371,9 +370,7 @@ class ShortestPath(RouteTask):
     symbol_names = ("unreached", *_WAYS, *(f"path_{way}" for way in _WAYS), "goal")
     symbol_glyphs = "·↑→↓←▲►▼◄★"
 
-    def draw(
-        self, rng: np.random.Generator, size: int, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def draw(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         """Open ground with scattered walls, and mazes with holes. The goal can be reached."""
         check_side(size)
         chance = rng.random((count, size, size))
