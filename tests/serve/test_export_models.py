@@ -33,11 +33,8 @@ def custom():
 
 @pytest.fixture(scope="module")
 def saved(custom, tmp_path_factory):
-    """The copy that `export` loaded for its comparison, which is already warm."""
-    loaded, load = [], tf.saved_model.load
-    with mock.patch.object(tf.saved_model, "load", lambda f: loaded.append(load(f)) or loaded[0]):
-        export(custom, tmp_path_factory.mktemp("custom") / "export", 8, 6)
-    return loaded[0]
+    export(custom, out := tmp_path_factory.mktemp("custom") / "export", 8, 6)
+    return tf.saved_model.load(str(out))
 
 
 def solve_text(saved, *texts):
