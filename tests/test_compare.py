@@ -88,7 +88,7 @@ def test_a_users_parts_go_through_train_resume_save_load_and_compare(
     with pytest.raises((InputError, TypeError), match="if you trust"):
         keras.saving.load_model(first / "model.keras")
     model = copy.deepcopy(keras_lss.load(first, allow_import=PARTS))
-    assert not np.allclose(model.block.layer.gate.numpy(), 1)
+    assert not np.allclose(model.block.gate.numpy(), 1)
     assert (model.anchor.temperature, model.stopping.threshold) == (0.5, 0.4)
 
 

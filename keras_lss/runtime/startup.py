@@ -18,7 +18,14 @@ from typing import TYPE_CHECKING, Any
 
 from keras_lss import __version__
 from keras_lss.errors import InputError, refusing, summary
-from keras_lss.runtime.machine import Cluster, better_backend, cores, processor, why_gpu_is_unused
+from keras_lss.runtime.machine import (
+    Cluster,
+    better_backend,
+    cores,
+    processor,
+    visible_gpus,
+    why_gpu_is_unused,
+)
 
 if TYPE_CHECKING:
     from keras_lss.spec import ModelSpec
@@ -50,6 +57,8 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
         # Take a GPU's memory only as it is needed, so that processes can share one.
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        if visible_gpus():  # By default, both backends round a GPU's float32 products to TF32.
+            os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
     if "keras" not in sys.modules and (better := better_backend()):
         os.environ["KERAS_BACKEND"] = better
     try:
@@ -69,6 +78,8 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
         raise
     except (ImportError, ValueError, RuntimeError) as error:
         raise InputError(f"the backend does not start ({summary(error)}); {_ADVICE}") from None
+    if _owns_process and name == "tensorflow":
+        import_module(name).config.experimental.enable_tensor_float_32_execution(False)
     if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
         with _silence(), suppress(ImportError):
             import_module("tensorflow")
