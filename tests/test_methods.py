@@ -86,11 +86,11 @@ def test_the_shipped_baselines_solve_small_circuits(rung):
 def test_all_seven_methods_have_a_paper_recipe():
     assert {name.removeprefix("paper/") for name in PAPER} == {
         *("ds_ec", "ds_ec_corrupted", "ds", "ds_own", "continuous", "self_scheduled"),
-        *("feedforward", "recurrent", "cot", "base"),
+        *("feedforward", "recurrent", "cot", "base", "small"),
     }
 
 
-@pytest.mark.parametrize("name", PAPER)
+@pytest.mark.parametrize("name", [name for name in PAPER if name != "paper/small"])
 def test_a_paper_recipe_builds_at_full_size(name):
     with blank_weights():
         model = build_model(ModelSpec.of(load_recipe(name)))

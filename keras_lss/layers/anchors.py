@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_lss.layers.basics import (
+    SAMPLING_SITES,
     Shape,
     embed,
     embedding_table,
@@ -16,7 +17,7 @@ from keras_lss.layers.basics import (
     serializable,
     straight_through_round,
 )
-from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.backend import Tensor, uniform
 
 
 class Anchor(keras.layers.Layer):
@@ -74,6 +75,20 @@ class DiscreteAnchor(Anchor):
         return embed(self.table, ops.argmax(logits, axis=-1))
 
     def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        return self(logits)
+
+
+@serializable
+class SampledAnchor(DiscreteAnchor):
+    """In training, the symbol is drawn from softmax(logits), as in the authors' code.
+
+    When solving, it is the argmax.
+    """
+
+    def next_state(self, hidden: Tensor, logits: Tensor, seed: Tensor | None) -> Tensor:
+        if seed is not None:  # Gumbel noise. Factors differ in size, so each has its own stream.
+            draws = uniform(ops.shape(logits), seed, SAMPLING_SITES + logits.shape[-1])
+            logits -= ops.log(-ops.log(ops.maximum(draws, 1e-20)))
         return self(logits)
 
 

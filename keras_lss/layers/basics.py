@@ -19,7 +19,7 @@ NORM_EPSILON = 1e-6
 QUERY_CHUNK = 128
 
 # Streams of one seed. Those below these serve dropout on the residual stream.
-EMBEDDING_SITE, NOISE_SITE, ATTENTION_SITES = 10_000, 10_001, 20_000
+EMBEDDING_SITE, NOISE_SITE, ATTENTION_SITES, SAMPLING_SITES = 10_000, 10_001, 20_000, 30_000
 
 serializable = keras.saving.register_keras_serializable(package="keras_lss")
 _BLANK = ContextVar("blank_weights", default=False)
@@ -99,6 +99,26 @@ def linear(
         output_dim, use_bias=False, kernel_initializer=initializer, name=name, dtype=dtype
     )
     layer.build((None, input_dim))
+    return layer
+
+
+def torch_linear(
+    input_dim: int, output_dim: int, name: str, dtype: keras.DTypePolicy
+) -> keras.layers.Dense:
+    """A built `Dense` with a bias, which starts as PyTorch's `Linear` does."""
+    limit = input_dim**-0.5
+    kernel, bias = (keras.initializers.RandomUniform(-limit, limit) for _ in range(2))
+    layer = keras.layers.Dense(
+        output_dim, kernel_initializer=kernel, bias_initializer=bias, name=name, dtype=dtype
+    )
+    layer.build((None, input_dim))
+    return layer
+
+
+def layer_norm(width: int, dtype: keras.DTypePolicy) -> keras.layers.LayerNormalization:
+    """A built LayerNorm, with PyTorch's epsilon."""
+    layer = keras.layers.LayerNormalization(epsilon=1e-5, dtype=dtype)
+    layer.build((None, None, width))
     return layer
 
 

@@ -1,11 +1,12 @@
 """Heads, which read a block's hidden vectors after every iteration."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import keras
 
-from keras_lss.layers.basics import Shape, linear, rms_norm, serializable
+from keras_lss.layers.basics import Shape, layer_norm, linear, rms_norm, serializable, torch_linear
 from keras_lss.runtime.backend import Tensor
 
 
@@ -42,19 +43,34 @@ class FactorHead(keras.layers.Layer):
     Args:
         classes: How many symbols each factor has, by its name. The first factor holds the
             answers. Its last two classes are `empty` and "no value stands here".
+        classic: Whether to use LayerNorm, biases and PyTorch's starting weights, as the paper does.
+
+    Example:
+        >>> logits = FactorHead({"value": 25, "name": 9})(keras.ops.ones((1, 8, 32)))
+        >>> tuple(logits["name"].shape)
+        (1, 8, 9)
     """
 
-    def __init__(self, classes: Mapping[str, int], dtype: str = "float32", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        classes: Mapping[str, int],
+        classic: bool = False,
+        dtype: str = "float32",
+        **kwargs: Any,
+    ) -> None:
         super().__init__(dtype=dtype, **kwargs)
         self.factors, self.classes = tuple(classes), tuple(classes.values())
-        self.modulus = self.classes[0] - 2
+        self.modulus, self.classic = self.classes[0] - 2, classic
 
     def build(self, hidden_shape: Shape) -> None:
+        width, policy = hidden_shape[-1], self.dtype_policy
+        self.norm = layer_norm(width, policy) if self.classic else rms_norm
+        make = torch_linear if self.classic else partial(linear, gain=0.5)
         self.read_outs = [
-            linear(hidden_shape[-1], count, f"{name}_read_out", 0.5, self.dtype_policy)
+            make(width, count, f"{name}_read_out", dtype=policy)
             for name, count in zip(self.factors, self.classes, strict=True)
         ]
 
     def call(self, hidden: Tensor) -> dict[str, Tensor]:
-        normed = rms_norm(hidden)
+        normed = self.norm(hidden)
         return {f: read(normed) for f, read in zip(self.factors, self.read_outs, strict=True)}

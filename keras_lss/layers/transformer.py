@@ -13,23 +13,28 @@ from keras import ops
 
 from keras_lss.errors import InputError
 from keras_lss.layers.basics import (
+    EMBEDDING_SITE,
     NO_HOOKS,
     Hooks,
     dropout,
     join_heads,
+    layer_norm,
     linear,
     normal,
     rms_norm,
+    serializable,
+    silu,
     softmax,
     split_heads,
+    torch_linear,
 )
 from keras_lss.runtime.backend import Tensor
 
-_QUERIES_AT_A_TIME = 128
+_QUERIES_AT_A_TIME, _MOST_RUNS = 128, 12
 _POINTS = ("scores", "attention", "heads", "after_attention", "neurons", "after_mlp")
 
 
-@keras.saving.register_keras_serializable(package="keras_lss")
+@serializable
 class TransformerBlock(keras.layers.Layer):
     """A stack of Transformer layers that maps `[batch, *positions, width]` to the same shape.
 
@@ -49,10 +54,11 @@ class TransformerBlock(keras.layers.Layer):
             before the MLP. With 0 there is none.
         scaled_attention: Whether queries and keys are normed, and scores grow with the logarithm
             of the number of keys. This keeps attention sharp on long inputs.
-        classic: Whether to use LayerNorm, ReLU MLPs with biases and PyTorch's starting weights,
+        classic: Whether to use LayerNorm, biases, ReLU MLPs and PyTorch's starting weights,
             as the paper does, in place of RMSNorm and SwiGLU.
         dropout: The share of each MLP's output that is dropped in training.
-        attention_dropout: The share of attention weights that is dropped in training.
+        attention_dropout: The same for attention weights.
+        embedding_dropout: The same for the block's input.
 
     Example:
         >>> block = TransformerBlock(num_layers=1, causal=True)
@@ -75,6 +81,7 @@ class TransformerBlock(keras.layers.Layer):
         classic: bool = False,
         dropout: float = 0.0,
         attention_dropout: float = 0.0,
+        embedding_dropout: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -82,13 +89,13 @@ class TransformerBlock(keras.layers.Layer):
             raise InputError(f"positions must be bias, deberta or none, not {positions!r}")
         if min(num_layers, num_heads, mlp_dim, window) < 1 or convolution < 0:
             raise InputError("a Transformer's sizes must be positive, though convolution may be 0")
-        if not (0 <= dropout < 1 and 0 <= attention_dropout < 1):
+        if not all(0 <= rate < 1 for rate in (dropout, attention_dropout, embedding_dropout)):
             raise InputError("a rate of dropout must be at least 0 and less than 1")
         self.attention_layers, self.num_heads, self.mlp_dim = num_layers, num_heads, mlp_dim
         self.causal, self.positions, self.window = causal, positions, window
         self.convolution, self.scaled_attention = convolution, scaled_attention
         self.classic, self.dropout, self.attention_dropout = classic, dropout, attention_dropout
-        self.supports_masking = True
+        self.embedding_dropout, self.supports_masking = embedding_dropout, True
 
     def build(self, hidden_shape: tuple[int, ...]) -> None:
         axes, width = len(hidden_shape) - 2, hidden_shape[-1]
@@ -100,7 +107,8 @@ class TransformerBlock(keras.layers.Layer):
             self.offset_table = self.add_weight(
                 (offsets, width), normal(1.0), name="offset_embedding"
             )
-        self.attentions = [_Attention(self, width, offsets, f"attention_{n}") for n in layers]
+            self.offset_norm = layer_norm(width, self.dtype_policy)
+        self.attentions = [_Attention(self, width, offsets, n) for n in layers]
         self.mlps = [_Mlp(self, width, axes, f"mlp_{n}") for n in layers]
 
     def call(
@@ -114,14 +122,13 @@ class TransformerBlock(keras.layers.Layer):
         shape = ops.shape(hidden)
         mask = ops.ones(shape[:-1], "bool") if mask is None else ops.cast(mask, "bool")
         offsets = None if self.positions == "none" else self._offsets(mask)
-        table = ops.convert_to_tensor(self.offset_table) if self.positions == "deberta" else None
+        table = self.offset_norm(self.offset_table[None]) if self.positions == "deberta" else None
+        hidden = dropout(hidden, self.embedding_dropout, seed, EMBEDDING_SITE)
         hidden = ops.where(mask[..., None], hidden, 0)
         hidden = ops.reshape(hidden, (shape[0], -1, hidden.shape[-1]))
         for index, (attention, mlp) in enumerate(zip(self.attentions, self.mlps, strict=True)):
             here = hooks.of_layer(index)
-            drop = partial(dropout, rate=self.attention_dropout, seed=seed, site=2 * index)
-            whole = self.attention_dropout > 0 or "scores" in here or "attention" in here
-            hidden += attention.attend(hidden, mask, offsets, table, drop, here, whole)
+            hidden += attention.attend(hidden, mask, offsets, table, seed, here)
             hidden = here("after_attention", hidden)
             update = dropout(mlp.update(hidden, mask, here), self.dropout, seed, 2 * index + 1)
             hidden = here("after_mlp", hidden + update)
@@ -139,11 +146,6 @@ class TransformerBlock(keras.layers.Layer):
     def compute_output_shape(self, hidden_shape: tuple[int, ...]) -> tuple[int, ...]:
         return hidden_shape
 
-    def get_config(self) -> dict[str, Any]:
-        names = "num_heads mlp_dim causal positions window convolution scaled_attention classic"
-        own = {n: getattr(self, n) for n in [*names.split(), "dropout", "attention_dropout"]}
-        return super().get_config() | own | {"num_layers": self.attention_layers}
-
     @property
     def activation_names(self) -> list[str]:
         """The names that `call` hands to `hooks`, in order."""
@@ -156,7 +158,7 @@ class TransformerBlock(keras.layers.Layer):
 
     def head_maps(self) -> list[np.ndarray]:
         """Each head's map from what it attends to, to what it writes: [width, width]."""
-        maps = []
+        maps: list[np.ndarray] = []
         for attention in self.attentions:
             values = np.split(attention.value.kernel.numpy(), self.num_heads, axis=1)
             maps += map(np.matmul, values, np.split(attention.mix.kernel.numpy(), self.num_heads))
@@ -168,23 +170,14 @@ class _Sublayer(keras.layers.Layer):
 
     def __init__(self, block: TransformerBlock, width: int, name: str) -> None:
         super().__init__(name=name, dtype=block.dtype_policy)
-        self.causal, self.classic, self.norm = block.causal, block.classic, rms_norm
-        if block.classic:
-            self.norm = keras.layers.LayerNormalization(epsilon=1e-5, dtype=self.dtype_policy)
-            self.norm.build((None, None, width))
+        self.causal, self.classic = block.causal, block.classic
+        self.norm = layer_norm(width, self.dtype_policy) if block.classic else rms_norm
         self.built = True
 
-    def projection(
-        self, inputs: int, outputs: int, name: str, gain: float = 1.0, bias: bool = False
-    ) -> keras.layers.Dense:
-        if not self.classic:
-            return linear(inputs, outputs, name, gain, self.dtype_policy)
-        start = partial(keras.initializers.RandomUniform, -(inputs**-0.5), inputs**-0.5)
-        layer = keras.layers.Dense(
-            outputs, None, bias, start(), start(), name=name, dtype=self.dtype_policy
-        )
-        layer.build((None, inputs))
-        return layer
+    def projection(self, inputs: int, outputs: int, name: str, gain: float = 1.0) -> keras.Layer:
+        if self.classic:
+            return torch_linear(inputs, outputs, name, self.dtype_policy)
+        return linear(inputs, outputs, name, gain, self.dtype_policy)
 
 
 class _Attention(_Sublayer):
@@ -193,10 +186,14 @@ class _Attention(_Sublayer):
     With DeBERTa's positions, it is (q_i · k_j + q_i · K r_d + k_j · Q r_d) / √(3 head_dim).
     """
 
-    def __init__(self, block: TransformerBlock, width: int, offsets: int, name: str) -> None:
-        super().__init__(block, width, name)
+    def __init__(self, block: TransformerBlock, width: int, offsets: int, index: int) -> None:
+        super().__init__(block, width, f"attention_{index}")
         self.num_heads, self.positions = block.num_heads, block.positions
-        self.scaled = block.scaled_attention
+        self.scaled, self.dropout, self.site = (
+            block.scaled_attention,
+            block.attention_dropout,
+            2 * index,
+        )
         self.query = self.projection(width, width, "query")
         self.key = self.projection(width, width, "key")
         self.value = self.projection(width, width, "value")
@@ -206,39 +203,39 @@ class _Attention(_Sublayer):
         if self.positions == "bias":
             self.biases = self.add_weight((self.num_heads, offsets), normal(2.0), name="bias")
         elif self.positions == "deberta":
-            self.offset_query = self.projection(width, width, "offset_query", bias=True)
-            self.offset_key = self.projection(width, width, "offset_key", bias=True)
+            self.offset_query = self.projection(width, width, "offset_query")
+            self.offset_key = self.projection(width, width, "offset_key")
 
     def attend(
         self,
         hidden: Tensor,
         mask: Tensor,
-        offsets: Tensor | None,
+        offsets: Tensor,
         table: Tensor | None,
-        drop: partial[Tensor],
+        seed: Tensor | None,
         hooks: Hooks,
-        whole: bool,
     ) -> Tensor:
         hidden, (batch, length, _) = self.norm(hidden), ops.shape(hidden)
         query, key, value = (self._heads(p(hidden)) for p in (self.query, self.key, self.value))
         mask, places = ops.reshape(mask, (batch, 1, 1, length)), ops.arange(length)
-        scale, growth = (query.shape[-1] * (1 if table is None else 3)) ** -0.5, 1.0
+        scale = (query.shape[-1] * (1 if table is None else 3)) ** -0.5
+        growth = ops.ones_like(query[:1, :1, :, :1])
         if self.scaled:
             count = ops.cumsum if self.causal else partial(ops.sum, keepdims=True)
             seen = ops.swapaxes(count(ops.cast(mask, "float32"), axis=-1), 2, 3)
-            growth = ops.cast(ops.log(seen + 8) / 4, query.dtype) + 0 * query[:, :1, :, :1]
+            growth *= ops.cast(ops.log(seen + 8) / 4, query.dtype)
             query, key = rms_norm(query) * ops.exp(self.log_scale), rms_norm(key)
         query *= scale * growth
         if table is not None:
-            by_query = query @ ops.swapaxes(self._heads(self.offset_key(table[None])), 2, 3)
-            by_key = key @ ops.swapaxes(self._heads(self.offset_query(table[None])), 2, 3) * scale
+            by_query = query @ ops.swapaxes(self._heads(self.offset_key(table)), 2, 3)
+            by_key = key @ ops.swapaxes(self._heads(self.offset_query(table)), 2, 3) * scale
 
         def found(rows: slice) -> Tensor:
             keys = slice(rows.stop if self.causal else None)
             scores = query[:, :, rows] @ ops.swapaxes(key[:, :, keys], 2, 3)
             if self.positions == "bias":
                 biases = ops.einsum("hd,ijd->hij", self.biases, offsets[rows, keys])
-                scores += biases * (growth[:, :, rows] if self.scaled else 1)
+                scores += biases * growth[:, :, rows]
             elif self.positions == "deberta":
                 scores += ops.einsum("bhid,ijd->bhij", by_query[:, :, rows], offsets[rows, keys])
                 scores += ops.einsum("bhjd,ijd->bhij", by_key[:, :, keys], offsets[rows, keys])
@@ -246,14 +243,20 @@ class _Attention(_Sublayer):
             if self.causal:
                 allowed &= places[rows, None] >= places[keys]
             weights = hooks("attention", softmax(hooks("scores", scores), allowed))
-            return drop(weights) @ value[:, :, keys]
+            return dropout(weights, self.dropout, seed, self.site) @ value[:, :, keys]
 
-        # Runs of queries stay in the processor's cache, and a causal run needs no later keys.
-        runs = [slice(None)]
-        if isinstance(length, int) and not whole:
-            size = max(_QUERIES_AT_A_TIME, -(-length // 12))
+        def unless_padding(rows: slice) -> Tensor:
+            if seed is not None or 2 * rows.start <= length:
+                return found(rows)
+            nothing = partial(ops.zeros_like, query[:, :, rows])
+            return ops.cond(ops.any(mask[..., rows]), partial(found, rows), nothing)
+
+        if not isinstance(length, int) or self.dropout or "scores" in hooks or "attention" in hooks:
+            heads = found(slice(None))
+        else:  # A run of queries stays in the processor's cache, and if causal needs no later keys.
+            size = max(_QUERIES_AT_A_TIME, -(-length // _MOST_RUNS))
             runs = [slice(start, start + size) for start in range(0, length, size)]
-        heads = ops.concatenate([found(rows) for rows in runs], axis=2)
+            heads = ops.concatenate([unless_padding(rows) for rows in runs], axis=2)
         return self.mix(join_heads(hooks("heads", heads)))
 
     def _heads(self, x: Tensor) -> Tensor:
@@ -271,8 +274,8 @@ class _Mlp(_Sublayer):
             self.taps = self.add_weight((axes, self.span, width), start, name="convolution")
         if not self.classic:
             self.gate = self.projection(width, block.mlp_dim, "gate")
-        self.up = self.projection(width, block.mlp_dim, "up", bias=True)
-        self.down = self.projection(block.mlp_dim, width, "down", gain=0.5, bias=True)
+        self.up = self.projection(width, block.mlp_dim, "up")
+        self.down = self.projection(block.mlp_dim, width, "down", gain=0.5)
 
     def update(self, hidden: Tensor, mask: Tensor, hooks: Hooks) -> Tensor:
         x = self.norm(hidden)
@@ -280,8 +283,7 @@ class _Mlp(_Sublayer):
             x += ops.reshape(self._convolved(x, mask), ops.shape(x))
         if self.classic:
             return self.down(hooks("neurons", ops.relu(self.up(x))))
-        gate = self.gate(x)
-        return self.down(hooks("neurons", gate * ops.sigmoid(gate) * self.up(x)))
+        return self.down(hooks("neurons", silu(self.gate(x)) * self.up(x)))
 
     def _convolved(self, x: Tensor, mask: Tensor) -> Tensor:
         x = ops.where(mask[..., None], ops.reshape(x, (*ops.shape(mask), x.shape[-1])), 0)

@@ -12,7 +12,7 @@ from keras_lss import layers
 from keras_lss.errors import located, users_code
 from keras_lss.faults import FAULTS, Faults
 from keras_lss.following import solve_locally
-from keras_lss.layers.anchors import Anchor
+from keras_lss.layers.anchors import Anchor, SampledAnchor
 from keras_lss.layers.candidates import CandidateBlock, CandidateHead, ClueEmbedding
 from keras_lss.layers.graph import GraphEmbedding
 from keras_lss.layers.graph_solving import solve_by_change
@@ -38,8 +38,10 @@ from keras_lss.tasks.circuits.network import solve_incrementally
 from keras_lss.unroll import Unroll
 
 Parts = dict[str, Any]
+_AUTHORS_EMBEDDING_RMS = 2.4  # Of the factors' sum at the start. Ours is 1.
 _ANCHORS = {
     "argmax": layers.DiscreteAnchor,
+    "sampled": SampledAnchor,
     "softmax": layers.SoftmaxAnchor,
     "hidden": layers.HiddenAnchor,
     "symbols": layers.SymbolAnchor,
@@ -63,10 +65,11 @@ def make_parts(spec: ModelSpec) -> Parts:
     parts = old_parts(spec, anchor) or _embedding_and_block(spec, shape)
     if type(parts["embedding"]) is layers.TokenFactors and "head" not in parts:
         classes = parts["embedding"].classes
-        parts["head"] = _built(layers.FactorHead(classes), shape)
-        parts["anchor"] = _built(
-            layers.FactorAnchor({f: anchor(n) for f, n in classes.items()}), {}
-        )
+        parts["head"] = _built(layers.FactorHead(classes, settings.classic), shape)
+        anchors = {factor: anchor(count) for factor, count in classes.items()}
+        for each in anchors.values() if settings.classic else ():
+            each.table.assign(each.table * _AUTHORS_EMBEDDING_RMS)
+        parts["anchor"] = _built(layers.FactorAnchor(anchors), {})
     if "head" not in parts:
         parts["head"] = _built(layers.ValueHead(spec.symbols, name="value_head"), shape)
     if "anchor" not in parts:

@@ -41,7 +41,7 @@ Layers = Annotated[int, Field(gt=0, le=64)]
 Width = Annotated[int, Field(gt=0, le=16_384)]
 Window = Annotated[int, Field(gt=0, le=4_096)]
 Sharpness = Annotated[float, Field(gt=0)]
-Anchor = Annotated[str, named_part("argmax", "softmax", "hidden", "symbols")]
+Anchor = Annotated[str, named_part("argmax", "sampled", "softmax", "hidden", "symbols")]
 Rule = Annotated[str, named_part("settled", "fixed_point", "none_empty", "count")]
 
 
@@ -183,7 +183,7 @@ class LatentModel(ModelTable):
     block: str
     """A block below, or the import path of any Keras layer. The default suits the task."""
     anchor: Anchor = "argmax"
-    """`"argmax"`, `"softmax"`, `"hidden"`, `"symbols"`, or the import path of your own."""
+    """`"argmax"`, `"sampled"`, `"softmax"`, `"hidden"`, `"symbols"`, or your own's import path."""
     anchor_options: Options = None
     """The arguments of the anchor's constructor."""
     stopping: Rule | None = None
@@ -224,7 +224,11 @@ class LatentModel(ModelTable):
     def _the_input_is_kept(self) -> Self:
         if not self.recall and self.needs_recall:
             raise ValueError(f"{self.title} needs recall: it reads the input at every iteration")
-        if not (self.recall or self.causal_tokens) and self.anchor in ("argmax", "softmax"):
+        if not (self.recall or self.causal_tokens) and self.anchor in (
+            "argmax",
+            "sampled",
+            "softmax",
+        ):
             raise ValueError(
                 f'recall = false needs anchor = "hidden" with {self.title}: '
                 f"the {self.anchor} anchor would lose the input after one iteration"
@@ -267,6 +271,7 @@ class TransformerModel(LatentModel):
     classic: bool = False
     dropout: Fraction = 0.0
     attention_dropout: Fraction = 0.0
+    embedding_dropout: Fraction = 0.0
 
 
 class TokenModel(TransformerModel):
