@@ -110,6 +110,7 @@ class Study(BaseModel):
     rungs: dict[str, Rung]
     seeds: list[int]
     changes: dict[str, object] = {}  # To every recipe.
+    test_seed: int = TEST_SEED
     random_names: bool = False
     counts: dict[int, int]  # Circuits at each size. A sweep ends where a model solves none.
     sharpened_counts: dict[int, int] = {}  # The same, for each rung's first seed, sharpened.
@@ -124,7 +125,10 @@ class Study(BaseModel):
     def examine(self, entry: Entry, place: int, counts: dict[int, int], most: int) -> None:
         """Say what is measured of a rung's `place`th seed, on at most `most` circuits each time."""
         latent = entry.spec.is_latent
-        seeds = {"seed": TEST_SEED, "names_seed": TEST_SEED if self.random_names else None}
+        seeds = {
+            "seed": self.test_seed,
+            "names_seed": self.test_seed if self.random_names else None,
+        }
 
         def by_size(counts: dict[int, int], **options: float) -> Sweep:
             tests = {
@@ -147,7 +151,12 @@ class Study(BaseModel):
             # Only a model that is told no depths has to find an order of its own.
             fills = min(self.fill_count, most) * entry.method.endswith("self_scheduled")
             faults = self.fault_nodes, min(self.fault_count, most)
-            entry.probe = partial(_repair_and_fill, faults=faults, fills=(self.large_nodes, fills))
+            entry.probe = partial(
+                _repair_and_fill,
+                faults=faults,
+                fills=(self.large_nodes, fills),
+                seed=self.test_seed,
+            )
 
     def reported(
         self, out: Path, sweeps: dict[str, list[Result]], failures: dict[str, str], most: int
@@ -178,17 +187,17 @@ def _iteration_cap(nodes: int) -> int:
 
 
 def _repair_and_fill(
-    model: "LatentSolver", faults: tuple[int, int], fills: tuple[int, int]
+    model: "LatentSolver", faults: tuple[int, int], fills: tuple[int, int], seed: int
 ) -> dict[str, object]:
     """`faults` and `fills` are the size and the number of the circuits of each measurement."""
     from keras_lss.interpret import fault_recovery, first_fill, fit_line
 
-    circuits, cap = model.task.generate(*faults, seed=TEST_SEED), _iteration_cap(faults[0])
-    outcomes = fault_recovery(model, circuits, seed=TEST_SEED, max_iterations=cap)
+    circuits, cap = model.task.generate(*faults, seed=seed), _iteration_cap(faults[0])
+    outcomes = fault_recovery(model, circuits, seed=seed, max_iterations=cap)
     facts = {"recovered": {fault: float(each.solved.mean()) for fault, each in outcomes.items()}}
     if not fills[1]:
         return facts
-    found = first_fill(model, model.task.generate(*fills, seed=TEST_SEED))
+    found = first_fill(model, model.task.generate(*fills, seed=seed))
     line, filled = fit_line(*found), ~np.isnan(found.iteration)
     pairs, counts = np.unique(np.stack(found)[:, filled].astype(int), axis=1, return_counts=True)
     return facts | {

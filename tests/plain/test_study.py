@@ -166,7 +166,7 @@ def test_a_study_has_its_own_seeds_unless_rungs_and_seeds_are_chosen(entries):
 
 def test_token_models_get_random_names_and_the_self_correcting_ones_more_circuits(entries):
     chosen = entries("tokens", seeds=[3], rungs=["ds_own", "ds"])
-    assert [entry.sweeps["size"].tests[128]["count"] for entry in chosen] == [1_024, 64]
+    assert [entry.sweeps["size"].tests[128]["count"] for entry in chosen] == [256, 64]
     assert chosen[0].sweeps["size"].tests[128]["names_seed"] == studies.TEST_SEED
 
 
