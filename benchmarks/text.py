@@ -1,14 +1,14 @@
 """The `sequences` recipe on pairs of strings, as a user would give them.
 
-    python benchmarks/text.py [drop_and_replace] [double_vowels] [seed=1] [section.key=value…]
+    python benchmarks/text.py [drop_and_replace] [double_vowels] [seed=2] [section.key=value…]
 
-Each task trains on 20,000 strings of up to 24 characters, and is validated on 64 strings of 48.
-It is then tested on 500 strings of 24 characters, and on 500 of 192 if it solves most of those.
+Each task gets a CSV file of 25,000 strings of up to 30 characters, of which training holds out
+those of over 24. The files and runs are kept in runs/text, so a run can be resumed.
+A model is tested on 500 strings of 24 characters, and on 500 of 192 if it solves most of those.
 """
 
-import json
+import csv
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -40,16 +40,18 @@ if __name__ == "__main__":
     tasks = {task.__name__: task for task in (drop_and_replace, double_vowels)}
     start_as_a_command()
     for task in chosen(tasks, [word for word in sys.argv[1:] if "=" not in word]):
-        data = keras_lss.TextTask(pairs(task, 0, np.arange(20_000) % 24 + 1))
-        with tempfile.TemporaryDirectory() as folder:
-            validation = Path(folder, "validation.jsonl")
-            validation.write_text("\n".join(map(json.dumps, pairs(task, 1, [48] * 64))))
-            changes, began = [*overrides, ("validation.data", str(validation))], time.process_time()
-            run = keras_lss.train("sequences", Path(folder, "run"), task=data, overrides=changes)
-            print(task.__name__, *overrides, f"trained in {time.process_time() - began:.0f} s")
-            for length in (24, 192):
-                test = keras_lss.TextTask(pairs(task, length, [length] * 500))
-                (score,) = keras_lss.score(run.model, data=test)
-                print(f"length {length}: {score.solved} of 500 wholly right", flush=True)
-                if score.accuracy < 0.5:
-                    break
+        name = "-".join([task.__name__, *overrides])
+        (folder := Path("runs", "text")).mkdir(parents=True, exist_ok=True)
+        with (data := folder / f"{task.__name__}.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, ["input", "output"])
+            writer.writeheader()
+            writer.writerows(pairs(task, 0, np.arange(25_000) % 30 + 1))
+        began = time.process_time()
+        run = keras_lss.train("sequences", folder / name, data=data, overrides=overrides)
+        print(f"{name} trained in {time.process_time() - began:.0f} s. {run.verdict}")
+        for length in (24, 192):
+            test = keras_lss.TextTask(pairs(task, 1000 + length, [length] * 500))
+            (score,) = keras_lss.score(run.model, data=test)
+            print(f"length {length}: {score.solved} of 500 wholly right", flush=True)
+            if score.accuracy < 0.5:
+                break
