@@ -2,7 +2,7 @@ site_name: keras-lss
 site_description: Latent-space supervision in Keras 3
 strict: true
 theme: readthedocs
-hooks: [docs/commands_hook.py]
+hooks: [docs/reference_hook.py]
 exclude_docs: "*.py"
 validation:
   anchors: warn

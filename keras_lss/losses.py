@@ -80,7 +80,7 @@ class LatentSupervision(Supervision):
             `example["x"]`, and `xp` is `keras.ops`. With it, the target after an injected fault
             is what the state implies, and not the true value. It is not saved with a model.
 
-    Example:
+    Examples:
         >>> float(LatentSupervision()(np.array([0]), np.zeros((1, 2)))) > 0.69
         True
     """

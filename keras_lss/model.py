@@ -64,7 +64,7 @@ class LatentSolver(Solver):
         recall: Whether the embedding is added at every iteration, or only to the first state.
         task: A task, which lets `solve` read and write its examples and their text.
 
-    Example:
+    Examples:
         >>> from keras_lss import layers, losses
         >>> model = LatentSolver(
         ...     embedding=keras.layers.Embedding(2, 16),

@@ -227,7 +227,7 @@ def score(
     Returns:
         A `Score` for each size, and then one for each file.
 
-    Example:
+    Examples:
         >>> [result.solved for result in keras_lss.score("ds_ec", sizes=[32, 64], count=8)]
         [8, 8]
     """

@@ -60,7 +60,7 @@ def simulate(
         max_iterations: The run is given up after this many.
         allow_import: The import paths of the parts that the model may import.
 
-    Example:
+    Examples:
         >>> keras_lss.simulate("adder64.txt", [2, 3]).outputs
         [5]
     """
@@ -84,7 +84,7 @@ def simulate_many(
         vectors: The `inputs` of each run, or the path of a file with a line for each. All are
             checked before the first runs. The other arguments are as in `simulate`.
 
-    Example:
+    Examples:
         >>> [run.outputs for run in keras_lss.simulate_many("adder64.txt", [[2, 3], [4, 4]])]
         [[5], [8]]
     """

@@ -43,7 +43,7 @@ def load(
         allow_import: The import paths of the user's parts that the model may import.
         sharpness: A factor on attention logits, in place of the model's own.
 
-    Example:
+    Examples:
         >>> load("ds_ec").solve("a = 3; b = a * a").values
         {'a': 3, 'b': 9}
     """

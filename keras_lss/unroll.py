@@ -68,7 +68,7 @@ class Unroll:
         pool_until: It leaves sooner once the model has `"converged"` on it, or has `"solved"` it.
         remat: Whether to compute activations again for the gradient, which saves memory.
 
-    Example:
+    Examples:
         >>> unroll = Unroll(iterations=2, pool=256, pool_iterations=32, faulty=0.5)
     """
 

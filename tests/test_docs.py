@@ -1,4 +1,4 @@
-"""The examples in the manual and in the docstrings run as they stand."""
+"""The fenced examples in the manual and in the docstrings run as they stand."""
 
 import doctest
 import re

@@ -63,7 +63,7 @@ def compare(
         jobs: How many runs go at a time on a machine.
         executor: Where the runs go. Its workers must share `out`.
 
-    Example:
+    Examples:
         >>> keras_lss.compare(["ds_ec", "provable"], "study", shipped=True, sizes=[32]).failures
         {}
     """

@@ -62,7 +62,7 @@ def reproduce(
         jobs: As in `compare`.
         executor: As in `compare`.
 
-    Example:
+    Examples:
         >>> keras_lss.reproduce("figure", family="tokens", shipped=True).figure
     """
     out, rungs = Path(out or family), [rungs] if isinstance(rungs, str) else rungs

@@ -65,7 +65,7 @@ def run_with_cache(
     Returns:
         The solution, or a list of them, and a `Cache`.
 
-    Example:
+    Examples:
         solution, cache = run_with_cache(model, "a = 3; b = a * a", "attention_0")
     """
     insides.require_latent(model, "reading activations")

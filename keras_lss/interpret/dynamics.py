@@ -48,7 +48,7 @@ class Drift(NamedTuple):
 def first_fill(model: LatentSolver, circuits: Iterable[Any]) -> FirstFill:
     """Find when each node first holds a value. A model that works depth by depth draws a line.
 
-    Example:
+    Examples:
         fit_line(*first_fill(model, model.task.generate(64, 8)))
     """
     all_depths: list[np.ndarray] = []

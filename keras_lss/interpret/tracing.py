@@ -144,7 +144,7 @@ def trace(
         attention: Whether to keep attention, which takes memory in the square of the positions.
         effects: Whether to find what each fault caused, which takes two more runs for each.
 
-    Example:
+    Examples:
         pandas.DataFrame(trace(model, "a = 3; b = a * a", ["b=5@3"]).rows())
     """
     insides.require_latent(model, "trace")

@@ -66,7 +66,7 @@ class DiscreteAnchor(Anchor):
     Whatever an iteration got nearly right becomes exactly right, so the thousandth iteration
     starts from the same kind of state as the first.
 
-    Example:
+    Examples:
         >>> tuple(DiscreteAnchor(32)(keras.ops.ones((1, 8, 3))).shape)
         (1, 8, 32)
     """

@@ -19,7 +19,7 @@ class ValueHead(keras.layers.Layer):
     Args:
         modulus: How many values an answer may take.
 
-    Example:
+    Examples:
         >>> tuple(ValueHead(2)(keras.ops.ones((1, 8, 32))).shape)
         (1, 8, 3)
     """
@@ -45,7 +45,7 @@ class FactorHead(keras.layers.Layer):
             answers. Its last two classes are `empty` and "no value stands here".
         classic: Whether to use LayerNorm, biases and PyTorch's starting weights, as the paper does.
 
-    Example:
+    Examples:
         >>> logits = FactorHead({"value": 25, "name": 9})(keras.ops.ones((1, 8, 32)))
         >>> tuple(logits["name"].shape)
         (1, 8, 9)

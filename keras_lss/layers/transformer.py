@@ -60,7 +60,7 @@ class TransformerBlock(keras.layers.Layer):
         attention_dropout: The same for attention weights.
         embedding_dropout: The same for the block's input.
 
-    Example:
+    Examples:
         >>> block = TransformerBlock(num_layers=1, causal=True)
         >>> tuple(block(np.ones((2, 10, 32), "float32")).shape)
         (2, 10, 32)

@@ -70,7 +70,7 @@ def prove(
     Raises:
         InputError: If the model is of a kind that cannot be judged.
 
-    Example:
+    Examples:
 
     ```python
     assert keras_lss.prove("bfs").proved

@@ -141,7 +141,7 @@ class UnrollTable(Examples):
 
 
 class BatchUnroll(UnrollTable):
-    """The `unroll` table of any task but circuits."""
+    """The `unroll` table of any task but circuits. `Unroll` explains the keys that it shares."""
 
     batch: Positive
     """How many examples a batch has."""
@@ -174,7 +174,7 @@ class BatchUnroll(UnrollTable):
 
 
 class CircuitExamples(Examples):
-    """The `one_step` table of circuits. Their `unroll` table has these keys too."""
+    """The `one_step` table of circuits."""
 
     circuits: Positive
     """How many stand in a batch."""
@@ -210,7 +210,7 @@ class CircuitExamples(Examples):
 
 
 class CircuitUnroll(CircuitExamples, UnrollTable):
-    pass
+    """The `unroll` table of circuits."""
 
 
 class Stage(Table):

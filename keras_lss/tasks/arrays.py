@@ -122,7 +122,7 @@ class ArrayTask(Examples):
         open_ended: Whether the model decides where its answer ends. By default it does so only
             if some answer is empty, and is otherwise told the length.
 
-    Example:
+    Examples:
 
         task = keras_lss.ArrayTask([[1, 0, 1], [1, 0]], [0, 1])
         run = keras_lss.train("sequences", task=task, out="parity")

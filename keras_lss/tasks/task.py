@@ -83,7 +83,7 @@ class Task(BaseTask):
     The other methods, down to `cell_layout`, are optional. A recipe names the class in
     `task.kind`, and gives its constructor's arguments in `task.options`.
 
-    Example:
+    Examples:
 
         class Reverse(keras_lss.parts.Task):
             input_symbols = symbols = 2

@@ -209,7 +209,7 @@ class TextTask(Examples):
         room: `[a, b]`, for answers of up to a · n + b characters to an input of n. By default it
             is worked out from the examples.
 
-    Example:
+    Examples:
 
         task = keras_lss.TextTask(["12+345", "8+9"], ["357", "17"])
         run = keras_lss.train("sequences", task=task, out="run")

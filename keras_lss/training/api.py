@@ -104,7 +104,7 @@ def train(
         workers: How many processes draw batches.
         verbose: Whether to show progress and the verdict, on standard error.
 
-    Example:
+    Examples:
 
         run = keras_lss.train("sequences", data="pairs.csv", out="run")
         print(run.verdict)
