@@ -15,6 +15,7 @@ from keras_lss.runtime import progress
 from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
 from keras_lss.spec import Consent
+from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import Circuit
 from keras_lss.tasks.circuits.netlist_files import read_netlist
 from keras_lss.tasks.circuits.netlists import Netlist
@@ -96,9 +97,9 @@ def simulate_many(
         with located(place):
             leaves.append(gates.leaves(inputs).astype(np.int8))
 
-    def results(runs: Iterator[tuple[np.ndarray, int, bool]]) -> Iterator[Simulation]:
+    def results(runs: Iterator[Ending]) -> Iterator[Simulation]:
         with progress.shown(f"simulating {len(circuit):,} nodes", len(leaves)):
-            for values, iterations, stopped, *_ in runs:
+            for values, iterations, stopped, _ in runs:
                 bits = values.astype(np.uint8).tobytes()
                 converged, widths = stopped and _EMPTY not in bits, gates.output_widths
                 outputs = gates.output_values(values)
@@ -155,9 +156,9 @@ def _network(model: ModelSource, opened: Opened) -> Network | None:
 
 def _one_by_one(
     opened: Opened, circuit: Circuit, leaves: list[np.ndarray], cap: int | None
-) -> Iterator[tuple[np.ndarray, int, bool]]:
+) -> Iterator[Ending]:
     """Any other kind of model gets a circuit for each vector."""
     circuits = (replace(circuit, literals=np.r_[r, circuit.literals[len(r) :]]) for r in leaves)
     for solution in opened.solver.solve_many(circuits, cap):
         values = [_EMPTY if value is None else value for value in solution.values.values()]
-        yield np.array(values), solution.iterations, solution.converged
+        yield Ending(np.array(values), solution.iterations, solution.converged)

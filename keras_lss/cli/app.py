@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -108,7 +108,7 @@ def train(
     from keras_lss.training import api as training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    flags: dict[str, object] = {"seed": seed, "steps": steps, "tries": tries, "init": init}
+    flags: dict[str, Any] = {"seed": seed, "steps": steps, "tries": tries, "init": init}
     flags |= {"data": data, "columns": columns}
     plan = training.plan_run(recipe, overrides, cluster=cluster, workers=workers, out=out, **flags)
     try:

@@ -168,7 +168,9 @@ def main_tables(
     costs = {"Parameters": lambda runs: f"{runs[0].parameters:,}", "Minutes": _minutes}
     if any(run.entry.recipe and run.entry.recipe.run.tries > 1 for run in results):
         costs["Tries"] = lambda runs: ", ".join(str(len(run.seconds) or "–") for run in runs)
-    parts = [solved_table("% of examples solved: the mean, then each seed.", results, **costs)]
+    parts = [
+        solved_table("% of examples solved: the mean, then each seed.", results, "N =", **costs)
+    ]
     if of_tokens := [run for run in results if run.has_factors]:
         parts.append(_all_factors_table(of_tokens))
     if with_depths := [run for run in results if run.entry.spec.task.has_depths]:

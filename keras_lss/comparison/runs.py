@@ -47,7 +47,7 @@ _TRAINING_SHARE = 0.8  # Of the progress shown for a run. The rest is scoring.
 
 
 class Sweep(NamedTuple):
-    tests: Mapping[TestSet, Keywords]  # In order.
+    tests: Mapping[TestSet, Keywords] | Mapping[int, Keywords]  # In order.
     until_none: str | None = None  # It ends at a set where no row has this, such as "solved".
 
 
@@ -69,7 +69,7 @@ class Entry:
 
     @property
     def trained_size(self) -> int:
-        return self.recipe.task.size if self.recipe else 0
+        return (self.recipe and self.recipe.task.size) or 0
 
     @property
     def name(self) -> str:

@@ -194,13 +194,14 @@ def _repair_and_fill(
 
     circuits, cap = model.task.generate(*faults, seed=seed), _iteration_cap(faults[0])
     outcomes = fault_recovery(model, circuits, seed=seed, max_iterations=cap)
-    facts = {"recovered": {fault: float(each.solved.mean()) for fault, each in outcomes.items()}}
+    recovered = {fault: float(each.solved.mean()) for fault, each in outcomes.items()}
     if not fills[1]:
-        return facts
+        return {"recovered": recovered}
     found = first_fill(model, model.task.generate(*fills, seed=seed))
     line, filled = fit_line(*found), ~np.isnan(found.iteration)
     pairs, counts = np.unique(np.stack(found)[:, filled].astype(int), axis=1, return_counts=True)
-    return facts | {
+    return {
+        "recovered": recovered,
         "first_fill": np.vstack([pairs, counts]).tolist(),  # Depths, iterations, and nodes.
         "never_filled": int((~filled).sum()),
         "line": line and line._asdict(),
