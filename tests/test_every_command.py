@@ -45,7 +45,7 @@ ELSEWHERE = {
     "ds_ec": ("verify", "interpret"),
     "provable": ("prove", "verify", "interpret"),
     "tokens/ds_own": ("verify", "interpret", "stress"),
-    "tokens": ("verify",),
+    "tokens": ("verify", "interpret"),
 }
 PAIRS = [
     (model, command)
