@@ -9,10 +9,9 @@ from .scoring import Score, score
 from .simulation import Simulation, simulate, simulate_many
 from .solver import Solver
 from .storage import load
-from .tasks.arrays import ArrayTask
 from .tasks.base import Solution
+from .tasks.datasets import ArrayTask, TextTask
 from .tasks.graphs.task import GraphTask
-from .tasks.text import TextTask
 from .training.api import Run, train, training_batches
 from .unroll import Unroll
 

@@ -22,6 +22,7 @@ from keras_lss.runtime.files import check_output_file, open_text, replacing, spr
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 from keras_lss.spec import Consent
 from keras_lss.tasks.base import Attempt, BaseTask, Dataset, Ending, Solution
+from keras_lss.tasks.circuits.task import CircuitTask
 
 if TYPE_CHECKING:
     from keras_lss.model import LatentSolver
@@ -325,7 +326,7 @@ def _from_file(opened: Opened, file: Path, flags: dict[str, object]) -> _Example
     with progress.shown(f"checking {file}", None):
         for record in opened.records(file, **flags):
             count += 1
-            if opened.spec.task.disputes(record):
+            if isinstance(task := opened.spec.task, CircuitTask) and task.disputes(record):
                 disputed.append(record.place)
             if not file.is_file():
                 kept.append(record)

@@ -139,7 +139,7 @@ class ModelSpec:
 
     def check_size(self, size: int) -> None:
         """Refuse a size that the model, or this machine, cannot take."""
-        self.architecture.check_positions(self.task.positions_at(size))
+        self.architecture.check_positions(size ** len(self.axes))
 
     def example(self, given: object, **options: Any) -> Any:
         """From text, or whatever else `solve` takes."""

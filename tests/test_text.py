@@ -47,7 +47,7 @@ def test_a_function_trains_a_model_that_opens_without_it(monkeypatch, tmp_path):
     run = keras_lss.train(recipe, tmp_path / "run", task=draw, overrides={"task.size": 4})
     assert keras_lss.score(run.model, sizes=[20], count=8)[0].accuracy == 1
 
-    monkeypatch.setattr("keras_lss.tasks.task.FUNCTIONS", {})
+    monkeypatch.setattr("keras_lss.tasks.given.FUNCTIONS", {})
     model = keras_lss.load(run.path)
     assert model.solve("770 ").text == "880"
     with pytest.raises(keras_lss.InputError, match=f"draws with {__name__}.draw"):

@@ -58,7 +58,7 @@ def solve(
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
     task: Any = opened.spec.task
-    if image and not (hasattr(task, "pictured") and image.suffix.lower() == ".png"):
+    if image and not (hasattr(task, "picture") and image.suffix.lower() == ".png"):
         raise InputError(f"--image {image}: takes a .png file, for a task on sequences or grids")
     inputs = file, scenarios, find_model(model)
     if image:
@@ -81,7 +81,7 @@ def solve(
                 if problem := getattr(solution, "problem", None):
                     progress.say(f"{record.place}: {problem}")
                 if image:
-                    _save_picture(task.pictured(record, solution), image, number, *inputs)
+                    _save_picture(task.picture(record.x, solution.values), image, number, *inputs)
     if unconverged:
         print(f"{unconverged} of {number} {task.noun}s did not converge", file=sys.stderr)
         raise typer.Exit(1)

@@ -135,7 +135,8 @@ def _paired_runs(
     start.overwrite(np.where(start.present, symbols, ABSENT))
     outcomes["random_start"] = _finish(start, batch, cap)
 
-    if (edited := [model.task.edited(example, rng) for example in batch])[0] is not None:
+    if hasattr(model.task, "edited"):
+        edited = [model.task.edited(example, rng) for example in batch]
         halfway.inputs = model.task.batch_of(edited, shape)
         outcomes["edited_leaf"] = _finish(halfway, edited, cap)
     progress.advance(len(batch))

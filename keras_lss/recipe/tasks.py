@@ -14,7 +14,6 @@ from keras_lss.errors import InputError, located
 from keras_lss.recipe.table import Keys, Options, Positive, Size, Table, is_import_path, named_part
 from keras_lss.runtime.importing import construct
 from keras_lss.runtime.machine import MAX_MODULUS, MAX_NODES
-from keras_lss.tasks.arrays import FUNCTIONS, Function, function_task, name_of
 from keras_lss.tasks.base import BaseTask, Dataset
 from keras_lss.tasks.circuits.circuit import (
     MAX_OPERANDS,
@@ -25,12 +24,14 @@ from keras_lss.tasks.circuits.circuit import (
 )
 from keras_lss.tasks.circuits.tables import with_plain_tables
 from keras_lss.tasks.circuits.task import Arithmetic, CircuitTask, Tables
+from keras_lss.tasks.datasets import function_task, name_of
+from keras_lss.tasks.given import FUNCTIONS, Function
 
 TASKS = {
     "circuits": "circuits.task.CircuitTask",
-    "arrays": "arrays.Arrays",
-    "open_ended": "arrays.OpenEnded",
-    "text": "text.Text",
+    "arrays": "given.Arrays",
+    "open_ended": "given.OpenEnded",
+    "text": "given.Text",
     "maze": "grids.routes.Maze",
     "shortest_path": "grids.routes.ShortestPath",
     "sudoku": "grids.sudoku.Sudoku",

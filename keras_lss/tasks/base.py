@@ -25,6 +25,7 @@ Array: TypeAlias = Any  # Of NumPy or of the backend.
 Batch = dict[str, Array]  # Arrays whose first axis is the examples.
 Shape = tuple[int, ...]  # Of one example's positions.
 ExampleT = TypeVar("ExampleT")
+SolveMany = Callable[[Array], Iterator["Solution"]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Solution:
     iterations: int
     converged: bool
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         """What `solve --json` prints."""
         return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
 
@@ -89,7 +90,7 @@ class BaseTask(ABC, Generic[ExampleT]):
     unit: ClassVar[str] = "cells"  # What its positions are called.
     answer_kinds: ClassVar[tuple[str, ...]] = ("answers",)  # The loss of each is logged.
     has_depths: ClassVar[bool] = False  # Whether `places` says how deep each answer lies.
-    given_only: ClassVar[bool] = False  # It draws nothing; its class method `load` reads data.
+    given_only: ClassVar[bool] = False  # It draws nothing; a user's examples settle it.
 
     flags: tuple[str, ...] = ()  # The options of `solve` that its reader takes.
     symbols: int
@@ -109,11 +110,11 @@ class BaseTask(ABC, Generic[ExampleT]):
     # From what a user gives to a network's input, and back. None of these looks at an answer.
 
     @abstractmethod
-    def as_example(self, given: object, largest: int, **options: Any) -> ExampleT:
+    def as_example(self, given: object, largest: int, **options: object) -> ExampleT:
         """From text, or whatever else `solve` takes. A parser gives up past the size `largest`."""
 
     @abstractmethod
-    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[ExampleT]:
+    def examples_in(self, path: Path, largest: int, **flags: object) -> Iterator[ExampleT]:
         """Those of a file, each with its `place` and any answers that the file gives."""
 
     @abstractmethod
@@ -123,10 +124,6 @@ class BaseTask(ABC, Generic[ExampleT]):
     def is_batch(self, given: object) -> bool:
         """Whether this is several examples."""
         return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-
-    def positions_at(self, size: int) -> int:
-        """The fewest that an example of this size has."""
-        return size
 
     @abstractmethod
     def shape_of(self, example: ExampleT) -> Shape: ...
@@ -168,7 +165,7 @@ class BaseTask(ABC, Generic[ExampleT]):
         """The examples in whole arrays of inputs and, if they are known, answers."""
         raise InputError(f"(x, y) is for a task on arrays; pass a file of {self.noun}s")
 
-    def predicted(self, batch: Array, solve_many: Callable[..., Iterator[Solution]]) -> Ints | None:
+    def predicted(self, batch: Array, solve_many: SolveMany) -> Array | None:
         """What `predict` gives; `None` if `batch` is the input of one call of the model."""
         return None
 
@@ -196,10 +193,6 @@ class BaseTask(ABC, Generic[ExampleT]):
         """What training examples of this size are padded to."""
         raise NotImplementedError
 
-    def dataset_of(self, examples: list[ExampleT]) -> "Dataset":
-        """A data set of examples that were read from a file."""
-        raise NotImplementedError
-
     @abstractmethod
     def answers_in(self, examples: Sequence[ExampleT], shape: Shape) -> Ints:
         """[batch, *shape]: the right answer in each slot; ABSENT where it is not known."""
@@ -215,28 +208,9 @@ class BaseTask(ABC, Generic[ExampleT]):
     def places(self, example: ExampleT) -> tuple[Array, Ints]:
         """For a row of scores: the name and the depth of each answer that `mark` marks."""
 
-    def disputes(self, example: ExampleT) -> bool:
-        """Whether a file gives this example answers that the task knows to be wrong."""
-        return False
-
-    # For looking inside.
-
-    def depths_of(self, example: ExampleT) -> Ints:
-        """For each slot, if the task `has_depths`."""
-        raise NotImplementedError
-
-    def edited(self, example: ExampleT, rng: np.random.Generator) -> ExampleT | None:
-        """The example with one input changed, if the task can work out the new answers."""
-        return None
-
+    @abstractmethod
     def layout_of(self, example: ExampleT) -> Layout:
-        """For `trace`. By default, positions and values go by their numbers."""
-        positions = [{"name": str(node)} for node in range(np.prod(self.shape_of(example)))]
-        return Layout(positions, [str(value) for value in range(self.symbols)])
-
-    def labels_of(self, example: ExampleT) -> dict[str, list[str]]:
-        """The names of its positions, as `labels` and `tokens` of a cache."""
-        return {}
+        """How `trace` names and places its positions."""
 
 
 class Dataset(Generic[ExampleT]):
@@ -244,7 +218,7 @@ class Dataset(Generic[ExampleT]):
 
     kind: str  # Of the task that a model of them keeps.
     digest: str  # By which a run knows them.
-    task_keys: dict[str, Any]  # Their `size`, and that task's `options`.
+    task_keys: dict[str, object]  # Their `size`, and that task's `options`.
     examples: list[ExampleT]
 
     def __len__(self) -> int:

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from math import isqrt
 from operator import add, mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.tasks.base import ABSENT, Ending, Ints, Solution
-from keras_lss.tasks.task import Task
+from keras_lss.tasks.base import ABSENT, Array, Ending, Ints, Solution
+from keras_lss.tasks.task import Pair, Task
 
 Symbols = list[int]
 Pick = Callable[[int, int], Symbols]  # From the number of choices and a count to that many picks.
@@ -29,13 +29,9 @@ _END = 2  # It follows a stack, or a number.
 class Problem(NamedTuple):
     input_symbols: int
     symbols: int
-    draw: Callable[[np.random.Generator, Pick, int], Symbols]
     answer: Callable[[Symbols], Sequence[int]]
-    answer_length: Callable[[Any], Any] = lambda n: 1
-
-
-def _any(choices: int, rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
-    return pick(choices, n)
+    answer_length: Callable[[Array], Array] = lambda n: 1
+    draw: Callable[[np.random.Generator, Pick, int], Symbols] | None = None  # Or any n symbols.
 
 
 def _flat_expression(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
@@ -55,8 +51,9 @@ def _nested(rng: np.random.Generator, n: int, operators: str) -> str:
 _BRACKETS, _EQUATION = "01234+-*()", "01234+-()x="
 
 
-def _value(text: str) -> int:
-    """Mod 5, with the usual precedence."""
+def _evaluated(x: Symbols, alphabet: str = _BRACKETS) -> int:
+    """Mod 5, with the usual precedence. A minus sign that follows no number negates."""
+    text = re.sub(r"(?<![\d)])-", "4*", "".join(alphabet[symbol] for symbol in x))
     outer, total, term = [], 0, 1
     for character in text:
         if character.isdigit():
@@ -72,17 +69,15 @@ def _value(text: str) -> int:
     return (total + term) % 5
 
 
-def _evaluated(alphabet: str, x: Symbols) -> int:
-    """A minus sign that follows no number negates."""
-    text = "".join(alphabet[symbol] for symbol in x)
-    return _value(re.sub(r"(?<![\d)])-", "4*", text))
+def _bracketed(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
+    return [_BRACKETS.index(character) for character in _nested(rng, n, "+-*")]
 
 
 def _equation(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
     if n < 3:
         return [0] * n
     x = [_EQUATION.index(character) for character in _nested(rng, n - 2, "+-")]
-    value, start = _evaluated(_EQUATION, x), rng.integers(len(x))
+    value, start = _evaluated(x, _EQUATION), rng.integers(len(x))
     x[next(i % len(x) for i in range(start, 2 * len(x)) if x[i % len(x)] < 5)] = 9
     return [*x, 10, value]
 
@@ -91,7 +86,7 @@ def _unknown(x: Symbols) -> Symbols:
     if len(x) < 3:
         return [0]
     tried = ([guess if symbol == 9 else symbol for symbol in x[:-2]] for guess in range(5))
-    return [[_evaluated(_EQUATION, each) for each in tried].index(x[-1])]
+    return [[_evaluated(each, _EQUATION) for each in tried].index(x[-1])]
 
 
 def _stack_and_actions(rng: np.random.Generator, pick: Pick, n: int) -> Symbols:
@@ -147,31 +142,23 @@ def _ended(symbols: Symbols, length: int) -> Symbols:
     return [*symbols, _END, *[ABSENT] * length][:length]
 
 
-_bits = partial(_any, 2)
-
 PROBLEMS = {
-    "even_pairs": Problem(2, 2, _bits, lambda x: [x[0] ^ x[-1]]),
-    "parity_check": Problem(2, 2, _bits, lambda x: [sum(x) % 2]),
-    "cycle_navigation": Problem(3, 5, partial(_any, 3), lambda x: [(sum(x) - len(x)) % 5]),
-    "modular_arithmetic": Problem(8, 5, _flat_expression, lambda x: [_evaluated(_BRACKETS, x)]),
-    "stack_manipulation": Problem(5, 3, _stack_and_actions, _final_stack, lambda n: n + 1),
-    "reverse_string": Problem(2, 2, _bits, lambda x: x[::-1], lambda n: n),
-    "modular_arithmetic_brackets": Problem(
-        10,
-        5,
-        lambda rng, _, n: [*map(_BRACKETS.index, _nested(rng, n, "+-*"))],
-        lambda x: [_evaluated(_BRACKETS, x)],
-    ),
-    "solve_equation": Problem(11, 5, _equation, _unknown),
-    "duplicate_string": Problem(2, 2, _bits, lambda x: 2 * x, lambda n: 2 * n),
-    "missing_duplicate_string": Problem(4, 2, _with_a_gap, _missing),
-    "odds_first": Problem(2, 2, _bits, lambda x: x[1::2] + x[::2], lambda n: n),
-    "binary_addition": Problem(3, 3, _two_numbers, partial(_result, add, 1), lambda n: n + 1),
-    "binary_multiplication": Problem(3, 3, _two_numbers, partial(_result, mul, 0), lambda n: n),
-    "compute_sqrt": Problem(2, 2, _bits, _root, lambda n: (n + 1) // 2),
-    "bucket_sort": Problem(5, 5, partial(_any, 5), sorted, lambda n: n),
+    "even_pairs": Problem(2, 2, lambda x: [x[0] ^ x[-1]]),
+    "parity_check": Problem(2, 2, lambda x: [sum(x) % 2]),
+    "cycle_navigation": Problem(3, 5, lambda x: [(sum(x) - len(x)) % 5]),
+    "modular_arithmetic": Problem(8, 5, lambda x: [_evaluated(x)], draw=_flat_expression),
+    "stack_manipulation": Problem(5, 3, _final_stack, lambda n: n + 1, _stack_and_actions),
+    "reverse_string": Problem(2, 2, lambda x: x[::-1], lambda n: n),
+    "modular_arithmetic_brackets": Problem(10, 5, lambda x: [_evaluated(x)], draw=_bracketed),
+    "solve_equation": Problem(11, 5, _unknown, draw=_equation),
+    "duplicate_string": Problem(2, 2, lambda x: 2 * x, lambda n: 2 * n),
+    "missing_duplicate_string": Problem(4, 2, _missing, draw=_with_a_gap),
+    "odds_first": Problem(2, 2, lambda x: x[1::2] + x[::2], lambda n: n),
+    "binary_addition": Problem(3, 3, partial(_result, add, 1), lambda n: n + 1, _two_numbers),
+    "binary_multiplication": Problem(3, 3, partial(_result, mul, 0), lambda n: n, _two_numbers),
+    "compute_sqrt": Problem(2, 2, _root, lambda n: (n + 1) // 2),
+    "bucket_sort": Problem(5, 5, sorted, lambda n: n),
 }
-
 
 # For the tasks in which not every string means something: a pattern for the input, with its
 # symbols as hexadecimal digits, and that pattern in words.
@@ -203,7 +190,7 @@ class CheckedSolution(Solution):
 
     problem: str | None = None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         return {key: entry for key, entry in super().as_dict().items() if entry is not None}
 
 
@@ -216,18 +203,19 @@ class Chomsky(Task):
         self.input_symbols, self.symbols = self.problem[:2]
         self.end_symbol = _END if self.symbols == 3 else None
 
-    def answer_length(self, length: Any) -> Any:
+    def answer_length(self, length: Array) -> Array:
         return self.problem.answer_length(length)
 
-    def draw(self, rng: np.random.Generator, size: int, count: int, skewed: float = 0.0) -> Any:
+    def draw(self, rng: np.random.Generator, size: int, count: int, skewed: float = 0.0) -> Pair:
         def pick(is_skewed: bool, choices: int, count: int) -> Symbols:
             chances = rng.dirichlet(np.ones(choices)) if is_skewed else np.ones(choices) / choices
             return np.searchsorted(chances.cumsum()[:-1], rng.random(count)).tolist()
 
-        x = [self.problem.draw(rng, partial(pick, odd), size) for odd in rng.random(count) < skewed]
+        draw = self.problem.draw or (lambda rng, pick, n: pick(self.input_symbols, n))
+        x = [draw(rng, partial(pick, odd), size) for odd in rng.random(count) < skewed]
         return np.array(x), np.array([self.problem.answer(each) for each in x])
 
-    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> Any:
+    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         return self.draw(rng, size, count, self.skewed)
 
     def check(self, x: Ints) -> None:

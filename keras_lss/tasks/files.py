@@ -5,10 +5,11 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from math import isqrt, prod
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
@@ -16,7 +17,7 @@ from pydantic import BaseModel, Field, ValidationError
 from keras_lss.errors import InputError, located, refusing
 from keras_lss.runtime import files
 from keras_lss.runtime.machine import MAX_CELLS, refuse_over_memory
-from keras_lss.tasks.base import ABSENT, Ints
+from keras_lss.tasks.base import ABSENT, Array, Ints
 
 IGNORED_BY_TORCH = -100
 MAX_LINE = 2**26  # Characters.
@@ -28,13 +29,14 @@ _BYTES_A_CELL = 20  # As read, as int32, and the same for its answer.
 _HOW_TO_WRITE = "write it with numpy.savez(path, x=x, y=y)"
 
 
-class Row(NamedTuple):
-    """One example as it was given. Nothing in it has been checked."""
+@dataclass(frozen=True, eq=False)
+class Example:
+    """A sequence or a grid. Until a task's `as_example` has checked it, it is as it was given."""
 
-    x: Any
-    y: Any = None
-    place: str = ""
-    answer_length: Any = None
+    x: Array
+    y: Array | None = None  # The right answers, if they are known. −1 is not scored.
+    place: str = ""  # Where a file holds it.
+    answer_length: int | None = None  # If the task does not settle it.
 
 
 def holds_arrays(path: Path) -> bool:
@@ -73,7 +75,9 @@ def check_cells(count: int) -> None:
         raise InputError(f"an example of {count:,} symbols is over the limit of {MAX_CELLS:,}")
 
 
-def read_rows(path: Path, columns: Columns = None, alphabet: str | None = None) -> Iterator[Row]:
+def read_rows(
+    path: Path, columns: Columns = None, alphabet: str | None = None
+) -> Iterator[Example]:
     """The rows of a file named .csv or .tsv, or else of JSON Lines.
 
     For a model of text, which has an `alphabet`, a file of any other name has an input on each
@@ -89,26 +93,22 @@ def read_rows(path: Path, columns: Columns = None, alphabet: str | None = None) 
             if is_json is None:
                 is_json = line.startswith("{") and "{" not in (alphabet or "")
             with located(f"line {number}"):
-                row = from_json(line, columns) if is_json else Row(line.removesuffix("\n"))
-            yield row._replace(place=f"{name}: line {number}")
+                row = from_json(line, columns) if is_json else Example(line.removesuffix("\n"))
+            yield replace(row, place=f"{name}: line {number}")
 
 
-def all_rows(path: Path, columns: Columns) -> list[Row]:
-    if not (rows := list(read_rows(path, columns))):
-        raise InputError(f"{path}: holds no example")
-    return rows
-
-
-def from_json(text: str, columns: Columns = None) -> Row:
+def from_json(text: str, columns: Columns = None) -> Example:
     expected = "expected a JSON list, or an object with an input and its answer ({})"
     with refusing(expected, ValueError, RecursionError):
         entry = json.loads(text, parse_float=_whole_if_it_is)
-    return from_dict(entry, columns) if isinstance(entry, dict) else Row(entry, None, "the text")
+    return (
+        from_dict(entry, columns) if isinstance(entry, dict) else Example(entry, None, "the text")
+    )
 
 
-def from_dict(entry: Mapping[str, object], columns: Columns, place: str = "the text") -> Row:
+def from_dict(entry: Mapping[str, Array], columns: Columns, place: str = "the text") -> Example:
     x, y = _chosen(entry, columns)
-    return Row(entry[x], entry.get(y), place, entry.get("answer_length"))
+    return Example(entry[x], entry.get(y), place, entry.get("answer_length"))
 
 
 def _whole_if_it_is(text: str) -> float:
@@ -135,7 +135,7 @@ def _chosen(names: Iterable[str], columns: Columns) -> tuple[str, str]:
     return fitting[0]
 
 
-def _read_table(file: IO[str], columns: Columns, name: str) -> Iterator[Row]:
+def _read_table(file: IO[str], columns: Columns, name: str) -> Iterator[Example]:
     """Fields stay text, as they are. The delimiter is the one that splits the header most."""
     lines = (line for _, line in files.numbered_lines(file, MAX_LINE))
     first = next(lines, "")

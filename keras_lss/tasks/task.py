@@ -6,78 +6,46 @@ it is past the input, and whether it is a slot. An answer of a fixed length, suc
 stands at the tape's end, and any other at its start.
 """
 
-import hashlib
 import inspect
+import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from pathlib import Path
-from typing import Any, Literal, Self
+from types import ModuleType
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from keras_lss.errors import InputError, located, refusing, users_code
 from keras_lss.runtime.machine import MAX_CELLS
 from keras_lss.tasks import files
 from keras_lss.tasks.base import (
     ABSENT,
+    Array,
     Attempt,
     BaseTask,
     Batch,
-    Dataset,
     Ending,
     Ints,
     Shape,
     Solution,
-    enclosing,
+    SolveMany,
     padded,
 )
+from keras_lss.tasks.files import Columns, Example
 from keras_lss.tasks.layout import Layout
 
-Draw = Callable[[np.random.Generator, int, int], tuple[ArrayLike, ArrayLike]]
-SolveMany = Callable[[Any], Iterator[Solution]]
-Function = Callable[[np.random.Generator, int], tuple[object, object]]
+Pair = tuple[Array, Array]  # Inputs, and their answers.
+Draw = Callable[[np.random.Generator, int, int], Pair]
 Positions = Literal["sequence", "grid"]
 
 AXES = {"sequence": ("length",), "grid": ("height", "width")}
-
-# The functions that this process has been asked to train on. A model only names its function, and
-# never imports it, so it can draw examples only if the function is here.
-FUNCTIONS: dict[str, Function] = {}
-
 _CELLS_AT_A_TIME = 2**14
 _MOST_TRACED = 256 * 256
 
 
-@dataclass(frozen=True, eq=False)
-class Example:
-    x: Ints
-    y: Ints | None = None  # The right answers, if they are known. −1 is not scored.
-    place: str = ""  # Where a file holds it.
-    answer_length: int | None = None  # If the task does not settle it.
-
-
-class Examples(Dataset):
-    """A user's examples, with the task that a model of them keeps."""
-
-    def __init__(self, task: "Task", examples: list[Example]) -> None:
-        self.task, self.kind, self.examples = task, task.kind, examples
-        size = max(1, *map(task.size_of, examples))
-        self.task_keys = {"kind": task.kind, "size": size, "options": task.options}
-        x, y = [e.x for e in examples], [task.evaluate(e) for e in examples]
-        if isinstance(task, Given) and task.end_symbol is not None:  # One may be far the longest.
-            arrays = [np.array([*map(len, x + y)], np.int64), *x, *y]
-        else:
-            arrays = [np.array((wide := padded(x)).shape, np.int64), wide, padded(y)]
-        self.digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-
-    def as_pair(self) -> tuple[Any, Any]:
-        return [example.x for example in self], [example.y for example in self]
-
-
-class Task(BaseTask):
+class Task(BaseTask[Example]):
     """A task of your own. Subclass it, set `symbols` and `input_symbols`, and write `draw`.
 
     The other methods, down to `cell_layout`, are optional. A recipe names the class in
@@ -96,38 +64,39 @@ class Task(BaseTask):
     symbols: int  # An answer is from 0 to symbols − 1.
     input_symbols: int
     positions: Positions = "sequence"
-    options: dict[str, Any]  # What it was constructed with.
+    options: dict[str, object]  # What it was constructed with.
     symbol_names: Sequence[str] = ()  # For `trace`, in place of their numbers,
     symbol_glyphs: Sequence[str] = ()  # and a character for each, if a name would not fit a cell.
     end_symbol: int | None = None  # Nothing after this symbol is part of an answer.
 
     kind = ""  # The name of a built-in task for a user's examples.
+    columns: Columns = None  # The names of the input and the answer in its files.
     input_fields = ("x",)
     flags: tuple[str, ...] = ("answer_length",)
     reads_npz = False  # Whether its own `read` is asked for a .npz file too.
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+    def __new__(cls, *arguments: object, **keywords: object) -> Self:
         task = super().__new__(cls)
         names = list(inspect.signature(cls.__init__).parameters)[1:]
         task.options = dict(zip(names, arguments, strict=False)) | keywords
         return task
 
-    def draw(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
+    def draw(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         """Inputs and final answers: integer arrays with `count` examples each.
 
         An input of −1 is padding, and an answer of −1 is not scored.
         """
         raise NotImplementedError("a task defines draw(rng, size, count)")
 
-    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> tuple[Any, Any]:
+    def draw_for_training(self, rng: np.random.Generator, size: int, count: int) -> Pair:
         """It is called at every step, so a task whose examples are dear may reuse some here."""
         return self.draw(rng, size, count)
 
-    def answer_length(self, length: Any) -> Any:
+    def answer_length(self, length: Array) -> Array:
         """For an input of this length; 1 for a label. The export calls it with a tensor."""
         return length
 
-    def correct_step(self, x: Any, values: Any, xp: Any) -> Any:
+    def correct_step(self, x: Array, values: Array, xp: ModuleType) -> Array:
         """What one correct iteration makes of a batch of `values`, for `loss.kind = "supervised"`.
 
         `xp` is `numpy` or `keras.ops`, and `symbols` stands for empty.
@@ -155,16 +124,16 @@ class Task(BaseTask):
         full = bool(np.all((values != ABSENT) | padding))
         return Solution(values, ending.iterations, ending.stopped and full)
 
-    def parse(self, text: str) -> Any:
+    def parse(self, text: str) -> Example | Array:
         """One input, from the text that `model.solve` is given."""
-        return Example(*files.from_json(text))
+        return files.from_json(text)
 
-    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
+    def read(self, path: Path, *, columns: Columns = None, **flags: object) -> Iterator[Example]:
         """The examples in a .npz file, in a folder of HRM's, or in JSON Lines."""
         if files.holds_arrays(path):
             with located(path):
                 return self.paired(*files.read_arrays(path, self.positions == "grid"), f"{path}: ")
-        return (Example(*row) for row in files.read_rows(path, flags.get("columns")))
+        return files.read_rows(path, columns or self.columns)
 
     def to_text(self, example: Example) -> str:
         return json.dumps({"x": example.x.tolist(), "y": np.asarray(example.y).tolist()})
@@ -178,13 +147,13 @@ class Task(BaseTask):
         """Bytes [height, width, 3], for `--image`. In `values`, −1 is empty."""
         from matplotlib import colormaps
 
-        cells = np.atleast_2d(values)
+        cells = np.atleast_2d(values if values.size else ABSENT)
         colours = colormaps["viridis"](cells / max(self.symbols - 1, 1), bytes=True)[..., :3]
         colours[cells == ABSENT] = 255
         scale = max(1, 512 // max(cells.shape))
         return colours.repeat(scale, axis=0).repeat(scale, axis=1)
 
-    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, Any]:
+    def cell_layout(self, symbol: int, place: tuple[int, ...]) -> dict[str, object]:
         """How the trace page shows the cell at (x, y), whose input is `symbol`; see `Layout`."""
         given = "" if symbol == ABSENT else str(symbol)
         return {"given": given, "place": place if self.positions == "grid" else None}
@@ -200,7 +169,7 @@ class Task(BaseTask):
     def cell_symbols(self) -> int:
         return self.input_symbols if self.is_aligned else 2 * (self.input_symbols + 1)
 
-    def on_tape(self, x: Any, lengths: Any, xp: Any = np) -> Any:
+    def on_tape(self, x: Array, lengths: Array, xp: ModuleType = np) -> Array:
         """The field, from inputs [batch, cells] and the lengths [batch, 1] of their answers."""
         blank, place = self.input_symbols, xp.cumsum(xp.ones_like(x), axis=1)
         cells = xp.where((x == ABSENT) & (place <= lengths), blank, x)
@@ -209,7 +178,7 @@ class Task(BaseTask):
         slots = rank > rank[:, -1:] - lengths if at_end else rank <= lengths
         return xp.where(slots & (cells != ABSENT), cells + blank + 1, cells)
 
-    def slots_in(self, inputs: Mapping[str, Any]) -> Any:
+    def slots_in(self, inputs: Mapping[str, Array]) -> Array:
         return inputs["x"] > (ABSENT if self.is_aligned else self.input_symbols)
 
     def shape_of(self, example: Example) -> Shape:
@@ -259,25 +228,22 @@ class Task(BaseTask):
     def size_of(self, example: Example) -> int:
         return max(example.x.shape)
 
-    def positions_at(self, size: int) -> int:
-        return size ** len(self.position_axes)
-
-    def as_example(self, given: object, largest: int = 0, **options: Any) -> Example:
+    def as_example(self, given: object, largest: int = 0, **options: object) -> Example:
         for option in options.keys() - {"answer_length"}:
             raise InputError(f"{option} has no effect on sequences and grids")
         given = self.parse(given) if isinstance(given, str) else given
-        example = given if isinstance(given, Example) else Example(given)  # type: ignore[arg-type]
+        example = given if isinstance(given, Example) else Example(given)
         x, y = symbols_of("x", example.x, self.position_axes, self.input_symbols), example.y
         drawn = isinstance(given, Example) and not given.place  # Its padding may be anywhere.
         box = ... if drawn and self.is_aligned else unpadded(x)
-        told: Any = options.get("answer_length", example.answer_length)
+        told = options.get("answer_length", example.answer_length)
         if not (told is None or (isinstance(told, int | np.integer) and 0 < told <= MAX_CELLS)):
             raise InputError(f"answer_length is a whole number from 1, not {told!r}")
         if y is not None:
             axes = self.position_axes if self.is_aligned else ("length",)
             y = symbols_of("y", [y] if np.isscalar(y) else y, axes, self.symbols + drawn)
         if not self.is_aligned:
-            example = self._with_length(x[box], y, example.place, told and int(told))
+            example = self._with_length(x[box], y, example.place, int(told or 0))
         elif told not in (None, x[box].size):
             raise InputError("answer_length has no effect: this model answers at every position")
         elif y is None or y.shape == x[box].shape:
@@ -286,13 +252,14 @@ class Task(BaseTask):
             example = Example(x[box], y[box], example.place)
         else:
             raise InputError(f"x and y must have one shape, not {x.shape} and {y.shape}")
-        if not drawn and example.y is not None:
-            require_scored(example.y)
+        if not drawn and example.y is not None and (example.y == ABSENT).all():
+            raise InputError(  # Any answer at all would be right.
+                "no answer is scored, since -1 in y means 'not scored'; "
+                "labels count from 0, so write labels of -1 and 1 as 0 and 1"
+            )
         return example
 
-    def _with_length(
-        self, x: Ints, y: Ints | None, place: str = "", told: int | None = 0
-    ) -> Example:
+    def _with_length(self, x: Ints, y: Ints | None, place: str = "", told: int = 0) -> Example:
         own = self.answer_length(x.size)
         if told and self.answer_length(2**30) is not None and told != max(own, 1):
             raise InputError(f"answer_length is {told}, but this task's answer has {own}")
@@ -310,37 +277,30 @@ class Task(BaseTask):
             )
         return Example(x, y if y is None else y[:length], place, length)
 
-    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Example]:
+    def examples_in(self, path: Path, largest: int, **flags: Array) -> Iterator[Example]:
         options = {key: flags.pop(key) for key in {"answer_length"} & flags.keys()}
         passed_over = path.suffix.lower() == ".npz" and not self.reads_npz
         for example in (Task.read if passed_over else type(self).read)(self, path, **flags):
             with located(example.place or path):
-                checked = self.as_example(example, **options)
+                checked = self.as_example(example, largest, **options)
             yield checked
 
     def check_example(self, example: Example) -> None:
         self.check(example.x)
 
-    def is_batch(self, given: Any) -> bool:
+    def is_batch(self, given: object) -> bool:
         """A list of numbers is one sequence; a list of those is one grid or several sequences."""
         if not isinstance(given, list | tuple | np.ndarray):
             return super().is_batch(given)
         axes, first = nesting(given)
         return axes > len(self.position_axes) or not isinstance(first, Number | np.bool_)
 
-    def paired(self, x: Any, y: Any = None, source: str = "") -> Iterator[Example]:
+    def paired(self, x: Array, y: Array = None, source: str = "") -> Iterator[Example]:
         if not self.is_batch(x):
             raise InputError(f"x should be [examples, {', '.join(self.position_axes)}]")
-        return iter(self.examples_of(rows_of(x, y, source)))
+        return iter(checked(self, rows_of(x, y, source)))
 
-    def examples_of(self, rows: Iterable[files.Row]) -> list[Example]:
-        examples = []
-        for row in rows:
-            with located(row.place):
-                examples.append(self.as_example(Example(*row)))
-        return examples
-
-    def predicted(self, batch: Any, solve_many: SolveMany) -> Any:
+    def predicted(self, batch: Array, solve_many: SolveMany) -> Array | None:
         if isinstance(batch, Mapping):
             return None
         found = [solution.values for solution in solve_many(batch)] if self.is_batch(batch) else []
@@ -354,9 +314,6 @@ class Task(BaseTask):
 
     def shown(self, example: Example, solution: Solution) -> str:
         return self.show(example.x, solution.values)
-
-    def pictured(self, example: Example, solution: Solution) -> np.ndarray:
-        return self.picture(example.x, solution.values)
 
     def layout_of(self, example: Example) -> Layout:
         x = padded([example.x], self.shape_of(example))[0]
@@ -373,21 +330,14 @@ class Task(BaseTask):
         return Layout(cells, names, facts, x=example.x, drawn=... if self.is_aligned else slots)
 
     def generate(self, size: int, count: int = 1, *, seed: int = 0) -> Iterator[Example]:
-        cells = self.positions_at(size)
+        cells = size ** len(self.position_axes)
         if size < 1 or cells > MAX_CELLS or count < 0 or seed < 0:
             raise InputError(f"a size is from 1, up to {MAX_CELLS:,} cells; a count or seed from 0")
         # Whole chunks of a fixed size: a larger count extends the list and changes none of it.
         rng, chunk = np.random.default_rng([seed, size]), np.clip(_CELLS_AT_A_TIME // cells, 1, 16)
-        first = self._drawn(self.draw, rng, size, int(chunk))
-
-        def examples() -> Iterator[Example]:
-            drawn = first
-            for number in range(count):
-                if number and not number % chunk:
-                    drawn = self._drawn(self.draw, rng, size, int(chunk))
-                yield drawn[number % chunk]
-
-        return examples()
+        chunks = (self._drawn(self.draw, rng, size, int(chunk)) for _ in itertools.count())
+        examples = itertools.chain(next(chunks), itertools.chain.from_iterable(chunks))
+        return itertools.islice(examples, count)
 
     def training_examples(self, rng: np.random.Generator, size: int, count: int) -> list[Example]:
         return self._drawn(self.draw_for_training, rng, size, count)
@@ -395,9 +345,6 @@ class Task(BaseTask):
     def training_shape(self, size: int) -> Shape:
         (largest,) = self.training_examples(np.random.default_rng(0), size, 1)
         return self.shape_of(largest)
-
-    def dataset_of(self, examples: list[Example]) -> Examples:
-        return Examples(self, [replace(e, y=self.evaluate(e)) for e in examples])
 
     def evaluate(self, example: Example) -> Ints:
         if example.y is None:
@@ -412,11 +359,11 @@ class Task(BaseTask):
         solved = solution.converged and is_right
         return Attempt(example, solution, self.size_of(example), right[self._scored(x, y)], solved)
 
-    def places(self, example: Example) -> tuple[Any, Ints]:
+    def places(self, example: Example) -> tuple[Array, Ints]:
         cells = np.argwhere(self._scored(example.x, example.y))
         return cells, np.zeros(len(cells), np.int32)
 
-    def target(self, batch: Mapping[str, Any], values: Any, xp: Any) -> Any:
+    def target(self, batch: Mapping[str, Array], values: Array, xp: ModuleType) -> Array:
         return self.correct_step(batch["x"], values, xp)
 
     def _scored(self, x: Ints, y: Ints | None) -> np.ndarray:
@@ -439,41 +386,16 @@ class Task(BaseTask):
             return [self._with_length(a[unpadded(a)], b) for a, b in zip(x, y, strict=True)]
 
 
-class Given(Task):
-    """What a model keeps of a user's examples, or of the function that drew them."""
-
-    given_only = True
-    columns: files.Columns = None
-    function = ""
-
-    def read(self, path: Path, **flags: Any) -> Iterator[Example]:
-        return super().read(path, columns=flags.get("columns", self.columns))
-
-    def training_shape(self, size: int) -> Shape:
-        """A function's examples of one size may differ in length."""
-        examples = self.training_examples(np.random.default_rng(0), size, 256)
-        return enclosing(map(self.shape_of, examples))
-
-    def _drawn(self, draw: Draw, rng: np.random.Generator, size: int, count: int) -> list[Example]:
-        if self.function not in FUNCTIONS:
-            advice = f"; `generate --recipe` draws with {self.function}" * bool(self.function)
-            raise InputError(f"this model can draw no more examples, so pass --data{advice}")
-        return self.examples_of(rows_drawn(self.function, rng, [size] * count))
+def checked(task: Task, rows: list[Example]) -> list[Example]:
+    """The examples as the task takes them. An error names the place of the first bad one."""
+    examples = []
+    for row in rows:
+        with located(row.place):
+            examples.append(task.as_example(row))
+    return examples
 
 
-def rows_drawn(name: str, rng: np.random.Generator, sizes: list[int]) -> list[files.Row]:
-    rows = []
-    for size in sizes:
-        with users_code(place := f"{name}(rng, {size})"):
-            if not (
-                isinstance(pair := FUNCTIONS[name](rng, size), tuple | list) and len(pair) == 2
-            ):
-                raise InputError(f"should return an input and its answer, not {pair!r:.40}")
-        rows.append(files.Row(pair[0], pair[1], place))
-    return rows
-
-
-def nesting(given: Any) -> tuple[int, object]:
+def nesting(given: Array) -> tuple[int, object]:
     """How many lists deep its first entry lies, and that entry."""
     axes = 0
     while isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0:
@@ -481,17 +403,17 @@ def nesting(given: Any) -> tuple[int, object]:
     return axes, given
 
 
-def rows_of(x: object, y: object, source: str = "") -> list[files.Row]:
+def rows_of(x: object, y: object, source: str = "") -> list[Example]:
     """Pair each input with its answer. `source` names their file."""
     inputs = _listed("x", x)
     answers = [None] * len(inputs) if y is None else _listed("y", y)
     if len(inputs) != len(answers):
         raise InputError(f"x has {len(inputs):,} examples, and y has {len(answers):,}")
     pairs = enumerate(zip(inputs, answers, strict=True), 1)
-    return [files.Row(*pair, f"{source}example {number}") for number, pair in pairs]
+    return [Example(*pair, f"{source}example {number}") for number, pair in pairs]
 
 
-def _listed(name: str, given: Any) -> list[object]:
+def _listed(name: str, given: Array) -> list[object]:
     advice = f"{name} should hold examples, in a list or an array"
     with refusing(advice, TypeError):
         listed = list(np.asarray(given) if hasattr(given, "__array__") else given)
@@ -539,12 +461,3 @@ def unpadded(x: Ints) -> tuple[slice, ...]:
 
 def scored_length(y: Ints) -> int:
     return int(np.flatnonzero(y != ABSENT).max(initial=0)) + 1
-
-
-def require_scored(y: Ints) -> None:
-    """Any answer at all would be right for an example of which nothing is scored."""
-    if (y == ABSENT).all():
-        raise InputError(
-            "no answer is scored, since -1 in y means 'not scored'; "
-            "labels count from 0, so write labels of -1 and 1 as 0 and 1"
-        )

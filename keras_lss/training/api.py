@@ -29,8 +29,10 @@ from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import find_model, recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
 from keras_lss.spec import ModelSpec, read_spec
-from keras_lss.tasks.arrays import Function
 from keras_lss.tasks.base import BaseTask, Dataset
+from keras_lss.tasks.datasets import Examples
+from keras_lss.tasks.given import Function
+from keras_lss.tasks.task import Task
 from keras_lss.training.batches import Pair
 from keras_lss.training.circuit_batches import GivenCircuits
 from keras_lss.training.plan import Plan
@@ -199,9 +201,11 @@ def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
     if isinstance(table, CircuitTable):
         return GivenCircuits.read(path, ModelSpec.of(recipe))
     if not table.given_only:
+        if not isinstance(table.task, Task):
+            raise InputError(f"{table.kind} draws its own graphs; for yours, use the recipe graphs")
         examples = list(ModelSpec.of(recipe).read(path))
         with located(path):
-            return table.task.dataset_of(examples)
+            return Examples(table.task, examples)
     options = table.options or {}
     if recipe.run.init and Path(recipe.run.init).exists():  # Its symbols must keep their numbers.
         with located("--init"):
@@ -210,7 +214,7 @@ def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
         options = {
             k: v for k, v in (getattr(first, "options", None) or {}).items() if k in kept
         } | options
-    return task_class(table.kind).load(path, **options)
+    return (task_class(table.kind) if table.kind == "graphs" else Examples).load(path, **options)
 
 
 def _with_data(recipe: Recipe, task_keys: Keys) -> Recipe:

@@ -7,7 +7,7 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from keras_lss.tasks.circuits.exact import depths
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.inputs import renamed_inputs
 from keras_lss.tasks.circuits.names import SHORT_CAPACITY, random_names, similar_names
+from keras_lss.tasks.circuits.task import CircuitTask
 from keras_lss.tasks.circuits.working import token_rows
 
 # Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
@@ -41,7 +42,7 @@ class GivenCircuits:
         circuits = []
         with progress.shown("reading circuits", None):
             for record in spec.read(path):
-                if spec.task.disputes(record):
+                if cast(CircuitTask, spec.task).disputes(record):
                     raise InputError(
                         f"{record.place}: its values are not what the recipe's task gives"
                     )

@@ -104,7 +104,7 @@ class Plan:
         if isinstance(examples, BatchUnroll):
             size = examples.size or task.size or 1
             shape = self.batches.buckets(examples)[-1].shape if self.given else (size,)
-            nodes = prod(shape) if self.given else task.task.positions_at(size)
+            nodes = prod(shape) if self.given else size ** len(task.task.position_axes)
             iterations = examples.length(shape)
         else:
             row = examples.row_length or examples.tokens or 0

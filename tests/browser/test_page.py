@@ -30,9 +30,9 @@ import keras_lss
 from keras_lss.interpret import trace
 from keras_lss.interpret.views import page_data
 from keras_lss.tasks.chomsky import Chomsky
+from keras_lss.tasks.given import Text
 from keras_lss.tasks.grids.routes import ShortestPath
 from keras_lss.tasks.task import Example
-from keras_lss.tasks.text import Text
 
 
 def test_a_fault_spreads_and_is_repaired(show):

@@ -122,7 +122,7 @@ def test_with_an_empty_answer_the_model_ends_its_answers_itself(tmp_path):
         task.solution(first.x, Ending(np.array(v), 1, True)) for v in ([2, 1, 2], [1] * 3)
     )
     assert (ended.values.tolist(), ended.converged, endless.converged) == ([], True, False)
-    assert task.pictured(second, ended).size
+    assert task.picture(second.x, ended.values).size
     assert [task.mark(example, ended).solved for example in (first, second)] == [False, True]
 
 

@@ -10,7 +10,7 @@ from graph_mode import GraphMode
 from helpers import authors_circuits
 
 from keras_lss.circuits import generate, parse, stack, to_text
-from keras_lss.export.circuits import CircuitEndpoint
+from keras_lss.export import CircuitEndpoint
 from keras_lss.tasks.circuits.circuit import blank_batch
 
 

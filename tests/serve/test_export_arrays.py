@@ -11,8 +11,7 @@ from graph_mode import GraphMode
 from helpers import solver
 
 from keras_lss import RunError
-from keras_lss.export import compare, export
-from keras_lss.export.arrays import ArrayEndpoint
+from keras_lss.export import ArrayEndpoint, compare, export
 
 SEQUENCES = {"kind": "arrays", "size": 6, "options": {"symbols": 2, "input_symbols": 3}}
 

@@ -14,8 +14,7 @@ from helpers import solver
 import keras_lss
 from keras_lss import RunError
 from keras_lss.circuits import evaluate, generate, parse, stack
-from keras_lss.export import export
-from keras_lss.export.circuits import CircuitEndpoint, check_circuit, parse_text
+from keras_lss.export import CircuitEndpoint, check_circuit, export, parse_text
 from keras_lss.spec import ModelSpec
 
 TABLES = {"MAX": [[0, 1, 2], [1, 1, 2], [2, 2, 2]], "ODD_1": [[2, 0, 1], [1, 1, 0], [0, 2, 1]]}
@@ -97,10 +96,8 @@ def test_the_tables_are_in_neither_the_graph_nor_the_variables(custom, saved):
 
 
 def test_an_export_that_disagrees_with_solve_leaves_nothing(custom, saved, tmp_path, monkeypatch):
-    writes_nothing, loads_saved = mock.Mock(), mock.Mock(constant=tf.constant)
-    loads_saved.saved_model.load.return_value = saved
-    monkeypatch.setattr("keras_lss.export.keras", writes_nothing)
-    monkeypatch.setattr("keras_lss.export.tf", loads_saved)
+    monkeypatch.setattr(keras.export, "ExportArchive", mock.Mock())
+    monkeypatch.setattr(tf.saved_model, "load", lambda folder: saved)
     weights = custom.head.get_weights()
     custom.head.set_weights([-weight for weight in weights])  # `saved` has the earlier ones.
     try:
