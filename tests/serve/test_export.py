@@ -41,7 +41,7 @@ def test_the_graph_needs_neither_python_nor_xla(saved):
 
 def test_the_limits_are_stated_beside_the_graph(exported):
     about = json.loads((exported / "assets.extra" / "keras_lss.json").read_text())
-    assert about.pop("model")["modulus"] == 23
+    assert about.pop("model")["task"]["modulus"] == 23
     assert about == {
         "format": 1,
         "max_nodes": 300,
