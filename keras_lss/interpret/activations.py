@@ -95,7 +95,7 @@ def run_with_cache(
 
     cache = Cache({n: np.stack([_shown(n, at[n], rows, tokens) for at in seen]) for n in wanted})
     cache.mask = mask[rows, ..., :tokens]
-    names_of = [model.task.labels_of(each) if model.task.has_depths else {} for each in as_read]
+    names_of = list(map(model.task.labels_of, as_read)) if model.task.has_depths else [{}]
     for key in names_of[0]:
         if key != "tokens" or insides.reads_tokens(model):
             setattr(cache, key, [each[key] for each in names_of][rows])

@@ -151,6 +151,12 @@ def test_what_cannot_be_validated_or_held_is_refused_before_training(tmp_path):
             plan_run("arrays", overrides, task=ArrayTask(X, X)).check(fresh=True)
 
 
+def test_a_task_that_draws_its_own_graphs_refuses_data(tmp_path):
+    (file := tmp_path / "edges.txt").write_text("1 2\n")
+    with pytest.raises(InputError, match="bfs draws its own graphs"):
+        plan_run("bfs", data=file)
+
+
 def test_the_estimate_of_memory_counts_both_sides_of_a_grid(monkeypatch):
     monkeypatch.setattr("keras_lss.runtime.machine.memory_limit", lambda: 2**32)
     monkeypatch.setattr("keras_lss.training.plan.visible_gpus", list)
