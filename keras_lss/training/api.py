@@ -173,8 +173,20 @@ def plan_run(
     )
     if isinstance(given, Dataset) and not loaded.validation.data and plan.split[1]:
         size = max(1, *map(plan.recipe.task.task.size_of, plan.split[0]))
-        return replace(plan, recipe=_with_data(loaded, given.task_keys | {"size": size}))
+        plan = replace(plan, recipe=_with_data(loaded, given.task_keys | {"size": size}))
+    if loaded.run.tries > 1 and (obstacle := _why_one_try(plan)):
+        if flags.get("tries"):  # A recipe's own tries hold only where they can.
+            raise InputError(f"--tries needs {obstacle}")
+        plan = replace(plan, recipe=changed(plan.recipe, {"run": {"tries": 1}}))
     return plan
+
+
+def _why_one_try(plan: Plan) -> str | None:
+    if plan.cluster.processes > 1:
+        return "a run in one process"
+    if not (plan.recipe.validation.sizes or plan.split[1]):
+        return "something to validate on: validation.sizes, data or hold_out"
+    return None
 
 
 def _as_overrides(
@@ -270,12 +282,6 @@ def lead(
 def _tries(plan: Plan) -> list[Plan]:
     """A plan for each try, all checked before the first begins."""
     recipe, plans = plan.recipe, []
-    if plan.cluster.processes > 1:
-        raise InputError("--tries needs a run in one process")
-    if not (recipe.validation.sizes or plan.split[1]):
-        raise InputError(
-            "--tries needs something to validate on: validation.sizes, data or hold_out"
-        )
     retries: list[Mapping[str, object]] = [{}, *(recipe.run.retry or ())]
     for index in range(recipe.run.tries):
         keys = {
