@@ -13,10 +13,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from measuring import command, run_chosen, start_as_a_command
+from measuring import Result, command, run_chosen, start_as_a_command
 from scipy import sparse, spatial
 from scipy.sparse import csgraph
 
@@ -27,7 +26,7 @@ FAMILIES = ("random", "watts_strogatz", "delaunay")
 COUNTS = {16: 256, 80: 128, 160: 128, 800: 32, 1_600: 32}
 
 
-def matrix_of(kind: str, edges: int) -> Any:
+def matrix_of(kind: str, edges: int) -> sparse.csr_array:
     """A random graph has five edges a node and few levels. A planar one has three, and many."""
     rng = np.random.default_rng(0)
     if kind == "random":
@@ -39,7 +38,7 @@ def matrix_of(kind: str, edges: int) -> Any:
     return sparse.triu(matrix + matrix.T, 1, "csr")
 
 
-def cpu_time(work: Callable[[], Any]) -> tuple[Any, float]:
+def cpu_time(work: Callable[[], Result]) -> tuple[Result, float]:
     began = time.process_time()
     return work(), time.process_time() - began
 

@@ -9,57 +9,57 @@ position, and computes some of them alone. The part for grids and sequences is i
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from keras_lss.tasks.base import ABSENT, Ending
+from keras_lss.tasks.base import ABSENT, Array, Ending
+
+if TYPE_CHECKING:  # `simulate` uses this file with no backend.
+    from keras import Model
 
 Positions = np.ndarray  # Indices into the positions of all the examples, end to end.
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # As a factor, it spreads near keys far apart.
 _VACANT = 0
 _CHUNK = 16_384  # Positions handled at once.
-_TOGETHER = 2**22  # Positions of small examples that are solved as one.
 _BATCHES = (4, 16, 64, 256)  # The sizes in which the local block is called, each compiled once.
 
 
 def follow_change(
     step: Callable[[Positions], np.ndarray],
     readers: Callable[[Positions], Positions],
-    example_of: Callable[[Positions], np.ndarray],
-    values: np.ndarray,
     stale: Positions,
+    starts: Positions,
     caps: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
+    runs: int = 1,
+) -> Iterator[tuple[int, bool]]:
     """Iterate until nothing changes.
 
     Args:
-        step: Gives the next entries of `values` at some positions.
+        step: Gives some positions their next values, and says which changed in each run.
         readers: Gives the positions that read any of those that have changed, once each.
-        example_of: Gives the number of the example that each position is in.
-        values: [positions], or [positions, runs] for several runs. It is updated in place.
         stale: The positions to compute first.
+        starts: The first position of each example.
         caps: The most iterations of each example.
+        runs: How many times each example is being solved, side by side.
 
     Returns:
         For each example and run, its iterations and whether it stopped before its cap.
     """
-    last_change = np.zeros((len(caps), *values.shape[1:]), int)
+    last_change, example_of = np.zeros((len(caps), runs), int), starts[1:].searchsorted
     iteration, soonest_cap = 1, caps.min()
     while len(stale):
-        new = step(stale)
-        rows, *runs = np.nonzero(changed := new != values[stale])
-        moved = stale[rows]
-        values[moved, *runs] = new[rows, *runs]
-        last_change[example_of(moved), *runs] = iteration
-        stale, iteration = readers(stale[changed.any(1)] if runs else moved), iteration + 1
+        changed = step(stale).reshape(-1, runs)
+        rows, columns = changed.nonzero()
+        last_change[example_of(stale, "right")[rows], columns] = iteration
+        stale, iteration = readers(stale[changed.any(axis=1)]), iteration + 1
         if iteration > soonest_cap:
-            stale = stale[caps[example_of(stale)] >= iteration]
-    caps = caps.reshape(-1, *[1] * (values.ndim - 1))
-    return np.minimum(last_change + 1, caps), last_change < caps
+            stale = stale[caps[example_of(stale, "right")] >= iteration]
+    last, caps = last_change.ravel(), caps.repeat(runs)
+    return zip(np.minimum(last + 1, caps).tolist(), (last < caps).tolist(), strict=True)
 
 
 class Memory:
@@ -134,11 +134,15 @@ def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return shifts + np.arange(len(shifts))
 
 
-def distinct(positions: Positions, unlisted: np.ndarray) -> Positions:
-    """Those of `positions` that are `unlisted`, once each. They are then no longer so."""
-    found = np.sort(positions[unlisted.take(positions)])
-    unlisted[found] = False
-    return found[np.append(True, found[1:] != found[:-1])[: len(found)]]
+def distinct(parts: Iterable[Positions], allowed: np.ndarray) -> Positions:
+    """The positions in `parts` that are `allowed`, once each. `allowed` is left as it was found."""
+    listed = [np.zeros(0, int)]
+    for part in parts:
+        found = np.sort(part[allowed.take(part)])
+        allowed[found] = False
+        listed.append(found[np.append(True, found[1:] != found[:-1])[: len(found)]])
+    allowed[positions := np.concatenate(listed)] = True
+    return positions
 
 
 class _LocalRule:
@@ -147,7 +151,7 @@ class _LocalRule:
     A position's code is x · classes + value, and that of padding is ABSENT.
     """
 
-    def __init__(self, model: Any, axes: int) -> None:
+    def __init__(self, model: "Model", axes: int) -> None:
         self.reach, self.classes = model.spec.architecture.num_layers, model.empty + 1
         steps = np.indices((2 * self.reach + 1,) * axes) - self.reach
         self.within = np.abs(steps).sum(axis=0) <= self.reach
@@ -176,23 +180,22 @@ class _LocalRule:
         return np.concatenate(found).argmax(axis=1)
 
 
-def _at_centre(model: Any, x: Any, values: Any) -> Any:
+def _at_centre(model: "Model", x: Array, values: Array) -> Array:
     """The logits of one iteration, at the centre of each example."""
     prepared = model.encode({"x": x})
     logits, *_ = model.iterate(prepared, model.hold(prepared, values))
     return logits[(slice(None), *(side // 2 for side in x.shape[1:]))]
 
 
-def solve_locally(model: Any, examples: list[np.ndarray], caps: list[int]) -> list[Ending]:
+def solve_cells(model: "Model", examples: Sequence[object], caps: list[int]) -> list[Ending]:
     """Solve grids or sequences with the local block."""
-    rule, by_shape = _LocalRule(model, examples[0].ndim), defaultdict(list)
-    for index, x in enumerate(examples):
-        by_shape[x.shape].append(index)
+    rule, by_shape = _LocalRule(model, len(model.task.shape_of(examples[0]))), defaultdict(list)
+    for index, example in enumerate(examples):
+        by_shape[model.task.shape_of(example)].append(index)
     endings: dict[int, Ending] = {}
-    for indices in by_shape.values():
-        for group in chunks(np.array(indices), max(1, _TOGETHER // examples[indices[0]].size)):
-            found = _solve(rule, np.stack([examples[i] for i in group]), np.array(caps)[group])
-            endings.update(zip(group.tolist(), found, strict=True))
+    for shape, indices in by_shape.items():
+        x = model.task.batch_of([examples[index] for index in indices], shape)["x"]
+        endings.update(zip(indices, _solve(rule, x, np.array(caps)[indices]), strict=True))
     return [endings[index] for index in range(len(examples))]
 
 
@@ -201,24 +204,21 @@ def _solve(rule: _LocalRule, x: np.ndarray, caps: np.ndarray) -> list[Ending]:
     margins = [(0, 0), *[(rule.reach, rule.reach)] * (x.ndim - 1)]
     empty = rule.classes - 1
     grids = np.pad(x.astype(np.int32), margins, constant_values=ABSENT) * rule.classes + empty
-    codes, size = grids.reshape(-1), grids[0].size
+    codes, starts = grids.reshape(-1), np.arange(len(x)) * grids[0].size
     offsets = rule.steps @ grids.strides[1:] // grids.itemsize
     present = codes != ABSENT
 
     def step(stale: Positions) -> np.ndarray:
         parts = chunks(stale, _CHUNK)
         new = np.concatenate([rule(codes[part[:, None] + offsets]) for part in parts])
-        return codes[stale] // rule.classes * rule.classes + new
+        change = new - codes[stale] % rule.classes
+        codes[stale] += change
+        return change != 0
 
-    readers, stale = partial(_near, offsets, present), np.flatnonzero(present)
-    ends = follow_change(step, readers, lambda at: at // size, codes, stale, caps)
+    def readers(changed: Positions) -> Positions:
+        near = ((part[:, None] + offsets).ravel() for part in chunks(changed, _CHUNK))
+        return distinct(near, present)
+
+    ends = follow_change(step, readers, np.flatnonzero(present), starts, caps)
     inside = (slice(None), *(slice(rule.reach, -rule.reach),) * (x.ndim - 1))
-    return list(map(Ending, grids[inside] % rule.classes, *(end.tolist() for end in ends)))
-
-
-def _near(offsets: np.ndarray, present: np.ndarray, changed: Positions) -> Positions:
-    """The positions within reach of these, once each. `present` is left as it was found."""
-    parts = ((part[:, None] + offsets).ravel() for part in chunks(changed, _CHUNK))
-    stale = np.concatenate([changed[:0], *(distinct(near, present) for near in parts)])
-    present[stale] = True
-    return stale
+    return [Ending(v, *end) for v, end in zip(grids[inside] % rule.classes, ends, strict=True)]

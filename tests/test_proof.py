@@ -186,7 +186,7 @@ def test_a_replaced_layer_is_what_solves_and_is_not_judged(gates):
 def test_the_bound_on_rounding_covers_batches_of_every_shape(provable):
     network = Network.of(provable)
     *_, (symbols, _) = all_cases(provable.task)
-    bounded = network.logits(symbols[:64], Bounded)
+    bounded = Bounded.logits(network, symbols[:64])
     for size in (1, 8, 64):
         found = np.concatenate(
             [network.logits(part) for part in np.split(symbols[:64], 64 // size)]

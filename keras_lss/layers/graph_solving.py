@@ -1,21 +1,23 @@
-"""The graph block's part in `core/following.py`.
+"""The graph block's part in `following.py`.
 
 A node's positions can be computed alone, from their own values and the messages that they hear.
 With one layer and no counts, a position's next value depends only on which kinds of edge its node
 has. So the network's output for each case can be remembered, and `proof/` can check them all.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from keras import ops
+from keras import Model, ops
 
 from keras_lss.following import Memory, Positions, distinct, follow_change, ranges
 from keras_lss.layers.basics import NORM_EPSILON, Hooks
-from keras_lss.tasks.base import ABSENT, Batch, Ending
+from keras_lss.runtime.backend import Tensor
+from keras_lss.tasks.base import ABSENT, Ending
+from keras_lss.tasks.graphs.graph import Graph
 
 _LENGTHS = (128, 4_096)  # In which the layers are called, unless a hub needs more.
 _SET_BITS = 48  # A set of codes or of kinds is the bits of one number.
@@ -29,7 +31,7 @@ class GraphNetwork:
     A position's code is symbol · classes + value. The formulas allow any leading axes.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Model) -> None:
         (exchange,), self.classes = model.block.exchanges, model.empty + 1
         layers = {name: getattr(exchange, name) for name in _KERNELS}
         layers["read_out"] = model.head.read_out
@@ -41,7 +43,7 @@ class GraphNetwork:
         self.normed = self.hidden / np.sqrt((self.hidden**2).mean(1, keepdims=True) + NORM_EPSILON)
 
     @staticmethod
-    def describes(model: Any) -> bool:
+    def describes(model: Model) -> bool:
         block, first = model.block, model.block.exchanges[0]
         plain = (block.num_layers, model.spec.architecture.count_dim) == (1, 0)
         in_float32 = first.compute_dtype == "float32"
@@ -66,11 +68,11 @@ class GraphNetwork:
         return (self.hidden @ read_out).take(codes, axis=0) + neurons @ (down @ read_out)
 
 
-def _float64(weight: Any) -> np.ndarray:
+def _float64(weight: Tensor) -> np.ndarray:
     return np.asarray(weight.numpy(), np.float64)
 
 
-def solve_by_change(model: Any, graphs: list[Batch], caps: list[int]) -> list[Ending]:
+def solve_graphs(model: Model, graphs: Sequence[Graph], caps: list[int]) -> list[Ending]:
     """Solve graphs with the graph block."""
     codes = model.spec.input_symbols * (model.empty + 1)
     if GraphNetwork.describes(model) and codes <= _SET_BITS:
@@ -96,18 +98,18 @@ class _Graphs:
 
     chunk: int  # About so many positions are computed at once.
 
-    def __init__(self, model: Any, graphs: list[Batch]) -> None:
-        lengths = [graph["symbol"].size for graph in graphs]
-        self.model, self.ends = model, np.cumsum(lengths, dtype=np.int32)
-        fields = (np.concatenate([g[k][0] for g in graphs]) for k in ("symbol", "owner", "twin"))
-        self.symbol, owner, self.twin = fields
-        shifts = (self.ends - np.array(lengths, np.int32)).repeat(lengths)
-        self.twin += shifts
-        self.starts = np.flatnonzero(np.diff(owner + shifts, prepend=np.int32(ABSENT)) > 0)
-        self.sizes = np.diff(self.starts, append=len(owner))
-        self.neighbour = np.arange(len(self.sizes), dtype=np.int32).repeat(self.sizes)[self.twin]
-        self.values = np.full(len(owner), model.empty, np.int32)
-        self.unlisted = np.ones(len(self.sizes), bool)
+    def __init__(self, model: Model, graphs: Sequence[Graph]) -> None:
+        layouts, counts = [graph.layout for graph in graphs], [len(g.names) for g in graphs]
+        self.model, self.first_nodes = model, np.cumsum([0, *counts[:-1]])
+        self.firsts = np.cumsum([0, *(len(layout.twin) for layout in layouts[:-1])])
+        shifts = list(zip(layouts, self.firsts, self.first_nodes.tolist(), counts, strict=True))
+        self.symbol = np.concatenate([layout.symbol for layout in layouts])
+        self.twin = np.concatenate([layout.twin + int(first) for layout, first, _, _ in shifts])
+        self.neighbour = np.concatenate([layout.neighbour + node for layout, _, node, _ in shifts])
+        self.starts = np.concatenate([each.places[:n] + first for each, first, _, n in shifts])
+        self.sizes = np.diff(self.starts, append=len(self.twin))
+        self.values = np.full(len(self.twin), model.empty, np.int32)
+        self.every_node = np.ones(len(self.sizes), bool)
 
     def send(self, layer: int, part: _Part) -> None:
         """Bring up to date the messages that these nodes send in this layer."""
@@ -117,33 +119,30 @@ class _Graphs:
         raise NotImplementedError
 
     def solve(self, caps: list[int]) -> list[Ending]:
-        """The loop follows whole nodes, and sees of each only how often it has changed."""
-        changes = np.zeros(len(self.sizes), np.int32)
+        """The loop follows whole nodes."""
+        stale = self._readers(np.arange(len(self.sizes)))
+        ends = follow_change(self._step, self._readers, stale, self.first_nodes, np.array(caps))
+        values = np.split(self.values, self.firsts[1:])
+        return [Ending(each, *end) for each, end in zip(values, ends, strict=True)]
 
-        def step(stale: Positions) -> np.ndarray:
-            changed = []
-            for part in self._parts(stale):  # Other nodes hear messages, and never read values.
-                new = self.next_values(part)
-                differs = new != self.values.take(part.positions)
-                changed.append(np.logical_or.reduceat(differs, part.firsts))
-                self.values[part.positions] = new
-            return changes[stale] + np.concatenate(changed)
-
-        stale = self._readers(np.arange(len(changes)))
-        example_of = self.ends.searchsorted(self.starts, "right").take
-        ends = follow_change(step, self._readers, example_of, changes, stale, np.array(caps))
-        values = np.split(self.values, self.ends[:-1])
-        return list(map(Ending, values, *(end.tolist() for end in ends)))
+    def _step(self, nodes: Positions) -> np.ndarray:
+        changed = []
+        for part in self._parts(nodes):  # Other nodes hear messages, and never read values.
+            new = self.next_values(part)
+            differs = new != self.values.take(part.positions)
+            changed.append(np.logical_or.reduceat(differs, part.firsts))
+            self.values[part.positions] = new
+        return np.concatenate(changed)
 
     def _readers(self, nodes: Positions) -> Positions:
         for layer in range(self.model.spec.architecture.num_layers):
-            hearers = [nodes[:0]]
-            for part in self._parts(nodes):
-                self.send(layer, part)
-                hearers.append(distinct(self.neighbour.take(part.positions), self.unlisted))
-            nodes = np.sort(np.concatenate(hearers))
-            self.unlisted[nodes] = True
+            nodes = np.sort(distinct(self._hearers(layer, nodes), self.every_node))
         return nodes
+
+    def _hearers(self, layer: int, nodes: Positions) -> Iterator[Positions]:
+        for part in self._parts(nodes):
+            self.send(layer, part)
+            yield self.neighbour.take(part.positions)
 
     def _parts(self, nodes: Positions) -> Iterator[_Part]:
         ends, at = self.sizes[nodes].cumsum(), 0
@@ -158,7 +157,7 @@ class _InLayers(_Graphs):
 
     chunk = _LENGTHS[-1]
 
-    def __init__(self, model: Any, graphs: list[Batch]) -> None:
+    def __init__(self, model: Model, graphs: Sequence[Graph]) -> None:
         super().__init__(model, graphs)
         sizes = model.spec.architecture
         self.messages = np.zeros((sizes.num_layers, len(self.twin), sizes.message_dim), np.float32)
@@ -183,10 +182,12 @@ class _InLayers(_Graphs):
         return np.asarray(found)[:count]
 
 
-def _pass(model: Any, layer: int, symbol: Any, owner: Any, values: Any, heard: Any) -> Any:
+def _pass(
+    model: Model, layer: int, symbol: Tensor, owner: Tensor, values: Tensor, heard: Tensor
+) -> Tensor:
     """Given what the earlier layers hear: this one's messages, or past the last, the new values."""
-    sent: dict[str, Any] = {}
-    hooks: dict[str, Any] = {
+    sent: dict[str, Tensor] = {}
+    hooks = {
         f"heard_{i}": partial(lambda i, own: ops.cast(heard[i][None], own.dtype), i)
         for i in range(layer)
     }
@@ -207,10 +208,11 @@ class _Remembering(_Graphs):
 
     chunk = 32_768  # So many stay in the processor's cache.
 
-    def __init__(self, model: Any, graphs: list[Batch]) -> None:
+    def __init__(self, model: Model, graphs: Sequence[Graph]) -> None:
         super().__init__(model, graphs)
         self.network = GraphNetwork(model)
-        self.own, self.heard = np.zeros((2, len(self.twin)), np.uint8)  # Numbers of contexts.
+        self.halves = np.zeros(len(self.twin), "<u2")  # The numbers of two contexts, a byte each.
+        self.heard, self.own = self.halves.view(np.uint8).reshape(-1, 2).T
         self.contexts: list[tuple[int, np.ndarray, int]] = []  # A view, a context and a code.
         self.context_of = np.zeros((_MANY, _SET_BITS), np.uint8)  # By view and code.
         self.kind_of = np.full(_MANY * _MANY, ABSENT, np.int16)  # By two contexts.
@@ -230,7 +232,7 @@ class _Remembering(_Graphs):
         self.own[part.positions] = self.heard[self.twin.take(part.positions)] = contexts
 
     def next_values(self, part: _Part) -> np.ndarray:
-        halves = self.own.take(part.positions) * np.int64(_MANY) + self.heard.take(part.positions)
+        halves = self.halves.take(part.positions)
         if (kinds := self.kind_of.take(halves)).min() == ABSENT:
             for new in np.unique(halves[kinds == ABSENT]).tolist():
                 self.kind_of[new] = self._new_kind(*divmod(new, _MANY))
@@ -259,14 +261,10 @@ class _Remembering(_Graphs):
         if (bit := self.counts[view]) == _SET_BITS:
             raise _TooManyKindsError
         kind, self.counts[view] = 64 * view + bit, bit + 1
-        self.codes[kind], self.edges[kind] = (
-            code,
-            self.network.edge(context, self.contexts[twin][1]),
-        )
+        edge = self.network.edge(context, self.contexts[twin][1])
+        self.codes[kind], self.edges[kind] = code, edge
         highest, sets = self.highest[kind // 8], 2 ** (kind % 8)
-        highest[sets : 2 * sets] = np.maximum(
-            highest[:sets], self.network.times(self.edges[kind], "vote")
-        )
+        highest[sets : 2 * sets] = np.maximum(highest[:sets], self.network.times(edge, "vote"))
         return kind
 
     def _new_values(self, keys: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -274,8 +272,7 @@ class _Remembering(_Graphs):
         places = np.arange((max(self.counts) + 7) // 8)[:, None, None]
         rows = ((kinds // 64 * 8)[:, None] + places) * 256 + (sets >> 8 * places & 255)
         maxima = self.highest.reshape(-1, self.highest.shape[-1]).take(rows, axis=0).max(axis=0)
-        around = np.hstack(
-            [self.edges.take(kinds, axis=0), np.maximum(maxima[:, 0], 0), maxima[:, 1]]
-        )
+        earlier, every = np.maximum(maxima[:, 0], 0), maxima[:, 1]
+        around = np.hstack([self.edges.take(kinds, axis=0), earlier, every])
         codes = self.codes[kinds]
         return self.network.logits(codes, around).argmax(axis=1) * self.network.is_slot[codes]

@@ -4,7 +4,6 @@ import time
 from dataclasses import asdict, dataclass
 from math import isfinite
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -45,7 +44,7 @@ class Proof:
     lookup_margin: float | None = None
     lookup_rounding: float | None = None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, object]:
         """Without what does not apply, or is not a number that JSON can hold."""
         known = {key: value for key, value in asdict(self).items() if value is not None}
         plain = {k: v for k, v in known.items() if not isinstance(v, float) or isfinite(v)}

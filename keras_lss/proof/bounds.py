@@ -14,7 +14,7 @@ import numpy as np
 
 from keras_lss.layers.graph_solving import GraphNetwork
 from keras_lss.model import LatentSolver
-from keras_lss.tasks.circuits.network import NORM_EPSILON, Floats
+from keras_lss.tasks.circuits.network import NORM_EPSILON, Network, rms_norm, silu
 
 FLOAT32_UNIT, FLOAT64_UNIT = 2.0**-24, 2.0**-53
 
@@ -48,6 +48,10 @@ class Bounded:
     def exact(cls, value: np.ndarray) -> Self:
         return cls(value, np.zeros((len(value), 1)))
 
+    @classmethod
+    def logits(cls, network: Network, symbols: np.ndarray) -> Self:
+        return network.formula(symbols, cls.exact, cls.rms_norm, cls.silu)
+
     @property
     def longest(self) -> np.ndarray:
         return _length(self.value) + 2 * self.error
@@ -79,10 +83,10 @@ class Bounded:
         shortest = np.maximum(_length(self.value) * (1 - 1e-9) - 2 * self.error, 0)
         carried = self.error / np.sqrt(shortest**2 / width + NORM_EPSILON)
         squares = self.longest.max() ** 2
-        return self._then(Floats.rms_norm(self.value), carried, width + 10, squares)
+        return self._then(rms_norm(self.value), carried, width + 10, squares)
 
     def silu(self) -> Self:
-        return self._then(Floats.silu(self.value), _SILU_SLOPE * self.error, _SILU_ROUNDINGS, 0)
+        return self._then(silu(self.value), _SILU_SLOPE * self.error, _SILU_ROUNDINGS, 0)
 
 
 Context = tuple[int, int, tuple[int, ...]]  # What `GraphNetwork.context` takes.

@@ -4,11 +4,10 @@ docs/proof.md gives the statement and the argument.
 Each comparison is written so that NaN fails it.
 """
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, product
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from keras import ops
@@ -17,8 +16,10 @@ from keras_lss.errors import InputError
 from keras_lss.following import chunks
 from keras_lss.model import LatentSolver
 from keras_lss.proof.bounds import FLOAT32_UNIT, Bounded, relative_error
+from keras_lss.recipe.table import Keys
 from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
+from keras_lss.runtime.backend import Tensor
 from keras_lss.tasks.circuits.circuit import (
     ABSENT,
     MAX_OPERANDS,
@@ -43,30 +44,14 @@ _MAX_VERIFIED = 127  # The largest modulus that `verify` takes.
 _PATTERNS = ((0,), (0, 1), (0, 1, 2), (0, 0), (0, 0, 0), (0, 0, 1), (0, 1, 0), (0, 1, 1))
 
 
-def prove(model: LatentSolver, max_nodes: int) -> dict[str, Any]:
-    """The fields of a `Proof`. The lookup's are `None` if a wrong step ends the proof first."""
+def prove(model: LatentSolver, max_nodes: int) -> Keys:
+    """The fields of a `Proof`. The lookup's are left out if a wrong step ends the proof first."""
     network = Network.of(model)
-    steps, names = check_steps(model, network), None
-    reason, counterexample = steps.fault, _first_failure(model, steps.failures)
-    if not counterexample:
-        lookup = network.lookup(max_nodes)
-        names = check_names(lookup)
-        reason = names.fault or reason
-        counterexample = _first_failure(model, _confusions(model.task, lookup, names.margins))
-    return {
-        "covers": f"circuit of up to {max_nodes:,} nodes",
-        "max_nodes": max_nodes,
-        "reason": reason,
-        "counterexample": counterexample,
-        "step_cases": steps.cases,
-        "step_margin": float(steps.margin),
-        "step_rounding": float(steps.rounding),
-        "float32_step_margin": float(steps.float32_margin),
-        "float32_difference": float(steps.float32_difference),
-        "name_pairs": names.covered * max_nodes if names else None,
-        "lookup_margin": float(names.margins.min()) if names else None,
-        "lookup_rounding": float(names.rounding) if names else None,
-    }
+    fields = {"covers": f"circuit of up to {max_nodes:,} nodes", "max_nodes": max_nodes}
+    if (steps := check_steps(model, network))["counterexample"]:
+        return fields | steps
+    names = check_names(model, network.lookup(max_nodes))
+    return fields | steps | names | {"reason": names["reason"] or steps["reason"]}
 
 
 def _first_failure(model: LatentSolver, circuits: Iterable[Circuit]) -> str | None:
@@ -77,30 +62,11 @@ def _first_failure(model: LatentSolver, circuits: Iterable[Circuit]) -> str | No
     return None
 
 
-# The lookup: each name must score higher against itself than against any other.
-class NameCheck(NamedTuple):
-    margins: np.ndarray  # [names]: at most a name's score against itself, less its best other.
-    rounding: float  # The most by which rounding moves a margin.
-    peak: float  # No score, query or partial sum is larger.
+def check_names(model: LatentSolver, lookup: Lookup) -> Keys:
+    """Each name must score higher against itself than against any other, by a margin.
 
-    @property
-    def covered(self) -> int:
-        return int(np.isfinite(self.margins).sum())
-
-    @property
-    def fault(self) -> str | None:
-        name, least = int(self.margins.argmin()), self.margins.min()
-        if not self.peak < _LARGEST:
-            return f"the lookup's scores may reach {self.peak:.3g}, which can overflow float32"
-        if least > self.rounding:
-            return None
-        if least > 0:
-            return f"name {name} wins by {least:.3g}, which is within rounding, {self.rounding:.3g}"
-        return f"the lookup confuses name {name} with another (a margin of {least:.3g})"
-
-
-def check_names(lookup: Lookup) -> NameCheck:
-    """A name that the bound leaves in doubt is scored. After one loses, the rest read inf."""
+    A name that the bound leaves in doubt is scored. After one loses, the rest read inf.
+    """
     # A score is a sum of ±W's entries, each of which goes through two products of matrices.
     peak = np.abs(lookup.kernel).sum()
     error = relative_error(2, _TENSOR_FLOAT_UNIT) + relative_error(512, FLOAT32_UNIT)
@@ -114,7 +80,21 @@ def check_names(lookup: Lookup) -> NameCheck:
         margins[names] = np.vecdot(codes @ lookup.kernel, codes) - rival
         if not (margins[names] > rounding).all():
             break
-    return NameCheck(margins, rounding, peak)
+
+    name, least, reason = margins.argmin(), margins.min(), None
+    if not peak < _LARGEST:
+        reason = f"the lookup's scores may reach {peak:.3g}, which can overflow float32"
+    elif not least > 0:
+        reason = f"the lookup confuses name {name} with another (a margin of {least:.3g})"
+    elif not least > rounding:
+        reason = f"name {name} wins by {least:.3g}, which is within rounding, {rounding:.3g}"
+    return {
+        "reason": reason,
+        "counterexample": _first_failure(model, _confusions(model.task, lookup, margins)),
+        "name_pairs": int(np.isfinite(margins).sum()) * lookup.count,
+        "lookup_margin": float(least),
+        "lookup_rounding": float(rounding),
+    }
 
 
 def margin_bounds(lookup: Lookup) -> np.ndarray:
@@ -136,12 +116,16 @@ def _confusions(task: CircuitTask, lookup: Lookup, margins: np.ndarray) -> Itera
     losers = np.flatnonzero(margins <= 0)[:_TRIED]
     for loser, winner in zip(losers.tolist(), lookup.find(losers).tolist(), strict=True):
         if winner != loser:  # It may happen to win a tie.
-            literals = np.arange(max(loser, winner, 2) + 1) == loser
+            literals = [int(name == loser) for name in range(max(loser, winner, 2) + 1)]
             yield _one_reader(task, literals, max({0, 1, 2} - {loser, winner}), [loser], ABSENT)
 
 
 def _one_reader(
-    task: CircuitTask, literals: Any, node: int, operands: Any, operators: Any
+    task: CircuitTask,
+    literals: list[int],
+    node: int,
+    operands: Sequence[int],
+    operators: Ints | int,
 ) -> Circuit:
     """A circuit of leaves, but for `node`."""
     arrays = {key: array[0] for key, array in blank_batch(1, len(literals)).items()}
@@ -151,62 +135,52 @@ def _one_reader(
     return Circuit(names, modulus=task.modulus, words=task.signature.words, **arrays)
 
 
-# The step: one iteration of a node, on every combination of literal, operators and values found.
-@dataclass
-class StepCheck:
-    """A margin is the right class's logit, less the highest other. Each figure is the worst."""
+def check_steps(model: LatentSolver, network: Network) -> Keys:
+    """One iteration of a node must be right for every literal, operators and values found.
 
-    cases: int = 0
-    wrong: int = 0
-    early: int = 0  # Of the wrong ones, those that give a value though an operand is empty.
-    margin: float = np.inf
-    rounding: float = 0.0  # The most by which a margin differs in another float64 evaluation.
-    peak: float = 0.0
-    float32_margin: float = np.inf  # Of the Keras layers.
-    float32_difference: float = 0.0  # Between a logit of theirs and the float64 one.
-    failures: list[Circuit] = field(default_factory=list)  # The first wrong cases.
-
-    @property
-    def fault(self) -> str | None:
-        if self.wrong:
-            early = f", {self.early:,} of them with an empty operand" if self.early else ""
-            return f"one step is wrong in {self.wrong:,} of {self.cases:,} cases{early}"
-        if not self.peak < _LARGEST:
-            return f"a step's numbers may reach {self.peak:.3g}, which can overflow float32"
-        if not self.margin > self.rounding:
-            return f"a step's margin of {self.margin:.3g} is within rounding, {self.rounding:.3g}"
-        if not self.margin > 4 * (difference := self.float32_difference):
-            return f"float32 and float64 differ by {difference:.3g}, too near the margin"
-        return None
-
-
-def check_steps(model: LatentSolver, network: Network) -> StepCheck:
-    task, check = model.task, StepCheck()
-    in_layers = model.compiled_functions.get("cases", lambda cases: _layer_logits(model, cases))
-    with progress.shown("proving the step", task.modulus + sum(map(prod, _choices(task)))):
+    A margin is the right class's logit, less the highest other. Each figure is the worst.
+    """
+    task, cases = model.task, model.task.modulus + sum(map(prod, _choices(model.task)))
+    in_layers = model.compiled_functions.get("cases", lambda given: _layer_logits(model, given))
+    lows, highs, wrong, early = [], [], 0, 0
+    failures: list[Circuit] = []
+    with progress.shown("proving the step", cases):
         for symbols, right in all_cases(task):
-            double = network.logits(symbols, Bounded)
+            double = Bounded.logits(network, symbols)
             padded = np.resize(symbols, (_CASES_AT_A_TIME, symbols.shape[1]))
             single = np.asarray(in_layers(padded))[: len(symbols)]
             margins = _margins(double.value, right)
-            wrong, early = ~(margins > 0), right == task.modulus
-
-            check.cases += len(symbols)
-            check.wrong += int(wrong.sum())
-            check.early += int((wrong & early).sum())
-            check.margin = np.minimum(check.margin, margins.min())
-            check.rounding = np.maximum(check.rounding, 4 * double.error.max())
-            check.peak = np.maximum(check.peak, double.peak)
-            check.float32_margin = np.minimum(check.float32_margin, _margins(single, right).min())
-            difference = np.abs(single - double.value).max()
-            check.float32_difference = np.maximum(check.float32_difference, difference)
-            kept = symbols[wrong & ~early][: _TRIED - len(check.failures)]
-            check.failures += [_as_circuit(task, case) for case in kept]
+            lows.append([margins.min(), _margins(single, right).min()])
+            highs.append([4 * double.error.max(), double.peak, np.abs(single - double.value).max()])
+            fails, waits = ~(margins > 0), right == task.modulus
+            wrong, early = wrong + fails.sum(), early + (fails & waits).sum()
+            kept = symbols[fails & ~waits][: _TRIED - len(failures)]
+            failures += [_as_circuit(task, case) for case in kept]
             progress.advance(len(symbols))
-    return check
+
+    margin, float32_margin = np.min(lows, axis=0).tolist()
+    (rounding, peak, difference), reason = np.max(highs, axis=0).tolist(), None
+    if wrong:
+        reason = f"one step is wrong in {wrong:,} of {cases:,} cases"
+        reason += f", {early:,} of them with an empty operand" if early else ""
+    elif not peak < _LARGEST:
+        reason = f"a step's numbers may reach {peak:.3g}, which can overflow float32"
+    elif not margin > rounding:
+        reason = f"a step's margin of {margin:.3g} is within rounding, {rounding:.3g}"
+    elif not margin > 4 * difference:
+        reason = f"float32 and float64 differ by {difference:.3g}, too near the margin"
+    return {
+        "reason": reason,
+        "counterexample": _first_failure(model, failures),
+        "step_cases": cases,
+        "step_margin": margin,
+        "step_rounding": rounding,  # The most by which a margin differs in another evaluation.
+        "float32_step_margin": float32_margin,
+        "float32_difference": difference,
+    }
 
 
-def _layer_logits(model: LatentSolver, symbols: Any) -> Any:
+def _layer_logits(model: LatentSolver, symbols: Tensor) -> Tensor:
     """The step that traces and the export run. Its slots attend to a node for each symbol."""
     literals, operators, values = symbols[:, 0], symbols[:, 1:3], symbols[:, 3:]
     attention = ops.transpose(values[:, : model.spec.task_table.max_operands])[None, ..., None]
@@ -259,9 +233,9 @@ class _Equation(NamedTuple):
     operators: tuple[int, ...]
 
 
-def _equations(task: CircuitTask) -> Iterator[_Equation]:
+def _equations(task: CircuitTask, patterns: list[tuple[int, ...]]) -> Iterator[_Equation]:
     codes = sorted(set(task.codes))
-    for pattern in _patterns(task):
+    for pattern in patterns:
         distinct = len(set(pattern))
         for values in product(range(task.modulus + 1), repeat=distinct):
             group = "distinct" if distinct == len(pattern) else "repeated"
@@ -272,40 +246,27 @@ def _equations(task: CircuitTask) -> Iterator[_Equation]:
         yield _Equation("leaf", (), (literal,), ())
 
 
-def _patterns(task: CircuitTask) -> list[tuple[int, ...]]:
-    return [pattern for pattern in _PATTERNS if len(pattern) <= task.signature.max_operands]
-
-
-def _count_cases(task: CircuitTask) -> int:
-    symbols, operators = task.modulus + 1, len(set(task.codes))
-    return sum(symbols ** len(set(p)) * operators ** (len(p) - 1) for p in _patterns(task))
-
-
-def verify(model: LatentSolver, seed: int = 0) -> dict[str, Any]:
+def verify(model: LatentSolver, seed: int = 0) -> Keys:
     """Count the cases and errors of each group, and list the wrong cases."""
-    if model.task.modulus > _MAX_VERIFIED:
-        raise InputError(f"verify takes a modulus up to {_MAX_VERIFIED}, not {model.task.modulus}")
-    rng = np.random.default_rng(seed)
-    groups = {
-        group: {"cases": 0, "errors": 0} for group in ("distinct", "repeated", "empty", "leaf")
-    }
-    wrong = []
+    task, rng, wrong = model.task, np.random.default_rng(seed), []
+    if task.modulus > _MAX_VERIFIED:
+        raise InputError(f"verify takes a modulus up to {_MAX_VERIFIED}, not {task.modulus}")
+    groups = {name: {"cases": 0, "errors": 0} for name in ("distinct", "repeated", "empty", "leaf")}
+    symbols, operators, slots = task.modulus + 1, len(set(task.codes)), task.signature.max_operands
+    patterns = [pattern for pattern in _PATTERNS if len(pattern) <= slots]
+    total = task.modulus + sum(symbols ** len(set(p)) * operators ** (len(p) - 1) for p in patterns)
     # Each circuit has one source node for every slot and symbol, and then the cases.
-    sources = model.spec.task_table.max_operands * (model.task.modulus + 1)
+    cases, sources = _equations(task, patterns), model.spec.task_table.max_operands * symbols
     model.spec.check_size(sources + 1)
     size = min(max(256, 2 * sources), model.spec.architecture.name_capacity)
-    cases = _equations(model.task)
-    with progress.shown("verifying", _count_cases(model.task)):
+    with progress.shown("verifying", total):
         while chunk := list(islice(cases, size - sources)):
-            for case, own, expected, found in _one_step(model, chunk, sources, size, rng):
+            for case, own, right, found in _one_step(model, chunk, sources, size, rng):
                 groups[case.group]["cases"] += 1
-                if found != expected:
+                if found != right:
                     groups[case.group]["errors"] += 1
-                    wrong.append(
-                        _describe(case, model.task, own=own, expected=expected, found=found)
-                    )
+                    wrong.append(_describe(case, task, own=own, expected=right, found=found))
             progress.advance(len(chunk))
-    total = sum(group["cases"] for group in groups.values())
     return {"cases": total, "errors": len(wrong), "groups": groups, "wrong": wrong}
 
 
@@ -332,7 +293,7 @@ def _one_step(
     return zip(cases, *(column[0, sources:].tolist() for column in columns), strict=False)
 
 
-def _describe(case: _Equation, task: CircuitTask, **symbols: int) -> dict[str, Any]:
+def _describe(case: _Equation, task: CircuitTask, **symbols: int) -> Keys:
     """For example `a ADD b MUL a, a = 3, b = empty`."""
     empty = task.modulus
     words = ["abc"[case.pattern[0]]] if case.pattern else ["leaf a"]

@@ -9,17 +9,18 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain, combinations, product
 from math import inf
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
+from typing import Literal, NamedTuple, TypeVar, cast
 
 import networkx as nx
 import numpy as np
 
 from keras_lss.errors import InputError, users_code
 from keras_lss.model import LatentSolver
-from keras_lss.proof.bounds import Box, GraphBounds
+from keras_lss.proof.bounds import Box, Context, GraphBounds, Halves
+from keras_lss.recipe.table import Keys
 from keras_lss.tasks.base import ABSENT
 from keras_lss.tasks.graphs.graph import HEAD, MAX_EDGES, NODE, ROLES, TAIL, Graph
-from keras_lss.tasks.graphs.task import GraphSolution
+from keras_lss.tasks.graphs.task import GraphSolution, TaskOnGraphs
 
 Item = TypeVar("Item")
 Value = int | None  # `None` is empty.
@@ -32,7 +33,7 @@ _SEARCHED_SIZES = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)
 _MAX_RULES = 16
 
 
-class ProvableTask(Protocol):
+class ProvableTask(TaskOnGraphs):
     """What a task on graphs adds so that it can be proved.
 
     A node's rank is its distance from the source, or its place in the order of the nodes. After
@@ -43,9 +44,11 @@ class ProvableTask(Protocol):
 
     def right_answer(self, x: int, nearer: frozenset[int]) -> int:
         """A node's, from those of its neighbours of lower rank. A pointer is to the first one."""
+        raise NotImplementedError
 
     def invariant(self, stage: str, answer: Value, on_edge: bool) -> set[Value]:
         """What a position may hold at this stage, given its right answer."""
+        raise NotImplementedError
 
 
 class NotProvedError(Exception):
@@ -88,14 +91,14 @@ class Case(NamedTuple):
     allowed: frozenset[Value]  # By the invariant, after the iteration.
 
 
-def prove(model: LatentSolver, explain: bool) -> dict[str, Any]:
+def prove(model: LatentSolver, explain: bool) -> Keys:
     """The fields of a `Proof`."""
     if not GraphBounds.describes(model):
         raise InputError(
             "prove needs model.num_layers = 1, model.count_dim = 0 and float32, as in bfs"
         )
     cases, bounds, checked = Cases(model.task), GraphBounds(model), []
-    fields: dict[str, Any] = {"covers": cases.covers, "step_cases": 0}
+    fields: Keys = {"covers": cases.covers, "step_cases": 0}
     try:
         cases.check_that_it_gives_the_answer()
         for case in cases.all():
@@ -118,7 +121,7 @@ def prove(model: LatentSolver, explain: bool) -> dict[str, Any]:
 class Cases:
     """All that the invariant allows. It may list a case that no graph has, but it omits none."""
 
-    def __init__(self, task: Any) -> None:
+    def __init__(self, task: ProvableTask) -> None:
         self.task, self.pointers = task, task.answers == "pointers"
         self.by_distance = task.ranked_by == "distance"
         self.covers = "graph with one source" if self.by_distance else "graph"
@@ -163,7 +166,7 @@ class Cases:
         if rank == inf:
             return [(0, frozenset(), 0 if self.pointers else None)]
         # All the nodes at one distance have the same x, and so by induction the same answer.
-        nearer: Any = frozenset([self._truths(rank - 1)[0][2]] if rank else [])
+        nearer = frozenset([cast(int, self._truths(rank - 1)[0][2])] if rank else [])
         return [(int(rank == 0), nearer, self.right_answer(int(rank == 0), nearer))]
 
     def _nodes(self, time: int, rank: float) -> list[Node]:
@@ -292,13 +295,12 @@ class Cases:
     def value_of(self, number: int) -> Value:
         return None if number == self.task.symbols else number
 
-    def codes(self, node: Node, half: Half | None) -> tuple[int, int, tuple[int, ...]]:
+    def codes(self, node: Node, half: Half | None) -> Context:
         """As `GraphNetwork.context` takes them."""
 
         def code(symbol: int, value: Value) -> int:
-            return symbol * (self.task.symbols + 1) + (
-                self.task.symbols if value is None else value
-            )
+            empty = self.task.symbols
+            return symbol * (empty + 1) + (empty if value is None else value)
 
         codes = {h: code(HEAD + 1 if h.earlier else TAIL, h.value) for h in node.halves}
         own = code(ROLES * node.x + NODE, node.value)
@@ -319,11 +321,8 @@ class Cases:
 
     def _heard(self, edge: Edge) -> list[str]:
         if self.pointers:
-            return [
-                "is reached"
-                if edge.neighbour.x or edge.twin.value is not None
-                else "is not reached"
-            ]
+            reached = edge.neighbour.x or edge.twin.value is not None
+            return ["is reached" if reached else "is not reached"]
         traits = self._traits(edge.neighbour, None)
         if not (self.by_distance or any(half.earlier for half in edge.neighbour.halves)):
             traits.append("has no earlier neighbour")
@@ -377,7 +376,7 @@ def _own_first(fact: str) -> tuple[bool, bool, str]:
 
 
 def _boxes(bounds: GraphBounds, cases: Cases, case: Case) -> Iterator[Box]:
-    def halves(edge: Edge | None) -> Any:
+    def halves(edge: Edge | None) -> Halves:
         """A node is its own twin."""
         own = cases.codes(case.node, edge and edge.half)
         return own, cases.codes(edge.neighbour, edge.twin) if edge else own

@@ -11,11 +11,11 @@ from keras import ops
 from keras_lss import layers
 from keras_lss.errors import located, users_code
 from keras_lss.faults import FAULTS, Faults
-from keras_lss.following import solve_locally
+from keras_lss.following import solve_cells
 from keras_lss.layers.anchors import Anchor, SampledAnchor
 from keras_lss.layers.candidates import CandidateBlock, CandidateHead, ClueEmbedding
 from keras_lss.layers.graph import GraphEmbedding
-from keras_lss.layers.graph_solving import solve_by_change
+from keras_lss.layers.graph_solving import solve_graphs
 from keras_lss.layers.lookup import LookupBlock, LookupEmbedding
 from keras_lss.losses import LOSSES, Supervision
 from keras_lss.migrate.blocks import old_parts
@@ -34,7 +34,7 @@ from keras_lss.spec import ModelSpec
 from keras_lss.stopping import RULES, FixedPoint, StoppingRule
 from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS
-from keras_lss.tasks.circuits.network import solve_incrementally
+from keras_lss.tasks.circuits.network import solve_circuits
 from keras_lss.unroll import Unroll
 
 Parts = dict[str, Any]
@@ -147,22 +147,9 @@ def short_cut(model: keras.Model) -> Callable[..., list[Ending]] | None:
     if (type(model.anchor), type(model.stopping)) != (layers.DiscreteAnchor, FixedPoint):
         return None
     if type(model.block) is LookupBlock:
-        return solve_incrementally if model.is_as_built else None
-    on_cpu = {layers.LocalBlock: _solve_cells, layers.GraphBlock: _solve_graphs}
+        return solve_circuits if model.is_as_built else None
+    on_cpu = {layers.LocalBlock: solve_cells, layers.GraphBlock: solve_graphs}
     return on_cpu.get(type(model.block)) if accelerator_bytes() is None else None
-
-
-def _solve_cells(model: keras.Model, examples: list[object], caps: list[int]) -> list[Ending]:
-    task = model.task
-    return solve_locally(
-        model, [task.batch_of([e], task.shape_of(e))["x"][0] for e in examples], caps
-    )
-
-
-def _solve_graphs(model: keras.Model, examples: list[object], caps: list[int]) -> list[Ending]:
-    return solve_by_change(
-        model, [model.task.batch_of([e], model.task.shape_of(e)) for e in examples], caps
-    )
 
 
 def make_loss(settings: Loss) -> Supervision:

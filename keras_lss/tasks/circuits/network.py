@@ -1,6 +1,6 @@
 """A lookup model as it solves: its weights in NumPy, and its two formulas in float64.
 
-The Keras layers in `blocks/lookup.py` train these weights. Solving with them here needs no
+The Keras layers in `layers/lookup.py` train these weights. Solving with them here needs no
 backend, and in float64 the proof can bound the rounding of exactly what runs, on any machine and
 in batches of any shape. `prove` also holds the layers to these formulas, on every case.
 
@@ -10,19 +10,22 @@ again only when one that it attends to has changed.
 
 import io
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from keras_lss.errors import InputError, located
-from keras_lss.following import Memory, chunks, follow_change, ranges
+from keras_lss.following import Memory, Positions, chunks, follow_change, ranges
 from keras_lss.runtime import progress
 from keras_lss.spec import ModelSpec, reading_weights
-from keras_lss.tasks.base import Ending
+from keras_lss.tasks.base import Array, Ending
 from keras_lss.tasks.circuits.circuit import ABSENT, MAX_OPERANDS, OPERATORS, Circuit
 from keras_lss.tasks.circuits.names import code_bits, code_words, packed
+
+if TYPE_CHECKING:  # `simulate` uses this file with no backend.
+    from keras import Model
 
 NORM_EPSILON = 1e-6  # As in the layers' `rms_norm`.
 
@@ -90,27 +93,19 @@ class Lookup:
                 yield names, best, highest
 
 
-class Floats:
-    """What a step needs besides +, * and @. The proof's `Bounded` has the same three."""
+def rms_norm(x: np.ndarray) -> np.ndarray:
+    return x / np.sqrt(np.vecdot(x, x)[:, None] / x.shape[1] + NORM_EPSILON)
 
-    @staticmethod
-    def exact(x: np.ndarray) -> np.ndarray:
-        return x
 
-    @staticmethod
-    def rms_norm(x: np.ndarray) -> np.ndarray:
-        return x / np.sqrt(np.vecdot(x, x)[:, None] / x.shape[1] + NORM_EPSILON)
-
-    @staticmethod
-    def silu(x: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return x / (1 + np.exp(-x))
+def silu(x: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return x / (1 + np.exp(-x))
 
 
 class Network:
     """`weight(name, shape)` gives a weight, named as the end of its path in a .keras file."""
 
-    def __init__(self, spec: ModelSpec, weight: Callable[[str, tuple[int, int]], Any]) -> None:
+    def __init__(self, spec: ModelSpec, weight: Callable[[str, tuple[int, int]], Array]) -> None:
         def get(name: str, rows: int, columns: int) -> np.ndarray:
             return np.asarray(weight(name, (rows, columns)), np.float32).astype(np.float64)
 
@@ -143,7 +138,7 @@ class Network:
         self._memory = Memory(limit=_REMEMBERED)
 
     @classmethod
-    def of(cls, model: Any) -> Self:
+    def of(cls, model: "Model") -> Self:
         """With the weights that a Keras model holds now."""
         block = model.block
         layers = {"query": model.embedding.lookup.query, "value": block.value, "mix": block.mix}
@@ -178,19 +173,29 @@ class Network:
     def lookup(self, count: int) -> Lookup:
         return Lookup(self.query, self.capacity, count)
 
-    def logits(self, symbols: np.ndarray, op: Any = Floats) -> Any:
+    def logits(self, symbols: np.ndarray) -> np.ndarray:
         """One iteration. `symbols` is [nodes, 6]: a literal, two operators, three values found."""
+        return self.formula(symbols, np.asarray, rms_norm, silu)
+
+    def formula(
+        self,
+        symbols: np.ndarray,
+        exact: Callable[[np.ndarray], Array],
+        norm: Callable[[Array], Array],
+        activation: Callable[[Array], Array],
+    ) -> Array:
+        """The logits, in vectors that `exact` makes. The proof's carry a bound on their error."""
         equation, found = symbols.T[:MAX_OPERANDS] + 1, symbols.T[MAX_OPERANDS:]
         literal, first, second = (
-            op.exact(table[rows]) for table, rows in zip(self.embeddings, equation, strict=True)
+            exact(table[rows]) for table, rows in zip(self.embeddings, equation, strict=True)
         )
         hidden = literal + first + second
         for values, mix in zip(found, self.mixes, strict=False):
-            hidden = hidden + op.exact(self.states[values]) @ self.value @ mix
+            hidden = hidden + exact(self.states[values]) @ self.value @ mix
         for gate, up, down in self.mlps:
-            normed = op.rms_norm(hidden)
-            hidden = hidden + (op.silu(normed @ gate) * (normed @ up)) @ down
-        return op.rms_norm(hidden) @ self.read_out
+            normed = norm(hidden)
+            hidden = hidden + (activation(normed @ gate) * (normed @ up)) @ down
+        return norm(hidden) @ self.read_out
 
     def values(self, literals: np.ndarray, operators: np.ndarray, found: np.ndarray) -> np.ndarray:
         """The class of the highest logit. It remembers what it made of each case of six symbols.
@@ -211,7 +216,7 @@ def _mlp_name(index: int) -> str:
     return f"swi_glu_{index}".removesuffix("_0")
 
 
-def solve_incrementally(model: Any, circuits: list[Circuit], caps: list[int]) -> list[Ending]:
+def solve_circuits(model: "Model", circuits: Sequence[Circuit], caps: list[int]) -> list[Ending]:
     """The circuits run as one, whose parts do not touch."""
     literals = np.concatenate([circuit.literals for circuit in circuits])
     return _Wired(Network.of(model), circuits).run(literals[:, None], caps)
@@ -231,7 +236,7 @@ def solve_for_each(
 class _Wired:
     """Circuits end to end, with the node on which the learned attention lands for each slot."""
 
-    def __init__(self, network: Network, circuits: list[Circuit]) -> None:
+    def __init__(self, network: Network, circuits: Sequence[Circuit]) -> None:
         self.network = network
         self.operators = np.concatenate([circuit.operators for circuit in circuits])
         self.sizes = np.array([len(circuit) for circuit in circuits])
@@ -250,15 +255,9 @@ class _Wired:
         self._counts = np.bincount(self.sources.ravel(), minlength=nodes)
         self._firsts = np.cumsum(self._counts) - self._counts
 
-    def readers(self, nodes: np.ndarray) -> np.ndarray:
+    def readers(self, nodes: Positions) -> Positions:
         """The nodes that attend to any of these."""
         return np.unique(self._readers[ranges(self._firsts[nodes], self._counts[nodes])])
-
-    def step(self, nodes: np.ndarray, literals: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """[nodes, runs]: what the network makes of these nodes' equations and the values found."""
-        parts = chunks(nodes, max(1, _VALUES_A_BATCH // values.shape[1]))
-        cases = ((literals[at], self.operators[at], values[self.sources[at]]) for at in parts)
-        return np.concatenate([self.network.values(*each) for each in cases])
 
     def run(self, literals: np.ndarray, caps: list[int]) -> list[Ending]:
         """`literals` is [nodes, runs]. Gives an ending for each circuit and run."""
@@ -267,16 +266,15 @@ class _Wired:
         values[-1] = ABSENT  # What an absent slot finds.
         worth = 1 / self.sizes[self.owner]
 
-        def step(stale: np.ndarray) -> np.ndarray:
-            new = self.step(stale, literals, values)
-            progress.advance(worth[stale] @ ((new != empty) & (values[stale] == empty)).sum(axis=1))
-            return new
+        def step(stale: Positions) -> np.ndarray:
+            parts = chunks(stale, max(1, _VALUES_A_BATCH // runs))
+            cases = ((literals[at], self.operators[at], values[self.sources[at]]) for at in parts)
+            old, new = values[stale], np.concatenate([self.network.values(*c) for c in cases])
+            progress.advance(worth[stale] @ ((new != empty) & (old == empty)).sum(axis=1))
+            values[stale] = new
+            return new != old
 
-        ends = follow_change(
-            step, self.readers, self.owner.take, values, np.arange(nodes), np.array(caps)
-        )
-        return [
-            Ending(values[start : start + size, run], *(end[number, run].item() for end in ends))
-            for number, (start, size) in enumerate(zip(self.starts, self.sizes, strict=True))
-            for run in range(runs)
-        ]
+        stale = np.arange(nodes)
+        ends = follow_change(step, self.readers, stale, self.starts, np.array(caps), runs)
+        found = (run for circuit in np.split(values[:-1], self.starts[1:]) for run in circuit.T)
+        return [Ending(each, *end) for each, end in zip(found, ends, strict=True)]

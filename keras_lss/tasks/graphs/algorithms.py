@@ -7,14 +7,14 @@ Only `prove` reads `ranked_by`, `right_answer` and `invariant`.
 from dataclasses import replace
 from itertools import combinations
 from math import log
-from typing import Any
+from types import ModuleType
 
 import networkx as nx
 import numpy as np
 import scipy
 
 from keras_lss.errors import InputError
-from keras_lss.tasks.base import ABSENT
+from keras_lss.tasks.base import ABSENT, Array
 from keras_lss.tasks.graphs.graph import MAX_EDGES, Graph, Positions, from_networkx, node_sums
 from keras_lss.tasks.graphs.task import TaskOnGraphs
 
@@ -22,7 +22,7 @@ SHAPES = ("random", "watts_strogatz", "delaunay")
 _SMALLER_SIZES = (4, 7, 11, 13)
 
 
-def connected_graph(rng: np.random.Generator, size: int, shape: str) -> Any:
+def connected_graph(rng: np.random.Generator, size: int, shape: str) -> nx.Graph:
     while True:
         seed = int(rng.integers(2**32))
         if shape == "watts_strogatz":
@@ -43,18 +43,18 @@ class Algorithm(TaskOnGraphs):
     keeps_loops = False
     ignores_weights = True
 
-    def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> Any:
+    def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> nx.Graph:
         return connected_graph(rng, size, shape)
 
-    def draw_for_training(self, rng: np.random.Generator, size: int) -> Any:
+    def draw_for_training(self, rng: np.random.Generator, size: int) -> nx.Graph:
         return self.draw(rng, int(rng.choice([*(n for n in _SMALLER_SIZES if n < size), size])))
 
-    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, Any]:
+    def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, object]:
         if shape not in SHAPES:
             raise InputError(f"--shape for graphs is {', '.join(SHAPES)}, not {shape!r}")
         return super().how_drawn("random", depth, leaves) | {"shape": shape}
 
-    def prepared(self, given: Any) -> Graph:
+    def prepared(self, given: Graph | nx.Graph) -> Graph:
         graph = from_networkx(given, None) if isinstance(given, nx.Graph) else given
         return super().prepared(replace(graph, directed=False) if type(graph) is Graph else graph)
 
@@ -76,7 +76,7 @@ class BreadthFirst(Algorithm):
             raise ValueError(f"lone_share is from 0 to 1, not {lone_share}")
         self.lone_share = lone_share
 
-    def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> Any:
+    def draw(self, rng: np.random.Generator, size: int, shape: str = "random") -> nx.Graph:
         graph = connected_graph(rng, size, shape)
         graph.nodes[int(rng.integers(size))]["x"] = 1
         return graph
@@ -87,23 +87,25 @@ class BreadthFirst(Algorithm):
             graph.remove_edges_from(list(graph.edges(int(rng.integers(len(graph))))))
         return graph
 
-    def prepared(self, given: Any) -> Graph:
+    def prepared(self, given: Graph | nx.Graph) -> Graph:
         graph = super().prepared(given)
         marks = nx.get_node_attributes(given, "x") if isinstance(given, nx.Graph) else {}
         if [mark for mark in marks.values() if mark != 0] != [1]:
             return graph
         return self.as_example(graph, source=max(marks, key=marks.__getitem__))
 
-    def as_example(self, given: object, largest: int = 0, **options: Any) -> Graph:
+    def as_example(self, given: object, largest: int = 0, **options: object) -> Graph:
         source = options.pop("source", None)
         graph = super().as_example(given, **options)
         if source is None:
             return graph
-        x = np.array([name == source for name in graph.names], np.int64)
-        x = x if x.any() else np.array([str(name) == str(source) for name in graph.names], np.int64)
-        if not x.any():
-            some = ", ".join(map(str, graph.names[:3]))
+        names, name = graph.names, source
+        if name not in names:
+            names, name = list(map(str, names)), str(source)
+        if name not in names:
+            some = ", ".join(map(str, names[:3]))
             raise InputError(f"the source {source!r:.80} is none of its nodes: {some:.80}, …")
+        x = np.bincount([names.index(name)], minlength=len(names))
         return replace(graph, x=x, y=None)
 
     def check_example(self, graph: Graph) -> None:
@@ -122,12 +124,14 @@ class BreadthFirst(Algorithm):
         parents[children], parents[source] = neighbour[nearer[firsts]], source
         return parents
 
-    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Array, answers: Array, xp: ModuleType) -> Array:
         """The pointers lead to the source, and no edge offers a shorter way or an earlier one."""
         nodes, reached = xp.take(layout.node, layout.places[: xp.shape(x)[0]]), answers != ABSENT
         above = xp.where(reached, answers, nodes)
         depth = xp.where(above == nodes, 0, 1)
         for _ in range(MAX_EDGES.bit_length()):  # Each pass doubles how far up `above` lies.
+            if xp is np and not depth.take(above).any():  # The rest would change nothing.
+                break
             depth, above = depth + xp.take(depth, above), xp.take(above, above)
         rooted = xp.all((xp.take(x, above) == 1) == reached) & xp.all((x == 0) | (depth == 0))
         gain = xp.take(depth, layout.node) - xp.take(depth, layout.neighbour) - 1
@@ -151,7 +155,7 @@ class IndependentSet(Algorithm):
             chosen[later] &= 1 - chosen[earlier]
         return np.array(chosen)
 
-    def is_right(self, layout: Positions, x: Any, answers: Any, xp: Any) -> Any:
+    def is_right(self, layout: Positions, x: Array, answers: Array, xp: ModuleType) -> Array:
         blocks = (layout.neighbour < layout.node) & (xp.take(answers, layout.neighbour) == 1)
         blocked = node_sums(layout, xp.where(blocks, 1, 0), xp.shape(x)[0], xp) > 0
         return xp.all(answers == xp.where(blocked, 0, 1))
