@@ -140,11 +140,11 @@ def check_steps(model: LatentSolver, network: Network) -> Keys:
 
     A margin is the right class's logit, less the highest other. Each figure is the worst.
     """
-    task, cases = model.task, model.task.modulus + sum(map(prod, _choices(model.task)))
+    task = model.task
     in_layers = model.compiled_functions.get("cases", lambda given: _layer_logits(model, given))
-    lows, highs, wrong, early = [], [], 0, 0
+    lows, highs, cases, wrong, early = [], [], 0, 0, 0
     failures: list[Circuit] = []
-    with progress.shown("proving the step", cases):
+    with progress.shown("proving the step", task.modulus + sum(map(prod, _choices(task)))):
         for symbols, right in all_cases(task):
             double = Bounded.logits(network, symbols)
             padded = np.resize(symbols, (_CASES_AT_A_TIME, symbols.shape[1]))
@@ -153,6 +153,7 @@ def check_steps(model: LatentSolver, network: Network) -> Keys:
             lows.append([margins.min(), _margins(single, right).min()])
             highs.append([4 * double.error.max(), double.peak, np.abs(single - double.value).max()])
             fails, waits = ~(margins > 0), right == task.modulus
+            cases += len(symbols)
             wrong, early = wrong + fails.sum(), early + (fails & waits).sum()
             kept = symbols[fails & ~waits][: _TRIED - len(failures)]
             failures += [_as_circuit(task, case) for case in kept]
@@ -233,7 +234,7 @@ class _Equation(NamedTuple):
     operators: tuple[int, ...]
 
 
-def _equations(task: CircuitTask, patterns: list[tuple[int, ...]]) -> Iterator[_Equation]:
+def _equations(task: CircuitTask, patterns: Iterable[tuple[int, ...]]) -> Iterator[_Equation]:
     codes = sorted(set(task.codes))
     for pattern in patterns:
         distinct = len(set(pattern))
@@ -267,7 +268,8 @@ def verify(model: LatentSolver, seed: int = 0) -> Keys:
                     groups[case.group]["errors"] += 1
                     wrong.append(_describe(case, task, own=own, expected=right, found=found))
             progress.advance(len(chunk))
-    return {"cases": total, "errors": len(wrong), "groups": groups, "wrong": wrong}
+    checked = sum(group["cases"] for group in groups.values())
+    return {"cases": checked, "errors": len(wrong), "groups": groups, "wrong": wrong}
 
 
 def _one_step(
