@@ -106,3 +106,8 @@ def test_tries_need_something_to_validate_on_and_good_settings(tmp_path):
             RECIPE, tmp_path / "a", task=negations([3] * 20), overrides=changes, tries=2
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_a_recipes_own_tries_give_way_when_nothing_can_be_held_out():
+    plan = plan_run(RECIPE, {"run.tries": 3}, task=negations([3, 4]))
+    assert plan.recipe.run.tries == 1

@@ -184,7 +184,8 @@ def plan_run(
 def _why_one_try(plan: Plan) -> str | None:
     if plan.cluster.processes > 1:
         return "a run in one process"
-    if not (plan.recipe.validation.sizes or plan.split[1]):
+    has_data = plan.given or not plan.recipe.run.data  # A finished run's may be gone.
+    if has_data and not (plan.recipe.validation.sizes or plan.split[1]):
         return "something to validate on: validation.sizes, data or hold_out"
     return None
 
