@@ -1,6 +1,9 @@
 """Each analysis on a case with a known answer, and on an untrained model."""
 
 import json
+import re
+from copy import deepcopy
+from functools import cache
 
 import keras
 import numpy as np
@@ -11,7 +14,7 @@ from PIL import Image
 import keras_lss
 from keras_lss import ArrayTask, InputError, interpret
 from keras_lss.circuits import generate, parse
-from keras_lss.interpret import report
+from keras_lss.interpret import circuits, report
 from keras_lss.interpret.activations import as_patches
 from keras_lss.interpret.circuits import powers_of_a_generator, spectrum_of
 from keras_lss.interpret.tracing import palette
@@ -21,6 +24,7 @@ from keras_lss.tasks.chomsky import Chomsky
 CHAIN = "a = 3; b = a; c = b; d = c"
 
 
+@cache
 def fetcher(slot=0, memory=0.0, anchor="argmax"):
     """A model with set weights, mod 5: head 2 copies the operand in `slot`.
 
@@ -48,7 +52,7 @@ def fetcher(slot=0, memory=0.0, anchor="argmax"):
 
 @pytest.fixture(scope="module")
 def copier():
-    return fetcher()
+    return fetcher(0)
 
 
 @pytest.fixture(scope="module")
@@ -110,13 +114,14 @@ def test_a_trace_agrees_with_solve_and_shows_a_repair(shipped):
 def test_a_fault_is_blamed_only_for_what_it_caused(shipped):
     faults = ["a=empty@5", "b=empty@5", "c=1@9", "c=7@10"]
     traced = interpret.trace(shipped, "a = 3; b = 4; c = a + b; d = c", faults, effects=True)
-    assert [effect[1:5] for effect in traced.effects] == [
-        ("repaired", 6, [], [2, 3]),  # Either of these two would have been enough.
-        ("repaired", 6, [], [2, 3]),
-        ("overwritten", 10, [3], []),
+    effects = traced.as_dict()["faults"]
+    assert [(e["outcome"], e["until"], e["wrong"], e["emptied"]) for e in effects] == [
+        ("repaired", 6, [], ["c", "d"]),  # Either of these two would have been enough.
+        ("repaired", 6, [], ["c", "d"]),
+        ("overwritten", 10, ["d"], []),
         ("right", None, [], []),
     ]
-    assert traced.effects[0].repairs == {2: 7, 3: 8}
+    assert effects[0]["repairs"] == {"c": 7, "d": 8}
     assert traced.status[9:12, 2].tolist() == ["wrong", "right", "right"]
 
 
@@ -205,13 +210,13 @@ def test_bad_trace_options_are_refused(cli, options, cause):
 
 
 def test_stress_tells_a_model_that_recomputes_from_one_that_remembers(copier):
-    circuits = [parse(CHAIN, 5)] * 8
-    recomputes = interpret.fault_recovery(copier, circuits)
+    chains = [parse(CHAIN, 5)] * 8
+    recomputes = interpret.fault_recovery(copier, chains)
     assert len(recomputes) == 6
     assert all(outcome.solved.all() for outcome in recomputes.values())
     assert recomputes["edited_leaf"].iterations.min() > recomputes["clean"].iterations.max()
 
-    remembers = interpret.fault_recovery(fetcher(memory=100.0), circuits)
+    remembers = interpret.fault_recovery(fetcher(memory=100.0), chains)
     assert remembers.pop("clean").solved.all()
     assert not any(outcome.solved.any() for outcome in remembers.values())
 
@@ -224,7 +229,7 @@ def test_the_shipped_model_recovers_from_every_fault_and_does_not_drift(cli):
 
 
 def test_drift_measures_a_state_that_is_known_to_turn():
-    model = fetcher(anchor="hidden")
+    model = deepcopy(fetcher(anchor="hidden"))
     model.block.attention.mix.kernel.assign(np.zeros((32, 32)))
     model.embedding.node_embedding.literal.assign(model.embedding.node_embedding.literal / 9)
     # A lone leaf's state is norm(state + literal), from the embedding of `empty`.
@@ -253,7 +258,8 @@ def test_switching_that_head_off_confirms_it(copier):
     ablation = interpret.head_ablation(copier)
     assert ablation[[0, 1, 2, 4], 0].tolist() == [1, 1, 1, 1]
     assert ablation[3, 0] < 0.4
-    assert report.slots_served(interpret.relative_variance(copier), ablation) == [(2, 0, True)]
+    (claim,) = report.slots(copier, 0).claims
+    assert claim.startswith("Head 2 follows the first operand (relative variance 0.94). Confirmed")
     assert all(map(np.array_equal, before, copier.get_weights()))
 
 
@@ -275,7 +281,6 @@ def test_the_spectrum_finds_planted_sinusoids(sign):
     spectrum = spectrum_of(np.array(planted)[..., None], sign)
     np.testing.assert_allclose(spectrum.groups, np.eye(4), atol=1e-9)
     assert np.argwhere(spectrum.result > 1e-9).tolist() == [[2, 4]]
-    assert report.result_stage(spectrum) == 2
 
 
 def test_a_product_is_a_sum_over_discrete_logarithms():
@@ -297,18 +302,19 @@ def test_a_chain_of_copies_fills_one_node_an_iteration(copier):
 
 @pytest.fixture
 def short_report(monkeypatch):
-    for name, value in {"EXAMPLES": 4, "DRIFT_NODES": 16, "_DRIFT_ITERATIONS": 5}.items():
+    for name, value in {"EXAMPLES": 4, "DRIFT_NODES": 16, "DRIFT_ITERATIONS": 5}.items():
         monkeypatch.setattr(f"keras_lss.interpret.report.{name}", value)
     monkeypatch.setattr("keras_lss.cli.inside._REPORT_EXAMPLES", 4)
-    for name, value in {"_BASES": 2, "_ABLATION_PROBES": 16}.items():
+    probes = {"_BASES": 1, "_ABLATION_PROBES": 16, "_SUM_PROBES": 256, "_PATCHED_CIRCUITS": 1}
+    for name, value in probes.items():
         monkeypatch.setattr(f"keras_lss.interpret.circuits.{name}", value)
 
 
 def claims_on(model, folder, monkeypatch):
     """The report's claims. Drawing its figures would take most of the time."""
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_: None)
-    circuits = list(model.task.generate(16, 4))
-    text = report.write_report({"new": model}, folder / "out", circuits, trained_depth=3, seed=0)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    examples = list(model.task.generate(16, 4))
+    text = report.write_report({"new": model}, folder / "out", examples, depth=3, seed=0)
     return [line[2:] for line in text.splitlines() if line.startswith("- ")]
 
 
@@ -334,7 +340,8 @@ def test_the_report_on_the_shipped_model_has_its_figures_and_data(cli, tmp_path)
         tmp_path / "beside.keras",
     )
     assert result.out.count("Confirmed") == 3
-    assert result.out.count("the result appears after MLP") == 3
+    stages = re.findall(r"the result appears after MLP (\d)", result.out)
+    assert stages == ["3", "3", "4"]
     assert "beside.keras (hidden)" in result.out
     for stem in ("slots", "factors", "fourier", "first_fill", "drift"):
         assert (out / f"{stem}.png").read_bytes().startswith(b"\x89PNG")
@@ -355,6 +362,32 @@ def test_the_report_says_what_it_cannot_see_in_a_users_block(tmp_path, monkeypat
     assert "first fill does not follow depth" in inside
     assert drift.endswith("it solves none of 4.")
     assert set(json.loads((tmp_path / "out" / "first_fill.json").read_text())["iteration"]) == {1}
+
+
+@pytest.mark.usefixtures("short_report")
+def test_the_report_takes_the_plain_transformer(tmp_path, monkeypatch):
+    keras.utils.set_random_seed(0)
+    sizes = {"hidden_dim": 16, "num_layers": 1, "num_heads": 2, "mlp_dim": 8, "name_capacity": 32}
+    model = solver(block="transformer", modulus=3, operators=["ADD"], **sizes)
+    claims = claims_on(model, tmp_path, monkeypatch)
+    assert not any("Skipped" in claim or "Confirmed" in claim for claim in claims)
+    data = {path.stem: json.loads(path.read_text()) for path in tmp_path.glob("out/*.json")}
+    assert np.shape(data["layers"]["output_variance"]) == (2, 3, 2)
+    assert data["factors"]["factors"] == ["value", "syntax", "name", "operator"]
+    assert data["sum"]["stages"] == ["attn 1", "MLP 1"]
+
+
+@pytest.mark.usefixtures("short_report")
+def test_a_trained_token_model_brings_names_then_values_and_sums_by_frequency(tokens, monkeypatch):
+    monkeypatch.setattr(circuits, "_VARIANTS", 8)
+    monkeypatch.setattr(circuits, "_LEAVES", 15)
+    claims, _, data = report.layers(tokens, 0)
+    for ordinal in report.SLOTS:
+        assert f"Layer 1 brings the {ordinal} operand's name" in " ".join(claims)
+        assert f"Layer 2 brings the {ordinal} operand's value" in " ".join(claims)
+        shares = [data[f"layer {layer}, {ordinal}"] for layer in (1, 2)]
+        assert np.round(shares).tolist() == [[1, 0], [0, 1]]
+    assert report.sums(tokens, 0).claims[-1].startswith("Confirmed")
 
 
 def test_the_cache_holds_every_activation_of_every_iteration(shipped):
@@ -435,12 +468,13 @@ def test_a_hooks_iterations_count_from_one(copier):
 
 @pytest.mark.both_backends
 def test_a_layer_that_is_replaced_after_a_solve_is_not_ignored():
-    model = fetcher()
+    model = deepcopy(fetcher(0))
     assert model.solve(CHAIN).values["d"] == 3
     model.block.attention.mix.call = lambda x, training=None: 0 * x
     assert model.solve(CHAIN).values["d"] != 3
 
 
+@cache
 def echo(positions):
     """A model of arrays with set weights, whose answer is its input."""
     options = {"positions": positions, "symbols": 3, "input_symbols": 3}
@@ -514,7 +548,7 @@ def test_a_token_models_cache_and_hooks_hold_no_padding(tokens):
     short, long = "a = 3; b = a", "a = 3; b = a + a"
     _, cache = interpret.run_with_cache(tokens, short, max_iterations=1)
     assert (len(cache.tokens), cache.mask.tolist()) == (8, [True] * 8)
-    hook = as_patches([("input", interpret.patch(cache["input"]))], 1, tokens=8)["input"]
+    hook = as_patches([("input", interpret.patch(cache["input"]))], 0, 8, 1)["input"]
     patched = np.asarray(hook(np.zeros((1, 16, tokens.spec.hidden_dim), "float32")))[0]
     assert (patched[:8].tolist(), patched[8:].any()) == (cache["input"][0].tolist(), False)
     assert all(x.shape[-2] == (2 if name == "logits" else 8) for name, x in cache.items())

@@ -4,7 +4,7 @@ import json
 import sys
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -16,21 +16,21 @@ from keras_lss.runtime.machine import MAX_NODES
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.interpret.dynamics import Outcome
     from keras_lss.opening import Opened
 
 MAX_PAGE_POSITIONS = 4_096  # The page of a graph draws a part at a time, and so takes more.
 MAX_ATTENDING = 1_024  # Attention takes memory in the square of the positions.
 
 _REPORT_EXAMPLES = 32
-_STRESS_ROW = "{:<13} {:>8} {:>9} {:>8} {:>16} {:>17}"
+_ROW = "{:<13} {:>8} {:>9} {:>8} {:>16} {:>17}".format
+_OUT = Path("report")
 
 Data = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Examples to use, such as a .npz of x and y.")
 ]
 
 
-def size_option(help: str) -> Any:
+def size_option(help: str) -> object:
     return typer.Option("--size", "--nodes", min=1, max=MAX_NODES, help=help)
 
 
@@ -74,6 +74,7 @@ def trace(
     from keras_lss.opening import Opened
     from keras_lss.simulation import netlist_circuit
     from keras_lss.tasks.circuits.netlist_files import is_netlist
+    from keras_lss.tasks.layout import Json
 
     wired = bool(inputs) or is_netlist(file)
     opened = Opened(model := model or (BOOLEAN_MODEL if wired else DEFAULT_MODEL), allow_import)
@@ -100,20 +101,13 @@ def trace(
         check_output_file("--image", image, file, find_model(model), html)
 
     solver = opened.latent("trace")
-    from keras_lss.interpret import insides, tracing, views
+    from keras_lss.interpret import tracing, views
 
     whole = bool(html or (as_json and not is_array))
-    attention = whole and size <= MAX_ATTENDING and bool(insides.per_layer(solver, "attention"))
-    result = tracing.trace(
-        solver,
-        example,
-        faults or [],
-        max_iterations=max_iterations,
-        attention=attention,
-        effects=whole,
-    )
+    extras = {"attention": whole and size <= MAX_ATTENDING, "effects": whole}
+    result = tracing.trace(solver, example, faults or [], max_iterations=max_iterations, **extras)
 
-    def as_written(data: tracing.Json) -> tracing.Json:
+    def as_written(data: Json) -> Json:
         return views.as_wired(data, netlist) if netlist else data
 
     if html:
@@ -126,12 +120,10 @@ def trace(
         print(f"wrote {path}", file=sys.stderr)
     if as_json:
         print(json.dumps(as_written(result.as_dict())))
+    elif is_array and not (html or image):
+        print(views.drawings(result, solver.task))
     elif not (html or image):
-        print(
-            views.drawings(result, solver.task)
-            if is_array
-            else views.as_table(as_written(result.as_dict()))
-        )
+        print(views.as_table(as_written(result.as_dict())))
     if not result.converged:
         usual = f"the {opened.spec.task.noun} did not converge"
         print(getattr(result.solution, "problem", None) or usual, file=sys.stderr)
@@ -141,8 +133,7 @@ def trace(
 def stress(
     model: options.Model = DEFAULT_MODEL,
     size: Annotated[
-        int | None,
-        size_option("Of the examples drawn.  [default: 128 nodes; else as in training]"),
+        int | None, size_option("Of the examples drawn.  [default: 128 nodes; else as in training]")
     ] = None,
     count: Annotated[
         int | None,
@@ -160,6 +151,7 @@ def stress(
 ) -> None:
     """Inject faults and count the recoveries; iterate past convergence and measure drift."""
     from keras_lss.opening import Opened
+    from keras_lss.scoring import wilson_interval
 
     opened = Opened(model, allow_import)
     if not data:
@@ -172,68 +164,42 @@ def stress(
         runs = fault_recovery(solver, examples[:count], seed=seed, max_iterations=max_iterations)
     with progress.shown("drift", followed := len(examples[:drift_count])):
         distance, right = state_drift(solver, examples[:drift_count], drift_iterations)
-    rows = [{"fault": fault, **_recovery(run, runs["clean"])} for fault, run in runs.items()]
-    drift = {
-        "fault": "drift",
-        "circuits": followed,
-        "iterations": drift_iterations,
-        "solved_at_stop": len(right),
-        "solved_throughout": int((right == 1).all(axis=1).sum()),
-        "distance": float(distance[:, -1].mean()) if len(right) else None,
-    }
-    if as_json:
-        nodes = max(map(opened.spec.task.size_of, examples))
-        print("\n".join(json.dumps({"nodes": nodes, **row}) for row in (*rows, drift)))
-    else:
-        print(_stress_table(rows, drift, opened.spec.task.noun))
 
+    noun, nodes = opened.spec.task.noun, max(map(opened.spec.task.size_of, examples))
 
-def _recovery(run: "Outcome", clean: "Outcome") -> dict[str, Any]:
-    """Extra iterations are averaged over the examples that both runs solve."""
-    from keras_lss.scoring import wilson_interval
+    def tell(line: str, **facts: object) -> None:
+        print(json.dumps({"nodes": nodes, **facts}) if as_json else line)
 
-    extra, solved = (run.iterations - clean.iterations)[run.solved & clean.solved], run.solved
-    return {
-        "circuits": len(solved),
-        "recovered": int(solved.sum()),
-        "share": float(solved.mean()),
-        "interval": wilson_interval(int(solved.sum()), len(solved)),
-        "extra_iterations": round(float(extra.mean()), 2) if len(extra) else None,
-    }
+    if not as_json:
+        print(_ROW("fault", f"{noun}s", "recovered", "share", "95% interval", "extra iterations"))
+    for fault, (solved, iterations) in runs.items():
+        # Extra iterations are averaged over the examples that both runs solve.
+        extras = (iterations - runs["clean"].iterations)[solved & runs["clean"].solved]
+        extra = round(float(extras.mean()), 2) if len(extras) else None
+        counts = {"circuits": len(solved), "recovered": int(solved.sum())}
+        share, (low, high) = solved.mean(), wilson_interval(counts["recovered"], len(solved))
+        shown = f"{share:.2%}", f"{low:.2%}-{high:.2%}", "-" if extra is None else f"{extra:+.1f}"
+        line = _ROW(fault, *counts.values(), *shown)
+        tell(line, fault=fault, **counts, share=share, interval=(low, high), extra_iterations=extra)
 
-
-def _stress_table(recoveries: list[dict[str, Any]], drift: dict[str, Any], noun: str) -> str:
-    headings = ("fault", f"{noun}s", "recovered", "share", "95% interval", "extra iterations")
-    lines = [_STRESS_ROW.format(*headings)]
-    for row in recoveries:
-        extra = "-" if row["extra_iterations"] is None else f"{row['extra_iterations']:+.1f}"
-        interval = "{:.2%}-{:.2%}".format(*row["interval"])
-        counts = (row["fault"], row["circuits"], row["recovered"])
-        lines.append(_STRESS_ROW.format(*counts, f"{row['share']:.2%}", interval, extra))
-    summary = "drift: {solved_at_stop} of {circuits} {noun}s solved"
-    if drift["solved_at_stop"]:
-        summary += (
-            "; {solved_throughout} stay so for {iterations} more iterations, "
-            "and the state moves by {distance:.3f} of its norm"
-        )
-    return "\n".join([*lines, summary.format(**drift, noun=noun)])
+    kept, moved = int((right == 1).all(axis=1).sum()), None
+    line = f"drift: {len(right)} of {followed} {noun}s solved"
+    if len(right):
+        moved = float(distance[:, -1].mean())
+        line += f"; {kept} stay so for {drift_iterations} more iterations, "
+        line += f"and the state moves by {moved:.3f} of its norm"
+    counts = {"circuits": followed, "iterations": drift_iterations, "solved_at_stop": len(right)}
+    tell(line, fault="drift", **counts, solved_throughout=kept, distance=moved)
 
 
 def interpret(
     model: options.Model = DEFAULT_MODEL,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = Path(
-        "report"
-    ),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")] = _OUT,
     beside: Annotated[
-        str | None,
-        typer.Option(
-            metavar="M",
-            help="The model to compare drift with.  [default: a shipped one of the other kind]",
-        ),
+        str | None, options.model_option("A second model, whose drift is drawn beside the first's.")
     ] = None,
     size: Annotated[
-        int | None,
-        size_option("For first fill.  [default: 256 nodes; else as in training]"),
+        int | None, size_option("For first fill.  [default: 256 nodes; else as in training]")
     ] = None,
     data: Data = None,
     trained_depth: Annotated[
@@ -257,8 +223,8 @@ def interpret(
     if untrained and not stored.exists():
         raise InputError(f"--untrained needs the seed in {stored}, which is missing")
     if first.spec.task.has_depths and not trained_depth:
-        task: Any = load_recipe(stored if stored.exists() else DEFAULT_MODEL).task
-        trained_depth = task.max_depth
+        task = load_recipe(stored if stored.exists() else DEFAULT_MODEL).task
+        trained_depth = getattr(task, "max_depth", None)
     if beside:
         opened[beside] = Opened(beside, allow_import)
         if opened[beside].spec.task_table.kind != first.spec.task_table.kind:
@@ -271,7 +237,7 @@ def interpret(
 
     if untrained:
         models[model] = first_model(first.spec, load_recipe(stored).seed)
-    print(write_report(models, out, examples, trained_depth=trained_depth or 0, seed=seed), end="")
+    print(write_report(models, out, examples, trained_depth or 0, seed), end="")
     print(f"wrote {out / 'report.md'}", file=sys.stderr)
 
 
@@ -282,7 +248,7 @@ def _examples(
     command: str,
     count: int | None,
     seed: int,
-) -> list[Any]:
+) -> list[object]:
     """The first `count` of `data`, or else drawn."""
     spec = opened.spec
     if data and size:

@@ -6,24 +6,25 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from numbers import Integral
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 from keras import ops
 
 from keras_lss.errors import InputError, check_cap
-from keras_lss.interpret import insides
 from keras_lss.model import LatentSolver
 from keras_lss.rollout import Patches, Rollout
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor
 from keras_lss.runtime.machine import refuse_over_memory
-from keras_lss.tasks.base import Ending
+from keras_lss.tasks.base import Ending, Solution
+from keras_lss.tasks.circuits.tokens import equation_tokens
 
 # Given a copy of an activation and the iteration, from 1. It returns what takes the activation's
 # place, or changes the copy and returns nothing.
 Hook = Callable[[np.ndarray, int], np.ndarray | None]
 Hooks = Mapping[str, Hook] | Iterable[tuple[str, Hook]]
+Index = int | slice | EllipsisType | list[int] | np.ndarray | tuple["Index", ...]
 Iterations = int | Iterable[int] | None  # Counted from 1.
 
 _UNCHECKED_BYTES = 2**28
@@ -39,19 +40,19 @@ class Cache(dict[str, np.ndarray]):
             example of a batch is padded. What an activation holds there means nothing.
     """
 
-    labels: list[Any] | None = None
-    tokens: list[Any] | None = None
+    labels: list[str] | list[list[str]] | None = None
+    tokens: list[str] | list[list[str]] | None = None
     mask: np.ndarray
 
 
 def run_with_cache(
     model: LatentSolver,
-    circuit: Any,
+    circuit: object,
     names: str | Iterable[str] | None = None,
     *,
     hooks: Hooks = (),
     max_iterations: int | None = None,
-) -> tuple[Any, Cache]:
+) -> tuple[Solution | list[Solution], Cache]:
     """Solve an example, and keep its activations at every iteration.
 
     Args:
@@ -68,7 +69,7 @@ def run_with_cache(
     Examples:
         solution, cache = run_with_cache(model, "a = 3; b = a * a", "attention_0")
     """
-    insides.require_latent(model, "reading activations")
+    require_latent(model, "reading activations")
     pairs = list(hooks.items() if isinstance(hooks, Mapping) else hooks)
     names = model.activation_names if names is None else names
     wanted = [names] if isinstance(names, str) else list(names)
@@ -79,7 +80,7 @@ def run_with_cache(
     check_cap(max_iterations)
 
     batched = model.task.is_batch(circuit)
-    rows: Any = slice(None) if batched else 0
+    rows: int | slice = slice(None) if batched else 0
     if not (read := [*model.read_many(circuit)] if batched else [model.read(circuit)]):
         raise InputError(f"the batch holds no {model.task.noun}")
     given, as_read = zip(*read, strict=True)
@@ -87,24 +88,23 @@ def run_with_cache(
     if len(shapes) > 1 and not model.spec.architecture.ignores_padding:
         raise InputError(f"a batch for this block has one shape, not {sorted(shapes)}")
     caps = [max_iterations or model.task.cap_of(example) for example in as_read]
-    mask = insides.state_mask(rollout := Rollout.of(model, as_read))
+    mask = state_mask(rollout := Rollout.of(model, as_read))
     # A token model has room for the longest equation at every node. What is left over is cut off.
-    tokens = int(mask.sum(axis=-1).max()) if insides.has_factors(model) else None
-    patches_at = partial(as_patches, pairs, rows=rows, tokens=tokens)
-    endings, seen = _run(rollout, caps, wanted, patches_at)
+    tokens = int(mask.sum(axis=-1).max()) if model.factors else None
+    endings, seen = _run(rollout, caps, wanted, partial(as_patches, pairs, rows, tokens))
 
     cache = Cache({n: np.stack([_shown(n, at[n], rows, tokens) for at in seen]) for n in wanted})
     cache.mask = mask[rows, ..., :tokens]
     names_of = list(map(model.task.labels_of, as_read)) if model.task.has_depths else [{}]
     for key in names_of[0]:
-        if key != "tokens" or insides.reads_tokens(model):
+        if key != "tokens" or model.spec.architecture.positions_a_node > 1:
             setattr(cache, key, [each[key] for each in names_of][rows])
     return list(map(model.task.solution_of, given, as_read, endings))[rows], cache
 
 
 def run_with_hooks(
-    model: LatentSolver, circuit: Any, hooks: Hooks, *, max_iterations: int | None = None
-) -> Any:
+    model: LatentSolver, circuit: object, hooks: Hooks, *, max_iterations: int | None = None
+) -> Solution | list[Solution]:
     """As `run_with_cache`, but return only the solution. The model itself is left as it was."""
     return run_with_cache(model, circuit, (), hooks=hooks, max_iterations=max_iterations)[0]
 
@@ -128,7 +128,7 @@ def _run(
     return [endings[row] for row in range(len(caps))], seen
 
 
-def ablate(index: Any = ..., iterations: Iterations = None) -> Hook:
+def ablate(index: Index = ..., iterations: Iterations = None) -> Hook:
     """Make a hook that zeroes a part of an activation.
 
     Args:
@@ -138,7 +138,7 @@ def ablate(index: Any = ..., iterations: Iterations = None) -> Hook:
     return _setting(index, iterations, lambda activation, _: np.zeros_like(activation))
 
 
-def patch(source: np.ndarray, index: Any = ..., iterations: Iterations = None) -> Hook:
+def patch(source: np.ndarray, index: Index = ..., iterations: Iterations = None) -> Hook:
     """Make a hook that takes a part of an activation from another run.
 
     Args:
@@ -149,7 +149,7 @@ def patch(source: np.ndarray, index: Any = ..., iterations: Iterations = None) -
     return _setting(index, iterations, lambda _, number: source[min(number, len(source)) - 1])
 
 
-def _setting(index: Any, iterations: Iterations, new: Callable[..., np.ndarray]) -> Hook:
+def _setting(index: Index, iterations: Iterations, new: Callable[..., np.ndarray]) -> Hook:
     """A hook that does `activation[index] = new(activation, iteration)[index]`."""
     numbers = None if iterations is None else _iteration_numbers(iterations)
 
@@ -180,7 +180,7 @@ def _iteration_numbers(iterations: int | Iterable[int]) -> Collection[int]:
 
 
 def as_patches(
-    hooks: Collection[tuple[str, Hook]], iteration: int, rows: Any = 0, tokens: int | None = None
+    hooks: Collection[tuple[str, Hook]], rows: int | slice, tokens: int | None, iteration: int
 ) -> Patches:
     """For a `Rollout`, whose `rows` the hooks are shown. Hooks of one name run in order."""
 
@@ -199,8 +199,39 @@ def as_patches(
     return {name: partial(apply, name) for name, _ in hooks}
 
 
-def _shown(name: str, activation: np.ndarray, rows: Any, tokens: int | None) -> np.ndarray:
+def _shown(name: str, activation: np.ndarray, rows: int | slice, tokens: int | None) -> np.ndarray:
     """A view of these examples, and of so many tokens. `logits` are of nodes, not of tokens."""
     if name.startswith(("scores_", "attention_")):
         return activation[rows, ..., :tokens, :tokens]
     return activation[rows] if name == "logits" else activation[rows, ..., :tokens, :]
+
+
+def require_latent(model: LatentSolver, action: str) -> None:
+    if not model.spec:
+        raise InputError(f"{action} needs a model that has a task; give LatentSolver task=…")
+    model.spec.refuse_baseline(action)
+
+
+def require_open(model: LatentSolver) -> None:
+    """Refuse a model whose heads and MLPs are unknown."""
+    if not hasattr(model.block, "head_maps"):
+        raise InputError(f"the heads and MLPs inside {model.spec.block} cannot be inspected")
+
+
+def per_layer(model: LatentSolver, kind: str) -> list[str]:
+    """The activations of one kind, such as `heads`, of each attention layer."""
+    return [f"{kind}_{layer}" for layer in range(getattr(model.block, "attention_layers", 0))]
+
+
+def by_node(rollout: Rollout, activation: np.ndarray) -> np.ndarray:
+    """A residual stream, or attention weights, with one position for each node."""
+    if rollout.model.spec.architecture.positions_a_node > 1:
+        return rollout.model.embedding.by_node(rollout.inputs, activation)
+    return activation
+
+
+def state_mask(rollout: Rollout) -> np.ndarray:
+    """[batch, *positions of the state]: false for padding."""
+    if not rollout.model.factors:
+        return rollout.present
+    return equation_tokens(rollout.inputs, rollout.model.embedding.vocabulary)[0] > 0

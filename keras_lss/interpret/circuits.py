@@ -4,26 +4,22 @@ A probe is a node of depth 1 with chosen operands, caught just before it is comp
 fills the leaves itself, so a continuous model is probed in a state of its own making.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.interpret import insides
-from keras_lss.interpret.activations import ablate, as_patches, patch
-from keras_lss.interpret.dynamics import solved_without_each_head
+from keras_lss.interpret import activations
+from keras_lss.interpret.activations import Hook, ablate, by_node, patch, run_with_hooks
+from keras_lss.interpret.dynamics import batches_of
 from keras_lss.model import LatentSolver
 from keras_lss.rollout import Rollout
-from keras_lss.tasks.circuits.circuit import (
-    ABSENT,
-    ADD,
-    MAX_OPERANDS,
-    OPERATORS,
-    Batch,
-    blank_batch,
-)
+from keras_lss.tasks.base import ABSENT, Batch, Ints
+from keras_lss.tasks.circuits.circuit import ADD, MAX_OPERANDS, OPERATORS, blank_batch
 from keras_lss.tasks.circuits.inputs import model_inputs
+from keras_lss.tasks.circuits.tokens import equation_tokens
 
 VARIED = ("name", "value")
 GROUPS = ("one operand", "first two combined", "result", "other")
@@ -31,6 +27,7 @@ MAX_MODULUS = 47
 
 _LEAVES, _BASES, _VARIANTS = 31, 8, 16
 _PROBES_A_CIRCUIT, _ABLATION_PROBES = 128, 512
+_SUM_PROBES, _PATCHED_CIRCUITS = 2_048, 4
 
 
 class Spectrum(NamedTuple):
@@ -42,24 +39,63 @@ class Spectrum(NamedTuple):
 
 def require_circuits(model: LatentSolver, action: str) -> None:
     """Refuse a model that cannot be probed, or whose heads and MLPs are unknown."""
-    insides.require_latent(model, action)
+    activations.require_latent(model, action)
     model.spec.require_circuits(action)
-    insides.require_open(model)
+    activations.require_open(model)
 
 
-def with_leaves_filled(model: LatentSolver, batch: Batch) -> Rollout:
-    model.spec.check_size(batch["literals"].shape[1])
-    rollout = Rollout(model, model_inputs(batch))
-    rollout.step()
-    return rollout
+def all_heads(model: LatentSolver) -> list[tuple[int, int]]:
+    """Each head's layer, and its place there. Heads are numbered on through the layers."""
+    if not (counts := [layer.num_heads for layer in getattr(model.block, "attentions", ())]):
+        activations.require_open(model)
+        counts = [len(model.block.head_maps())]
+    return [(layer, head) for layer, count in enumerate(counts) for head in range(count)]
 
 
-def _next_by_node(rollout: Rollout, names: list[str]) -> list[np.ndarray]:
-    """Take an iteration, and give these of its activations with one position for each node."""
-    return [insides.by_node(rollout, x) for x in rollout.step(names).activations.values()]
+def stream_names(model: LatentSolver) -> list[str]:
+    return [name for name in model.activation_names if name.startswith("after_")]
 
 
-def _right_values(model: LatentSolver, batch: Batch) -> np.ndarray:
+def factor_tables(model: LatentSolver) -> dict[str, list[np.ndarray]]:
+    """For each factor, the embeddings [classes, hidden_dim] that a head can read."""
+    if model.factors:
+        return {name: [table] for name, table in model.anchor.embeddings().items()}
+    tables = [[model.anchor.table.numpy()], *model.embedding.factor_tables()]
+    return dict(zip(("value", "literal", "operators", "name"), tables, strict=True))
+
+
+class _Probes:
+    """Circuits whose leaves the model has filled. The probes stand at the nodes `at`."""
+
+    def __init__(self, model: LatentSolver, batch: Batch, at: slice = slice(-1, None)) -> None:
+        model.spec.check_size(batch["literals"].shape[1])
+        self.ready, self.at = Rollout(model, model_inputs(batch)), at
+        self.ready.step()
+        self.right = _right_values(model, batch)[:, at]
+
+    @property
+    def tokens(self) -> Ints:
+        """Those that define the probes, which are the same in every circuit."""
+        vocabulary = self.ready.model.embedding.vocabulary
+        return equation_tokens(self.ready.inputs, vocabulary)[1][0, self.at]
+
+    def record(self, names: list[str]) -> list[np.ndarray]:
+        """These activations of the iteration that computes the probes."""
+        return list(self.ready.fork().step(names).activations.values())
+
+    def stream(self) -> np.ndarray:
+        """[stages, probes, hidden_dim]: the residual stream of the first circuit."""
+        stages = self.record(stream_names(self.ready.model))
+        return np.stack([by_node(self.ready, stage)[0, self.at] for stage in stages])
+
+    def answers(self, hooks: dict[str, Hook]) -> Ints:
+        """[circuits, probes]: what the model computes under these hooks."""
+        rollout = self.ready.fork()
+        rollout.step(patches=activations.as_patches(hooks.items(), slice(None), None, 1))
+        return rollout.values[:, self.at]
+
+
+def _right_values(model: LatentSolver, batch: Batch) -> Ints:
     return model.task.correct_step(batch, np.maximum(batch["literals"], 0))
 
 
@@ -67,10 +103,8 @@ def _random_operators(model: LatentSolver, rng: np.random.Generator, count: int)
     return rng.choice(model.task.codes, (count, model.spec.task_table.max_operands - 1))
 
 
-def probe_circuits(
-    model: LatentSolver, values: np.ndarray, operators: np.ndarray
-) -> Iterator[tuple[Batch, slice]]:
-    """Circuits that hold a probe for each row of `values` [probes, slots], and where those stand.
+def _probes_of(model: LatentSolver, values: np.ndarray, operators: np.ndarray) -> Iterator[_Probes]:
+    """A probe for each row of `values` [probes, slots], one circuit of them at a time.
 
     `operators` is [probes, slots − 1]. Both have ABSENT in the slots that a probe leaves unused.
     """
@@ -80,31 +114,30 @@ def probe_circuits(
     operands = np.where(values == ABSENT, ABSENT, values + modulus * np.arange(slots))
     for start in range(0, len(values), room):
         chunk = slice(start, start + room)
-        probes = slice(leaves, leaves + len(values[chunk]))
+        at = slice(leaves, leaves + len(values[chunk]))
         batch = blank_batch(1, leaves + room)
         batch["literals"][0, :leaves] = np.arange(leaves) % modulus
-        batch["operands"][0, probes, :slots] = operands[chunk]
-        batch["operators"][0, probes, : slots - 1] = operators[chunk]
-        yield batch, probes
+        batch["operands"][0, at, :slots] = operands[chunk]
+        batch["operators"][0, at, : slots - 1] = operators[chunk]
+        yield _Probes(model, batch, at)
 
 
-def variants(
+def _variants(
     model: LatentSolver, rng: np.random.Generator, slot: int, varied: str
 ) -> Iterator[Batch]:
     """Batches whose last node reads leaves 0, 1 and 2. Within one, only a name or value differs."""
-    modulus, slots = model.empty, model.spec.task_table.max_operands
-    batch = blank_batch(_BASES * _VARIANTS, _LEAVES + 1)
-    literals = rng.integers(modulus, size=(_BASES, _LEAVES))
-    batch["literals"][:, :-1] = literals.repeat(_VARIANTS, axis=0)
-    batch["operands"][:, -1, :slots] = np.arange(slots)
-    operators = _random_operators(model, rng, _BASES).repeat(_VARIANTS, axis=0)
-    batch["operators"][:, -1, : slots - 1] = operators
-    variant = np.tile(np.arange(_VARIANTS), _BASES)
-    if varied == "name":
-        batch["operands"][:, -1, slot] = slots + variant
-    else:
-        batch["literals"][:, slot] = (batch["literals"][:, slot] + variant) % modulus
-    return ({f: np.split(x, _BASES)[i] for f, x in batch.items()} for i in range(_BASES))
+    slots = model.spec.task_table.max_operands
+    bases = rng.integers(model.empty, size=(_BASES, _LEAVES))
+    for literals, operators in zip(bases, _random_operators(model, rng, _BASES), strict=True):
+        batch = blank_batch(_VARIANTS, _LEAVES + 1)
+        batch["literals"][:, :-1] = literals
+        batch["operands"][:, -1, :slots] = np.arange(slots)
+        batch["operators"][:, -1, : slots - 1] = operators
+        if varied == "name":
+            batch["operands"][:, -1, slot] = slots + np.arange(_VARIANTS)
+        else:
+            batch["literals"][:, slot] = (literals[slot] + np.arange(_VARIANTS)) % model.empty
+        yield batch
 
 
 def relative_variance(model: LatentSolver, seed: int = 0, *, of: str = "attention") -> np.ndarray:
@@ -122,26 +155,26 @@ def relative_variance(model: LatentSolver, seed: int = 0, *, of: str = "attentio
         `[heads, operands, 2]`: with the name varied, and with the value.
     """
     require_circuits(model, "relative variance")
-    rng, names = np.random.default_rng(seed), insides.per_layer(model, of)
+    rng, names = np.random.default_rng(seed), activations.per_layer(model, of)
 
     def at_probe(batch: Batch) -> np.ndarray:
-        rollout = with_leaves_filled(model, batch)
+        probe = _Probes(model, batch)
+        found = np.concatenate(probe.record(names), axis=1)
         if of == "heads":
-            outputs = np.concatenate(list(rollout.step(names).activations.values()), axis=1)
-            return outputs[:, :, insides.defined_at(rollout)[-1]]
-        weights = np.concatenate(_next_by_node(rollout, names), axis=1)[:, :, -1]
+            return found[:, :, probe.tokens[0]]
+        weights = by_node(probe.ready, found)[:, :, -1]
         return np.concatenate([weights, 1 - weights.sum(-1, keepdims=True)], axis=-1)
 
-    result = np.zeros((len(insides.all_heads(model)), model.spec.task_table.max_operands, 2))
+    result = np.zeros((len(all_heads(model)), model.spec.task_table.max_operands, 2))
     for slot, varied in np.ndindex(result.shape[1:]):
-        found = np.stack(list(map(at_probe, variants(model, rng, slot, VARIED[varied]))))
+        found = np.stack(list(map(at_probe, _variants(model, rng, slot, VARIED[varied]))))
         moved, whole = found.var(axis=1), np.square(found).mean(axis=1)
         result[:, slot, varied] = moved.sum(axis=(0, 2)) / whole.sum(axis=(0, 2))
     return result
 
 
 def head_ablation(
-    model: LatentSolver, seed: int = 0, *, examples: Iterable[Any] | None = None
+    model: LatentSolver, seed: int = 0, *, examples: Iterable[object] | None = None
 ) -> np.ndarray:
     """Switch off each head in turn. Row 0 is the whole model, and in row 1 + h, head h is off.
 
@@ -156,7 +189,7 @@ def head_ablation(
         the share of them that are solved.
     """
     if examples is not None:
-        return solved_without_each_head(model, examples)
+        return _solved_without_each_head(model, examples)
     require_circuits(model, "head ablation without examples")
     rng, modulus = np.random.default_rng(seed), model.empty
     slots = model.spec.task_table.max_operands
@@ -165,17 +198,27 @@ def head_ablation(
     values = np.where(used, rng.integers(modulus, size=used.shape), ABSENT)
     operators = np.where(used[:, 1:], _random_operators(model, rng, len(used)), ABSENT)
 
-    heads = insides.all_heads(model)
-    switches = [[], *([(f"heads_{layer}", ablate(head))] for layer, head in heads)]
-    right: list[list[bool]] = [[] for _ in switches]
-    for batch, probes in probe_circuits(model, values, operators):
-        ready = with_leaves_filled(model, batch)
-        expected = _right_values(model, batch)[0, probes]
-        for hooks, row in zip(switches, right, strict=True):
-            rollout = ready.fork()
-            rollout.step(patches=as_patches(hooks, iteration=2))
-            row.extend(rollout.values[0, probes] == expected)
-    return np.reshape(right, (len(right), slots, -1)).mean(axis=-1)
+    right = [
+        np.concatenate([probes.answers(hooks) == probes.right for hooks in _switches(model)])
+        for probes in _probes_of(model, values, operators)
+    ]
+    return np.hstack(right).reshape(-1, slots, _ABLATION_PROBES).mean(axis=-1)
+
+
+def _switches(model: LatentSolver) -> list[dict[str, Hook]]:
+    """Hooks for a batch: first none, and then those that switch off each head."""
+    return [{}, *({f"heads_{n}": ablate((slice(None), head))} for n, head in all_heads(model))]
+
+
+def _solved_without_each_head(model: LatentSolver, examples: Iterable[object]) -> np.ndarray:
+    if not (batches := list(batches_of(model, examples, "head ablation"))):
+        raise InputError("head ablation needs at least one example")
+
+    def share_solved(hooks: dict[str, Hook]) -> float:
+        marks = (map(model.task.mark, b, run_with_hooks(model, b, hooks)) for b in batches)
+        return float(np.mean([attempt.solved for batch in marks for attempt in batch]))
+
+    return np.array(list(map(share_solved, _switches(model))))
 
 
 def norm_amplification(model: LatentSolver) -> np.ndarray:
@@ -189,7 +232,7 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
         gain is 0 since it enters queries and keys alone. For tokens they are the state's four.
     """
     require_circuits(model, "norm amplification")
-    maps, width = insides.head_maps(model), model.spec.hidden_dim
+    maps, width = model.block.head_maps(), model.spec.hidden_dim
 
     def gain(directions: np.ndarray, through: np.ndarray) -> float:
         output = np.linalg.norm(directions @ through)
@@ -197,7 +240,7 @@ def norm_amplification(model: LatentSolver) -> np.ndarray:
 
     factors = [
         np.concatenate([np.zeros((0, width)), *(table - table.mean(axis=0) for table in factor)])
-        for factor in insides.factor_tables(model).values()
+        for factor in factor_tables(model).values()
     ]
     return np.array([[gain(f, w) / (gain(np.eye(width), w) or 1) for f in factors] for w in maps])
 
@@ -236,21 +279,14 @@ def fourier_spectrum(model: LatentSolver, operator: str) -> Spectrum:
     cube = (len(axis),) * MAX_OPERANDS
     values = axis[np.indices(cube).reshape(MAX_OPERANDS, -1).T]
     operators = np.full((len(values), MAX_OPERANDS - 1), OPERATORS.index(operator))
-    names = insides.stream_names(model)
-    chunks = [
-        np.stack(_next_by_node(with_leaves_filled(model, batch), names))[:, 0, probes]
-        for batch, probes in probe_circuits(model, values, operators)
-    ]
-    stream = np.concatenate(chunks, axis=1)
+    stream = np.hstack([probes.stream() for probes in _probes_of(model, values, operators)])
     return spectrum_of(stream.reshape(len(stream), *cube, -1), -1 if operator == "SUB" else 1)
 
 
-def spectrum_of(activations: np.ndarray, sign: int) -> Spectrum:
-    """`activations` is [stages, a, b, c, features]; the result is a + sign · (b + c)."""
-    period = activations.shape[1]
-    power = np.stack(
-        [np.square(np.abs(np.fft.fftn(x, axes=(0, 1, 2)))).sum(-1) for x in activations]
-    )
+def spectrum_of(stream: np.ndarray, sign: int) -> Spectrum:
+    """`stream` is [stages, a, b, c, features]; the result is a + sign · (b + c)."""
+    period = stream.shape[1]
+    power = np.stack([np.square(np.abs(np.fft.fftn(x, axes=(0, 1, 2)))).sum(-1) for x in stream])
     power[:, 0, 0, 0] = 0  # The mean.
     power /= np.maximum(power.sum(axis=(1, 2, 3), keepdims=True), 1e-12)
 
@@ -260,18 +296,11 @@ def spectrum_of(activations: np.ndarray, sign: int) -> Spectrum:
     masks = [np.count_nonzero(frequencies, axis=0) == 1, paired & (c == 0), result]
     masks.append(~np.any(masks, axis=0))
     folded = np.minimum(a, period - a)  # k and −k are one real wave.
-    return Spectrum(
-        groups=np.stack([power[:, mask].sum(axis=1) for mask in masks], axis=1),
-        result=np.stack(
-            [power[:, result & (folded == k)].sum(axis=1) for k in range(1, period // 2 + 1)],
-            axis=1,
-        ),
-    )
+    waves = [result & (folded == k) for k in range(1, period // 2 + 1)]
+    return Spectrum(*(np.einsum("sabc,mabc->sm", power, each) for each in (masks, waves)))
 
 
-def interchange(
-    model: LatentSolver, layer: int, heads: Sequence[int], slot: int, seed: int = 0
-) -> np.ndarray:
+def interchange(model: LatentSolver, layer: int, heads: Ints, slot: int, seed: int) -> np.ndarray:
     """[name or value]: which of the two a probe takes over, when these heads are patched.
 
     In the source, that operand is another leaf and every leaf has another value. If the heads
@@ -279,55 +308,41 @@ def interchange(
     it uses the value that the leaf has in the source.
     """
     rng, name, shares = np.random.default_rng(seed), f"heads_{layer}", []
-    for source in variants(model, rng, slot, "name"):
-        by_name = {field: array.copy() for field, array in source.items()}
+    for source in _variants(model, rng, slot, "name"):
+        by_name = deepcopy(source)
         leaves = by_name["literals"][:, :-1]
         leaves[:] = (leaves + rng.integers(1, model.empty, leaves.shape)) % model.empty
-        base, by_value = ({f: array.copy() for f, array in by_name.items()} for _ in range(2))
+        base, by_value = deepcopy(by_name), deepcopy(by_name)
         base["operands"][:, -1, slot] = slot
         other = np.arange(len(leaves)), source["operands"][:, -1, slot]
         by_value["literals"][other] = source["literals"][other]
 
-        cached = with_leaves_filled(model, source).step([name]).activations[name]
-        rollout = with_leaves_filled(model, base)
-        hook = patch(cached[None], (slice(None), list(heads), insides.defined_at(rollout)[-1]))
-        rollout.step(patches=as_patches([(name, hook)], 1, slice(None)))
-        expected = (_right_values(model, each)[:, -1] for each in (by_name, by_value))
-        shares.append([np.mean(rollout.values[:, -1] == answers) for answers in expected])
+        probe, cached = _Probes(model, base), np.stack(_Probes(model, source).record([name]))
+        found = probe.answers({name: patch(cached, (slice(None), heads, probe.tokens))})[:, 0]
+        expected = [_right_values(model, each)[:, -1] for each in (by_name, by_value)]
+        shares.append(np.mean(found == expected, axis=1))
     return np.mean(shares, axis=0)
 
 
-def sum_patching(model: LatentSolver, seed: int, count: int, patched: int) -> np.ndarray:
+def sum_patching(model: LatentSolver, seed: int) -> np.ndarray:
     """[stages]: the share of sums that come out one higher, when their Fourier part is moved on.
 
     The part of the residual stream at the frequencies (k, k, k) is its mean over all a, b and c
     of one sum. That of the sum plus one is put in its place, and the rest is left alone.
-    `count` probes give the means, and those of the first `patched` circuits are patched.
     """
     if "ADD" not in model.task.operators or model.spec.task_table.tables:
         raise InputError("the model was not trained on ADD")
-    modulus, names = model.empty, insides.stream_names(model)
-    values = np.random.default_rng(seed).integers(modulus, size=(count, MAX_OPERANDS))
-    circuits = list(probe_circuits(model, values, np.full((len(values), 2), ADD)))
-    streams = [
-        np.stack(_next_by_node(with_leaves_filled(model, batch), names))[:, 0, probes]
-        for batch, probes in circuits
-    ]
-    stream, sums = np.concatenate(streams, axis=1), values.sum(axis=1) % modulus
+    modulus, names = model.empty, stream_names(model)
+    values = np.random.default_rng(seed).integers(modulus, size=(_SUM_PROBES, MAX_OPERANDS))
+    circuits = list(_probes_of(model, values, np.full((len(values), 2), ADD)))
+    stream, sums = np.hstack([probes.stream() for probes in circuits]), values.sum(axis=1) % modulus
     means = np.stack([stream[:, sums == total].mean(axis=1) for total in range(modulus)], axis=1)
 
-    right: list[list[bool]] = [[] for _ in names]
-    for (batch, probes), seen in zip(circuits[:patched], streams, strict=False):
-        ready = with_leaves_filled(model, batch)
-        tokens = insides.defined_at(ready)[probes]
-        own = _right_values(model, batch)[0, probes]
-        moved = seen - means[:, own] + means[:, (own + 1) % modulus]
-        for name, new, row in zip(names, moved, right, strict=True):
+    def one_higher(probes: _Probes) -> np.ndarray:
+        own, higher = probes.right, (probes.right + 1) % modulus
+        moved = np.stack(probes.record(names))
+        moved[:, :, probes.tokens] += means[:, higher] - means[:, own]
+        hooks = ({name: patch(stage[None])} for name, stage in zip(names, moved, strict=True))
+        return np.concatenate([probes.answers(each) == higher for each in hooks])
 
-            def hook(activation: np.ndarray, _: int, at: np.ndarray = tokens, x: Any = new) -> None:
-                activation[at] = x
-
-            rollout = ready.fork()
-            rollout.step(patches=as_patches([(name, hook)], 1))
-            row.extend(rollout.values[0, probes] == (own + 1) % modulus)
-    return np.mean(right, axis=1)
+    return np.hstack(list(map(one_higher, circuits[:_PATCHED_CIRCUITS]))).mean(axis=1)

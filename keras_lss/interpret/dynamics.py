@@ -4,14 +4,14 @@
 tuple `(x, y)`. A node is then a position of the sequence or the grid.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.interpret import insides
-from keras_lss.interpret.activations import ablate, run_with_hooks
+from keras_lss.interpret.activations import require_latent, state_mask
 from keras_lss.model import LatentSolver
 from keras_lss.rollout import Rollout
 from keras_lss.runtime import progress
@@ -45,15 +45,14 @@ class Drift(NamedTuple):
     right: np.ndarray  # The share of nodes that are right.
 
 
-def first_fill(model: LatentSolver, circuits: Iterable[Any]) -> FirstFill:
+def first_fill(model: LatentSolver, circuits: Iterable[object]) -> FirstFill:
     """Find when each node first holds a value. A model that works depth by depth draws a line.
 
     Examples:
         fit_line(*first_fill(model, model.task.generate(64, 8)))
     """
-    all_depths: list[np.ndarray] = []
-    all_fills = []
-    for batch in _batches(model, circuits, "first_fill"):
+    task, all_depths, all_fills = model.task, [], []
+    for batch in batches_of(model, circuits, "first_fill"):
         rollout, running = Rollout.of(model, batch), np.ones(len(batch), bool)
         fills, present = np.full(rollout.values.shape, np.nan), rollout.slots
         for step in rollout.steps(_cap(model, batch)):
@@ -65,7 +64,6 @@ def first_fill(model: LatentSolver, circuits: Iterable[Any]) -> FirstFill:
                 break
         progress.advance(len(batch))
         for example, kept in zip(batch, present, strict=True):
-            task = model.task
             all_depths.append(task.depths_of(example) if task.has_depths else np.flatnonzero(kept))
         all_fills.append(fills[present])
     return FirstFill(np.concatenate(all_depths), np.concatenate(all_fills))
@@ -83,7 +81,7 @@ def fit_line(depth: np.ndarray, iteration: np.ndarray) -> Line | None:
 
 def fault_recovery(
     model: LatentSolver,
-    circuits: Iterable[Any],
+    circuits: Iterable[object],
     *,
     seed: int = 0,
     max_iterations: int | None = None,
@@ -103,22 +101,20 @@ def fault_recovery(
         max_iterations: Caps the clean run, and a faulted one from its fault on.
     """
     rng = np.random.default_rng(seed)
-    batches = [
-        _paired_runs(model, batch, max_iterations or _cap(model, batch), rng)
-        for batch in _batches(model, circuits, "fault_recovery")
-    ]
-    return {
-        kind: Outcome(*map(np.concatenate, zip(*(batch[kind] for batch in batches), strict=True)))
-        for kind in (batches[0] if batches else ())
-    }
+    rng, runs = np.random.default_rng(seed), defaultdict(list)
+    for batch in batches_of(model, circuits, "fault_recovery"):
+        for kind, outcome in _runs(model, batch, max_iterations or _cap(model, batch), rng):
+            runs[kind].append(outcome)
+        progress.advance(len(batch))
+    return {kind: Outcome(*map(np.hstack, zip(*runs[kind], strict=True))) for kind in runs}
 
 
-def _paired_runs(
-    model: LatentSolver, batch: list[Any], cap: int, rng: np.random.Generator
-) -> dict[str, Outcome]:
+def _runs(
+    model: LatentSolver, batch: list[object], cap: int, rng: np.random.Generator
+) -> Iterator[tuple[str, Outcome]]:
     start = Rollout.of(model, batch)
     finished, halfway = start.fork(), start.fork()
-    outcomes = {"clean": (clean := _finish(finished, batch, cap, faulted=False))}
+    yield "clean", (clean := _finish(finished, batch, cap, faulted=False))
     answers = model.task.answers_in(batch, shape := finished.values.shape[1:])
     answers = np.where(answers == ABSENT, finished.values, answers)  # Where a file gives none.
     # While every example of the batch is still running, and after a circuit's leaves have filled.
@@ -129,21 +125,19 @@ def _paired_runs(
     for kind, share in _WRONG_SHARES.items():
         rollout = halfway.fork()
         rollout.overwrite(_wrong_values(rollout, answers, share, rng))
-        outcomes[kind] = _finish(rollout, batch, cap)
+        yield kind, _finish(rollout, batch, cap)
 
     symbols = rng.integers(model.empty + 1, size=answers.shape, dtype=np.int32)
     start.overwrite(np.where(start.present, symbols, ABSENT))
-    outcomes["random_start"] = _finish(start, batch, cap)
+    yield "random_start", _finish(start, batch, cap)
 
     if hasattr(model.task, "edited"):
         edited = [model.task.edited(example, rng) for example in batch]
         halfway.inputs = model.task.batch_of(edited, shape)
-        outcomes["edited_leaf"] = _finish(halfway, edited, cap)
-    progress.advance(len(batch))
-    return outcomes
+        yield "edited_leaf", _finish(halfway, edited, cap)
 
 
-def _finish(rollout: Rollout, batch: list[Any], cap: int, faulted: bool = True) -> Outcome:
+def _finish(rollout: Rollout, batch: list[object], cap: int, faulted: bool = True) -> Outcome:
     running = np.ones(len(batch), bool)
     solved, iterations = np.zeros_like(running), rollout.iterations.astype(int)
     for step in rollout.steps(cap, until_still=faulted):
@@ -159,26 +153,27 @@ def _finish(rollout: Rollout, batch: list[Any], cap: int, faulted: bool = True) 
 def _wrong_values(rollout: Rollout, answers: Ints, share: float, rng: np.random.Generator) -> Ints:
     symbols, rows = rollout.model.empty, len(answers)
     # Where the state is not the answers, any position can hold a fault.
-    present = (
-        rollout.slots if rollout.model.supports_incremental_solve else rollout.present
-    ).reshape(rows, -1)
+    present = rollout.slots if rollout.model.supports_incremental_solve else rollout.present
+    present = present.reshape(rows, -1)
     order = rng.random(present.shape) + (rollout.values == symbols).reshape(rows, -1) + 2 * ~present
     counts = np.maximum(1, np.rint(share * present.sum(axis=1, keepdims=True)))
     hit = (np.argsort(np.argsort(order)) < counts).reshape(answers.shape)
     return np.where(hit, (answers + rng.integers(1, symbols, answers.shape)) % symbols, ABSENT)
 
 
-def state_drift(model: LatentSolver, circuits: Iterable[Any], iterations: int) -> Drift:
+def state_drift(model: LatentSolver, circuits: Iterable[object], iterations: int) -> Drift:
     """Follow each example that the model solves for `iterations` past its stop."""
-    batches = _batches(model, circuits, "state_drift")
+    batches = batches_of(model, circuits, "state_drift")
     tracks = [track for batch in batches for track in _follow(model, batch, iterations)]
     both = np.reshape(tracks, (len(tracks), iterations + 1, 2))
     return Drift(both[..., 0], both[..., 1])
 
 
-def _follow(model: LatentSolver, batch: list[Any], iterations: int) -> Iterator[list[Any]]:
+def _follow(
+    model: LatentSolver, batch: list[object], iterations: int
+) -> Iterator[list[tuple[float, float]]]:
     rollout, cap = Rollout.of(model, batch), _cap(model, batch)
-    running, real = set(range(len(batch))), insides.state_mask(rollout)  # Padding may wander.
+    running, real = set(range(len(batch))), state_mask(rollout)  # Padding may wander.
     followed: dict[int, tuple[np.ndarray, Ints, list[tuple[float, float]]]] = {}
     for step in rollout.steps():
         state, values = np.asarray(rollout.state) * real[..., None], rollout.values
@@ -199,20 +194,9 @@ def _follow(model: LatentSolver, batch: list[Any], iterations: int) -> Iterator[
             return
 
 
-def solved_without_each_head(model: LatentSolver, examples: Iterable[Any]) -> np.ndarray:
-    """[1 + heads]: the share solved by the whole model, and then with each head off."""
-    batches, shares = list(_batches(model, examples, "head ablation")), []
-    if not batches:
-        raise InputError("head ablation needs at least one example")
-    for off in [[], *([pair] for pair in insides.all_heads(model))]:
-        hooks = [(f"heads_{layer}", ablate((slice(None), head))) for layer, head in off]
-        found = (zip(batch, run_with_hooks(model, batch, hooks), strict=True) for batch in batches)
-        shares.append(np.mean([model.task.mark(*pair).solved for each in found for pair in each]))
-    return np.array(shares)
-
-
-def _batches(model: LatentSolver, examples: Any, action: str) -> Iterator[list[Any]]:
-    insides.require_latent(model, action)
+def batches_of(model: LatentSolver, examples: object, action: str) -> Iterator[list[object]]:
+    """The examples as the model reads them, in batches for a `Rollout`."""
+    require_latent(model, action)
     if isinstance(examples, str) or not isinstance(examples, Iterable):
         raise InputError(f"{action} takes several {model.task.noun}s, such as a list of them")
     match examples:
@@ -221,11 +205,11 @@ def _batches(model: LatentSolver, examples: Any, action: str) -> Iterator[list[A
     return model.equal_batches(examples)
 
 
-def _cap(model: LatentSolver, batch: list[Any]) -> int:
+def _cap(model: LatentSolver, batch: list[object]) -> int:
     return max(map(model.task.cap_of, batch))
 
 
-def _marked(model: LatentSolver, example: Any, values: Ints) -> Attempt:
+def _marked(model: LatentSolver, example: object, values: Ints) -> Attempt:
     """As if the model had stopped at `values`."""
     solution = model.task.solution_of(example, example, Ending(values, 0, stopped=True))
     return model.task.mark(example, solution)

@@ -1,24 +1,24 @@
 """Every position's value at every iteration of one example, and what came of each fault."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from keras_lss.errors import InputError
-from keras_lss.interpret import insides
+from keras_lss.interpret.activations import by_node, per_layer, require_latent
+from keras_lss.layers.anchors import SymbolAnchor
 from keras_lss.model import LatentSolver
-from keras_lss.rollout import Rollout
+from keras_lss.recipe.models import LookupModel
+from keras_lss.rollout import Rollout, Step
 from keras_lss.runtime import progress
 from keras_lss.runtime.machine import refuse_over_memory
 from keras_lss.tasks.base import ABSENT, BaseTask, Ending, Ints, Solution
-from keras_lss.tasks.layout import Fault, Layout
-
-Json = dict[str, Any]
+from keras_lss.tasks.circuits.network import Network
+from keras_lss.tasks.layout import Fault, Json, Layout
 
 FORMAT = 1
 ATTENDED = 3  # Of each head's attention from each position, this many weights are kept.
@@ -29,17 +29,6 @@ _BYTES_A_CELL = 200  # For a position at an iteration, once it is a table or JSO
 _TO_RGB = np.array([[0.34, 0.06, -0.34], [0.2, -0.26, 0.2], [0.2, 0.24, 0.2]])
 
 
-class Effect(NamedTuple):
-    """What came of one fault."""
-
-    fault: Fault
-    outcome: str  # Where it hit: unchanged, right, repaired, overwritten or lasting.
-    until: int | None  # When it was repaired or overwritten.
-    wrong: list[int]  # The positions that it went on to make wrong,
-    emptied: list[int]  # and those that it only left empty.
-    repairs: dict[int, int]  # For those of both that came to hold a right value, the iteration.
-
-
 @dataclass(frozen=True, eq=False)
 class Trace:
     """The record of one solve. Row t of an array is the state after iteration t; 0 is the start.
@@ -48,7 +37,6 @@ class Trace:
         solution: What `model.solve` would return, after the faults.
         values: `[rows, *positions]`, with −1 for empty. `layout.positions` names the positions.
         confidence: Each value's probability, or NaN where the model did not write it.
-        injected: True where a fault wrote the value.
         answers: `[*positions]`: the right values or, unless `known`, those at the clean run's end.
         scored: `[*positions]`: which of them hold a part of the answer.
         reruns: The values of runs with only some of the faults, keyed by those faults' numbers.
@@ -58,7 +46,7 @@ class Trace:
     """
 
     task: BaseTask
-    example: Any
+    example: object
     layout: Layout
     faults: Sequence[Fault]
     solution: Solution
@@ -68,7 +56,6 @@ class Trace:
     reruns: Mapping[tuple[int, ...], Ints]
     values: Ints
     confidence: np.ndarray
-    injected: np.ndarray
     symbols: np.ndarray | None = None
     attended: Ints | None = None
     attention: np.ndarray | None = None
@@ -80,6 +67,14 @@ class Trace:
     @property
     def converged(self) -> bool:
         return self.solution.converged
+
+    @cached_property
+    def injected(self) -> np.ndarray:
+        """True where a fault wrote the value."""
+        injected = np.zeros(self.values.shape, bool)
+        for iteration, node, _ in self.faults:
+            injected[iteration].flat[node] = True
+        return injected
 
     @cached_property
     def right(self) -> np.ndarray:
@@ -97,19 +92,14 @@ class Trace:
         cases = {"empty": empty, "unscored": ~self.scored, "wrong": wrong, "repaired": was_wrong}
         return np.select(list(cases.values()), list(cases), "right")
 
-    @cached_property
-    def effects(self) -> list[Effect]:
-        """What came of each fault, if `trace` was asked for that."""
-        return [_effect(self, n) for n in range(len(self.faults)) if (n,) in self.reruns]
-
     def rows(self) -> list[Json]:
         """For a table: iteration, node, value, confidence and status, for each value in turn."""
-        names, columns = [p["name"] for p in self.layout.positions], _columns(self).values()
-        keys = ("iteration", "node", "value", "confidence", "status")
+        nodes = _nodes(self)
         return [
-            dict(zip(keys, (row, name, *(x[node][row] for x in columns)), strict=True))
+            {"iteration": row, "node": node["name"], "value": node["values"][row]}
+            | {"confidence": node["confidence"][row], "status": node["status"][row]}
             for row in range(len(self.values))
-            for node, name in enumerate(names)
+            for node in nodes
         ]
 
     def as_dict(self) -> Json:
@@ -127,7 +117,7 @@ class Trace:
 
 def trace(
     model: LatentSolver,
-    circuit: Any,
+    circuit: object,
     faults: Iterable[str] = (),
     *,
     max_iterations: int | None = None,
@@ -141,15 +131,13 @@ def trace(
         circuit: Whatever `model.solve` takes.
         faults: Each reads `NODE=VALUE@ITERATION`, and overwrites that node after that iteration.
         max_iterations: When to give up; by default as `solve` does, counted from the last fault.
-        attention: Whether to keep attention, which takes memory in the square of the positions.
+        attention: Whether to keep any attention, in memory that is square in the positions.
         effects: Whether to find what each fault caused, which takes two more runs for each.
 
     Examples:
         pandas.DataFrame(trace(model, "a = 3; b = a * a", ["b=5@3"]).rows())
     """
-    insides.require_latent(model, "trace")
-    if attention and not insides.per_layer(model, "attention"):
-        insides.require_open(model)
+    require_latent(model, "trace")
     task, given = model.task, model.spec.example(circuit)
     layout = task.layout_of(example := model.spec.as_read(given))
     planned = layout.faults(faults)
@@ -164,15 +152,16 @@ def trace(
 
     with progress.shown("tracing", None):
         arrays, ending = _record(model, example, planned, last_fault + 1, cap, attention)
-        if attention:
-            layout.facts.update(sink=insides.has_sink(model), summed=insides.reads_tokens(model))
+        if "attention" in arrays:
+            layout.facts["sink"] = getattr(model.block, "has_sink", False)
+            layout.facts["summed"] = model.spec.architecture.positions_a_node > 1
         solution = task.solution_of(given, example, ending)
         return judged(task, example, layout, planned, solution, arrays, rerun, effects)
 
 
 def judged(
     task: BaseTask,
-    example: Any,
+    example: object,
     layout: Layout,
     faults: Sequence[Fault],
     solution: Solution,
@@ -200,7 +189,7 @@ def judged(
 
 def _record(
     model: LatentSolver,
-    example: Any,
+    example: object,
     faults: Sequence[Fault],
     fewest: int,
     most: int,
@@ -208,8 +197,8 @@ def _record(
 ) -> tuple[dict[str, np.ndarray], Ending]:
     """The arrays of a `Trace`, from a run that stops after `fewest` to `most` iterations."""
     rollout, rows = Rollout.of(model, [example]), defaultdict(list)
-    layers = insides.per_layer(model, "attention") if attention else []
-    has_symbols = insides.makes_up_symbols(model)
+    layers = per_layer(model, "attention") if attention else []
+    has_symbols = isinstance(model.anchor, SymbolAnchor)
     names = ["logits", *layers, *["state"] * has_symbols]
 
     def inject_and_keep(iteration: int, confidence: np.ndarray | float) -> None:
@@ -223,18 +212,18 @@ def _record(
         idle = has_symbols & ~rollout.slots[0] & ~hit
         rows["values"].append(np.where((values == model.empty) | idle, ABSENT, values))
         rows["confidence"].append(np.where(hit, np.nan, confidence).astype(np.float32))
-        rows["injected"].append(hit)
 
     inject_and_keep(0, np.nan)
     steps = rollout.steps(most, names, until_still=bool(faults))
-    if not attention and insides.solves_by_lookup(model):
-        steps = insides.lookup_steps(rollout, most)
+    is_lookup = isinstance(model.spec.architecture, LookupModel) and model.is_as_built
+    if is_lookup and model.supports_incremental_solve and not attention:
+        steps = _lookup_steps(rollout, most)
     for number, stopped, seen in steps:
         inject_and_keep(number, softmax(seen["logits"][0], axis=-1).max(axis=-1))
         if has_symbols:  # An iteration starts from the symbols of the row before.
             rows["symbols"].append(np.rint(seen["state"][0]).astype(np.int8))
         if layers:
-            weights = np.concatenate([insides.by_node(rollout, seen[name])[0] for name in layers])
+            weights = np.concatenate([by_node(rollout, seen[name])[0] for name in layers])
             rows["attended"].append(np.argsort(-weights)[..., :ATTENDED].astype(np.int32))
             rows["attention"].append(np.take_along_axis(weights, rows["attended"][-1], axis=-1))
         progress.advance(1)
@@ -251,11 +240,31 @@ def _record(
     return {name: np.stack(arrays) for name, arrays in rows.items()}, ending
 
 
-def _effect(trace: Trace, number: int) -> Effect:
-    """A value that is not right is blamed on a fault if it would be another without that fault,
+def _lookup_steps(rollout: Rollout, most: int) -> Iterator[Step]:
+    """As `rollout.steps` for one circuit, with its logits, by the formulas that `solve` uses.
+
+    The attention runs once, and a node is computed again only when what it found has changed.
+    """
+    network, inputs = Network.of(rollout.model), rollout.inputs
+    equations = np.c_[inputs["literals"][0], inputs["operators"][0]]
+    sources = network.lookup(len(equations)).find(inputs["operand_names"][0])
+    logits, found = np.zeros((1, len(equations), network.empty + 1)), np.array(ABSENT - 1)
+    for number in range(1, most + 1):
+        before, found_before = rollout.values, found
+        found = np.append(before, ABSENT)[sources]
+        stale = (found != found_before).any(axis=1)
+        logits[0, stale] = network.logits(np.c_[equations, found][stale])
+        rollout.overwrite(logits.argmax(axis=-1))
+        yield Step(number, (rollout.values == before).all(axis=1), {"logits": logits})
+
+
+def _effect(trace: Trace, number: int) -> Json:
+    """What came of a fault: where it hit, which positions it upset, and when those were repaired.
+
+    A value that is not right is blamed on a fault if it would be another without that fault,
     or if that fault alone brings it about.
     """
-    start, node, _ = fault = trace.faults[number]
+    start, node, value = trace.faults[number]
     others = tuple(other for other in range(len(trace.faults)) if other != number)
     runs = (trace.reruns[some] for some in (others, (number,), ()))
     rows, answers = len(trace.values), trace.answers.ravel()
@@ -284,9 +293,17 @@ def _effect(trace: Trace, number: int) -> Effect:
     upset, wrong = blamed.any(axis=0), (blamed & (seen != ABSENT)).any(axis=0)
     mended &= (upset & (seen != ABSENT)) | wrong
     mended &= blamed.cumsum(axis=0) == blamed.sum(axis=0)  # After the last.
-    repairs = {int(n): int(mended[:, n].argmax()) for n in np.flatnonzero(mended.any(axis=0))}
-    spread = np.flatnonzero(wrong).tolist(), np.flatnonzero(upset & ~wrong).tolist()
-    return Effect(fault, outcome, until, *spread, repairs)
+    names = np.array([position["name"] for position in trace.layout.positions], object)
+    return {
+        "node": names[node],
+        "value": None if value == ABSENT else value,
+        "iteration": start,
+        "outcome": outcome,
+        "until": until,
+        "wrong": names[wrong].tolist(),
+        "emptied": names[upset & ~wrong].tolist(),
+        "repairs": {names[n]: int(mended[:, n].argmax()) for n in np.flatnonzero(mended.any(0))},
+    }
 
 
 def palette(state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -301,8 +318,8 @@ def palette(state: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return symbols, numbers.reshape(state.shape[:-1]), (255 * colours.clip(0, 1)).astype(np.uint8)
 
 
-def _columns(trace: Trace, **more: np.ndarray) -> dict[str, list[list[Any]]]:
-    """Values, confidences and statuses as lists [positions][rows], with `None` for nothing."""
+def _nodes(trace: Trace, **more: np.ndarray) -> list[Json]:
+    """A dict for each position, whose lists have an entry for the start and for every iteration."""
     work = f"a trace of {trace.answers.size:,} positions over {trace.iterations:,} iterations"
     refuse_over_memory(_BYTES_A_CELL * trace.values.size, work, "set max_iterations")
     confidence, nothing = trace.confidence.astype(float).round(4), np.array(None)
@@ -311,11 +328,22 @@ def _columns(trace: Trace, **more: np.ndarray) -> dict[str, list[list[Any]]]:
         "confidence": np.where(np.isnan(confidence), nothing, confidence),
         "status": trace.status,
     }
-    return {key: x.reshape(len(x), -1).T.tolist() for key, x in (columns | more).items()}
+    lists = {key: x.reshape(len(x), -1).T.tolist() for key, x in (columns | more).items()}
+    answers, scored = trace.answers.ravel().tolist(), trace.scored.ravel().tolist()
+    nodes = [
+        position
+        | {key: column[node] for key, column in lists.items()}
+        | {"expected": None if answers[node] == ABSENT else answers[node], "injected": []}
+        | {"known": trace.known and scored[node], "scored": scored[node]}
+        for node, position in enumerate(trace.layout.positions)
+    ]
+    for iteration, node in sorted({fault[:2] for fault in trace.faults}):
+        nodes[node]["injected"].append(iteration)
+    return nodes
 
 
 def as_json(trace: Trace) -> Json:
-    """A dict for each position, whose lists have an entry for the start and for every iteration."""
+    """All that the table and the page show. It tells of the faults if their effects were found."""
     layout, more = trace.layout, {}
     data = {"format": FORMAT, "unit": trace.task.unit, "value_names": layout.value_names}
     data |= {"iterations": trace.iterations, "converged": trace.converged, **layout.facts}
@@ -325,29 +353,6 @@ def as_json(trace: Trace) -> Json:
     if trace.attended is not None and trace.attention is not None:
         data["attended"] = np.where(trace.attention > 0, trace.attended, np.array(None)).tolist()
         data["attention"] = trace.attention.astype(float).round(3).tolist()
-    columns = _columns(trace, **more)
-    answers, scored = trace.answers.ravel().tolist(), trace.scored.ravel().tolist()
-    nodes: list[Json] = [
-        position
-        | {key: column[node] for key, column in columns.items()}
-        | {"expected": None if answers[node] == ABSENT else answers[node], "injected": []}
-        | {"known": trace.known and scored[node], "scored": scored[node]}
-        for node, position in enumerate(layout.positions)
-    ]
-    for iteration, node in sorted({fault[:2] for fault in trace.faults}):
-        nodes[node]["injected"].append(iteration)
-    faults = [
-        {
-            "node": nodes[fault.node]["name"],
-            "value": None if fault.value == ABSENT else fault.value,
-            "iteration": fault.iteration,
-            "outcome": outcome,
-            "until": until,
-            "wrong": [nodes[node]["name"] for node in wrong],
-            "emptied": [nodes[node]["name"] for node in emptied],
-            "repairs": {nodes[node]["name"]: row for node, row in repairs.items()},
-        }
-        for fault, outcome, until, wrong, emptied, repairs in trace.effects
-    ]
+    faults = [_effect(trace, n) for n in range(len(trace.faults)) if (n,) in trace.reruns]
     problem = getattr(trace.solution, "problem", None)
-    return data | {"nodes": nodes, "faults": faults, "problem": problem}
+    return data | {"nodes": _nodes(trace, **more), "faults": faults, "problem": problem}

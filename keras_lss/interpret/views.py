@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,12 +13,13 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageOps
 
 from keras_lss.errors import terminal_text
-from keras_lss.interpret.tracing import Json, Trace, as_json, palette
+from keras_lss.interpret.tracing import Trace, as_json, palette
 from keras_lss.runtime.files import replacing
 from keras_lss.tasks.base import ABSENT, Ints, padded
 from keras_lss.tasks.circuits.netlists import Netlist, format_value
+from keras_lss.tasks.graphs.graph import Graph
 from keras_lss.tasks.graphs.task import TaskOnGraphs
-from keras_lss.tasks.layout import Layout
+from keras_lss.tasks.layout import Json, Layout
 from keras_lss.tasks.task import Task
 
 _MARKS = {"wrong": "x", "repaired": "r"}
@@ -36,7 +38,7 @@ def page_data(trace: Trace) -> Json:
 
 def _graph_data(trace: Trace, task: TaskOnGraphs) -> Json:
     """The model holds a value at each half of an edge. The page tells of whole nodes and edges."""
-    graph, count = trace.example, len(trace.example.names)
+    count = len((graph := cast(Graph, trace.example)).names)
     neighbour, places, units = graph.layout.neighbour, graph.layout.places, graph.layout.node.copy()
     names = [position["name"] for position in trace.layout.positions]
     kept, value_names = places[:count], trace.layout.value_names
@@ -59,20 +61,15 @@ def _graph_data(trace: Trace, task: TaskOnGraphs) -> Json:
         for row, at in np.argwhere((trace.values == 1) & (values == count)[:, units]).tolist():
             several = positions[units[at]].setdefault("several", {})
             several.setdefault(row, []).append(int(neighbour[at]))
-    faults = [fault._replace(node=int(units[fault.node])) for fault in trace.faults]
-    injected = np.zeros(values.shape, bool)
-    for iteration, unit, _ in faults:
-        injected[iteration, unit] = True
     whole = replace(
         trace,
         layout=Layout(positions, value_names),
-        faults=faults,
+        faults=[fault._replace(node=int(units[fault.node])) for fault in trace.faults],
         answers=read(trace.answers),
         scored=trace.scored[kept],
         reruns={some: read(rerun) for some, rerun in trace.reruns.items()},
         values=values,
         confidence=confidence,
-        injected=injected,
         symbols=None,
         attended=None,
     )
@@ -161,53 +158,41 @@ def _cell(node: Json, row: int) -> str:
 
 def drawings(trace: Trace, task: Task) -> str:
     """An array at each iteration, for the terminal."""
-    shown = (task.show(trace.example.x, values[trace.layout.drawn]) for values in trace.values)
+    shown = (
+        task.show(cast(Ints, trace.layout.x), values[trace.layout.drawn]) for values in trace.values
+    )
     return "\n".join(f"{_caption(trace, row)}\n{text}\n" for row, text in enumerate(shown))
 
 
 def _caption(trace: Trace, row: int) -> str:
     hit = [trace.layout.positions[f.node]["name"] for f in trace.faults if f.iteration == row]
     caption = f"iteration {row}" + (f", with a fault at {' and '.join(hit)}" if hit else "")
-    wrong = np.count_nonzero(_spoilt(trace, row))
+    wrong = np.count_nonzero(trace.status[row] == "wrong") if trace.faults else 0
     return caption + (f"; {wrong} wrong" if wrong else "")
-
-
-def _spoilt(trace: Trace, row: int) -> np.ndarray:
-    return bool(trace.faults) & (trace.status[row] == "wrong")
 
 
 def write_image(trace: Trace, task: Task, path: Path) -> None:
     """A sequence's made-up symbols fit in one picture. Anything else is animated."""
-    if trace.symbols is None or trace.answers.ndim > 1 or path.suffix.lower() == ".gif":
-        _write_animation(trace, task, path)
-    else:
-        with replacing(path) as scratch:
-            _symbol_figure(trace, trace.symbols).savefig(scratch)
-
-
-def _write_animation(trace: Trace, task: Task, path: Path) -> None:
-    """A long trace keeps evenly spaced iterations, and those with a fault."""
-    spaced = np.linspace(0, trace.iterations, _MOST_FRAMES).round().astype(int).tolist()
-    rows = sorted({*spaced, *(fault.iteration for fault in trace.faults)})
-    first, *others = (_frame(trace, task, row) for row in rows)
-    pauses = [row == rows[-1] or trace.injected[row].any() for row in rows]
-    durations = [_FRAME_MILLISECONDS * (20 if pause else 1) for pause in pauses]
     with replacing(path) as scratch:
+        if trace.symbols is not None and trace.answers.ndim == 1 and path.suffix.lower() == ".png":
+            _symbol_figure(trace, trace.symbols).savefig(scratch)
+            return
+        # A long trace keeps evenly spaced iterations, and those with a fault.
+        spaced = np.linspace(0, trace.iterations, _MOST_FRAMES).round().astype(int).tolist()
+        pauses = {trace.iterations, *(fault.iteration for fault in trace.faults)}
+        rows = sorted({*spaced, *pauses})
+        first, *others = (_frame(trace, task, row) for row in rows)
+        durations = [_FRAME_MILLISECONDS * (20 if row in pauses else 1) for row in rows]
         first.save(scratch, save_all=True, append_images=others, duration=durations, loop=0)
 
 
 def _frame(trace: Trace, task: Task, row: int) -> Image.Image:
-    """The task's picture, with a frame round each wrong value and a ring round each fault."""
-    drawn = trace.layout.drawn
-    picture = task.picture(trace.example.x, trace.values[row][drawn])
-    image = Image.fromarray(picture).convert("RGB")
-    spoilt, hit = (
-        np.atleast_2d(cells[drawn]) for cells in (_spoilt(trace, row), trace.injected[row])
-    )
-    pen, cell = ImageDraw.Draw(image), np.divide(image.size, hit.shape[::-1])
-    for cells, outline, margin in ((spoilt, pen.rectangle, 0), (hit, pen.ellipse, 5)):
-        for corner in np.argwhere(cells)[:, ::-1] * cell:
-            outline([*(corner - margin), *(corner + cell + margin)], outline="red", width=2)
+    """The task's picture, with a ring round each fault."""
+    values, hit = (array[row][trace.layout.drawn] for array in (trace.values, trace.injected))
+    image = Image.fromarray(task.picture(cast(Ints, trace.layout.x), values)).convert("RGB")
+    cell = np.divide(image.size, (hit := np.atleast_2d(hit)).shape[::-1])
+    for corner in np.argwhere(hit)[:, ::-1] * cell:
+        ImageDraw.Draw(image).ellipse([*(corner - 5), *(corner + cell + 5)], outline="red", width=2)
     image = ImageOps.expand(image, (0, _CAPTION_PIXELS, 0, 0), "white")
     ImageDraw.Draw(image).text((4, 4), _caption(trace, row), "black", font_size=14)
     return image
@@ -224,7 +209,7 @@ def _symbol_figure(trace: Trace, state: np.ndarray) -> Figure:
     middle.locator_params(integer=True)
     for fault in trace.faults:
         middle.plot(fault.node, fault.iteration, "X", color="black", markeredgecolor="white", ms=10)
-    x, answer = padded([trace.example.x], (length,))[0], trace.values[-1]
+    x, answer = padded([cast(Ints, trace.layout.x)], (length,))[0], trace.values[-1]
     _strip(above, "input", x, [position.get("given", "") for position in trace.layout.positions])
     glyphs = trace.layout.facts["glyphs"]
     _strip(below, "answer", np.where(trace.scored, answer, ABSENT), [glyphs[v] for v in answer])

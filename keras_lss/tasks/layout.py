@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from keras_lss.errors import InputError, located
 
 LATEST_FAULT = 10_000
+
+Json = dict[str, Any]
 
 _FAULT = re.compile(r"(.+)=\s*(\S{1,40}?|\s)\s*@\s*([0-9]{1,18})\s*")
 
@@ -31,13 +34,13 @@ class Layout:
     glyphs     a short text for each value, if they differ from the layout's own
     """
 
-    positions: list[dict[str, Any]]
+    positions: list[Json]
     value_names: Sequence[str]  # As a fault spells them.
-    facts: dict[str, Any] = field(default_factory=dict)  # For the page: `glyphs`, `end`, and so on.
+    facts: Json = field(default_factory=dict)  # For the page: `glyphs`, `end`, and so on.
     wraps: bool = False  # Whether any whole number is a value, modulo their count.
     # An array is printed and animated as one drawing for each iteration, and not as a table.
     x: np.ndarray | None = None
-    drawn: Any = ...  # The index of the values that the task's `show` and `picture` take.
+    drawn: np.ndarray | EllipsisType = ...  # The values that the task's `show` and `picture` take.
 
     def faults(self, texts: Iterable[str]) -> list[Fault]:
         """From NODE=VALUE@ITERATION, in the order in which they happen."""

@@ -26,11 +26,9 @@ def traced(task, example, faults, step, iterations, **arrays):
         return rows
 
     values = values_under(planned := layout.faults(faults))
-    injected = np.zeros(values.shape, bool)
+    arrays |= {"values": values, "confidence": np.full(values.shape, 0.95)}
     for fault in planned:
-        injected[fault.iteration].flat[fault.node] = True
-    arrays |= {"values": values, "injected": injected}
-    arrays["confidence"] = np.where(injected, np.nan, 0.95)
+        arrays["confidence"][fault.iteration].flat[fault.node] = np.nan
     ending = Ending(np.where(values[-1] < 0, task.symbols, values[-1]), iterations, True)
     solution = task.solution_of(example, example, ending)
     return page_data(judged(task, example, layout, planned, solution, arrays, values_under, True))
