@@ -24,7 +24,8 @@ from keras_lss.tasks.circuits.tokens import equation_tokens
 # place, or changes the copy and returns nothing.
 Hook = Callable[[np.ndarray, int], np.ndarray | None]
 Hooks = Mapping[str, Hook] | Iterable[tuple[str, Hook]]
-Index = int | slice | EllipsisType | list[int] | np.ndarray | tuple["Index", ...]
+_AxisIndex = int | slice | EllipsisType | list[int] | np.ndarray
+Index = _AxisIndex | tuple[_AxisIndex, ...]
 Iterations = int | Iterable[int] | None  # Counted from 1.
 
 _UNCHECKED_BYTES = 2**28
@@ -79,9 +80,9 @@ def run_with_cache(
             raise InputError(f"the model has no activation {name!r}; it has {known}")
     check_cap(max_iterations)
 
-    batched = model.task.is_batch(circuit)
-    rows: int | slice = slice(None) if batched else 0
-    if not (read := [*model.read_many(circuit)] if batched else [model.read(circuit)]):
+    batch = circuit if isinstance(circuit, Iterable) and model.task.is_batch(circuit) else None
+    rows: int | slice = 0 if batch is None else slice(None)
+    if not (read := [model.read(circuit)] if batch is None else [*model.read_many(batch)]):
         raise InputError(f"the batch holds no {model.task.noun}")
     given, as_read = zip(*read, strict=True)
     shapes = set(map(model.task.shape_of, as_read))

@@ -6,7 +6,7 @@ fills the leaves itself, so a continuous model is probed in a state of its own m
 
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from keras_lss.interpret.activations import Hook, ablate, by_node, patch, run_wi
 from keras_lss.interpret.dynamics import batches_of
 from keras_lss.model import LatentSolver
 from keras_lss.rollout import Rollout
-from keras_lss.tasks.base import ABSENT, Batch, Ints
+from keras_lss.tasks.base import ABSENT, Batch, Ints, Solution
 from keras_lss.tasks.circuits.circuit import ADD, MAX_OPERANDS, OPERATORS, blank_batch
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.tasks.circuits.tokens import equation_tokens
@@ -215,7 +215,8 @@ def _solved_without_each_head(model: LatentSolver, examples: Iterable[object]) -
         raise InputError("head ablation needs at least one example")
 
     def share_solved(hooks: dict[str, Hook]) -> float:
-        marks = (map(model.task.mark, b, run_with_hooks(model, b, hooks)) for b in batches)
+        found = (cast(list[Solution], run_with_hooks(model, batch, hooks)) for batch in batches)
+        marks = (map(model.task.mark, *pair) for pair in zip(batches, found, strict=True))
         return float(np.mean([attempt.solved for batch in marks for attempt in batch]))
 
     return np.array(list(map(share_solved, _switches(model))))

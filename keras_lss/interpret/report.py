@@ -190,7 +190,7 @@ def fills(model: LatentSolver, examples: Sequence[object], trained_depth: int) -
     points, counts = np.unique(np.c_[place, iteration][~never], axis=0, return_counts=True)
     figure = Figure((5, 2.9), layout="constrained")
     axes = figure.add_subplot(xlabel=against, ylabel="iteration of first fill")
-    axes.scatter(*points.T, s=6 + 3 * np.sqrt(counts), label="nodes (larger: more)")
+    axes.scatter(points[:, 0], points[:, 1], 6 + 3 * np.sqrt(counts), label="nodes (larger: more)")
     axes.locator_params(integer=True)
     data: dict[str, object] = {against: place, "iteration": iteration}
     if not model.task.has_depths:

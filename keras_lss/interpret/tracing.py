@@ -330,7 +330,7 @@ def _nodes(trace: Trace, **more: np.ndarray) -> list[Json]:
     }
     lists = {key: x.reshape(len(x), -1).T.tolist() for key, x in (columns | more).items()}
     answers, scored = trace.answers.ravel().tolist(), trace.scored.ravel().tolist()
-    nodes = [
+    nodes: list[Json] = [
         position
         | {key: column[node] for key, column in lists.items()}
         | {"expected": None if answers[node] == ABSENT else answers[node], "injected": []}
