@@ -26,7 +26,7 @@ from filelock import FileLock, Timeout
 
 from keras_lss.errors import RunError, summary
 from keras_lss.runtime import progress
-from keras_lss.runtime.files import as_scratch
+from keras_lss.runtime.files import as_scratch, remove_scratch
 from keras_lss.runtime.machine import cores, visible_gpus
 
 _TRIES = 3  # For a run that is killed. One that fails by itself would only fail again.
@@ -130,7 +130,8 @@ def serve() -> None:
 
     def end_with_the_worker() -> None:
         os.read(0, 1)
-        signal.raise_signal(signal.SIGINT)
+        remove_scratch()
+        os._exit(128 + signal.SIGINT)  # A signal would wait for the main thread to wake.
 
     lock, call = pickle.load(sys.stdin.buffer)
     threading.Thread(target=end_with_the_worker, daemon=True).start()
