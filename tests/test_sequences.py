@@ -137,7 +137,7 @@ def test_sequences_learns_a_label_from_mixed_lengths_resumes_and_warns(
         keras_lss.train("sequences", tmp_path, callbacks=[Stop()], **options)
     run = keras_lss.train("sequences", tmp_path, **options)
     said = capsys.readouterr().err
-    assert ("resuming" in said, "fits its training sizes" in said) == (True, True)
+    assert ("resuming" in said, "fits what it trained on" in said) == (True, True)
     assert [(s["nodes"], s["accuracy"]) for s in run.metrics["validation"]] == [(8, 1), (20, 0)]
 
     x, y = first_symbols([3, 8, 12])
