@@ -1,12 +1,13 @@
 """`solve`, `simulate` and `generate`."""
 
 import json
-import select
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from queue import Empty, Queue
+from threading import Thread
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 _LARGEST_GROUP = 4_096
+_PAUSE = 0.1  # In seconds.
 
 Item = TypeVar("Item")
 
@@ -88,21 +90,34 @@ def solve(
 
 
 def in_groups(items: Iterator[Item], path: Path) -> Iterator[list[Item]]:
-    """A file's examples are one group. On standard input, a group ends where the input pauses."""
-    group = []
-    for item in items:
-        group.append(item)
-        if path == STANDARD_INPUT and (len(group) == _LARGEST_GROUP or _input_has_paused()):
-            yield group
-            group = []
+    """A file's examples are one group. From a pipe, a group ends where the input pauses."""
+    if path != STANDARD_INPUT and path.is_file():
+        yield list(items)
+        return
+    arrived: Queue[Item | Exception] = Queue(_LARGEST_GROUP)
+
+    def read() -> None:
+        try:
+            while True:
+                arrived.put(next(items))
+        except Exception as ending:
+            arrived.put(ending)
+
+    Thread(target=read, daemon=True).start()
+    group: list[Item] = []
+    while True:
+        with suppress(Empty):
+            if isinstance(item := arrived.get(timeout=_PAUSE if group else None), Exception):
+                break
+            group.append(item)
+            if len(group) < _LARGEST_GROUP:
+                continue
+        yield group
+        group = []
+    if not isinstance(item, StopIteration):
+        raise item
     if group:
         yield group
-
-
-def _input_has_paused() -> bool:
-    with suppress(OSError):  # Windows cannot tell.
-        return not select.select([sys.stdin], [], [], 0)[0]
-    return False
 
 
 def _with_hint(records: Iterator[Item]) -> Iterator[Item]:
