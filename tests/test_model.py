@@ -109,15 +109,15 @@ def test_its_export_serves_the_same_answers(trained, tmp_path, monkeypatch):
 
 
 def test_the_default_loss_leaves_no_model_empty_for_good():
-    x = RNG.integers(7, size=(1_024, 3))
+    x = np.random.default_rng(0).integers(7, size=(1_024, 3))
 
-    def filled(alpha):
+    def filled(**options):
         model = solver(symbols=7)
-        model.compile(keras.optimizers.Adam(0.01), losses.SelfScheduled(alpha))
+        model.compile(keras.optimizers.Adam(0.01), losses.SelfScheduled(**options))
         model.fit(x, x.cumsum(axis=1) % 7, epochs=12, verbose=0)
         return np.mean(model.predict(x[:32], verbose=0) >= 0)
 
-    assert filled(0.8) < 0.5 < filled(None)
+    assert filled(alpha=0.8, guess_weight=0, label_smoothing=0) < 0.5 < filled()
 
 
 class Mixer(keras.layers.Layer):
@@ -164,6 +164,7 @@ def test_training_refuses_padding_that_a_block_would_count():
 
 
 def test_real_features_train_under_a_keras_mask_with_dropout_and_batch_norm():
+    keras.utils.set_random_seed(0)
     noisy = [
         convolution(),
         keras.layers.BatchNormalization(momentum=0.5),
@@ -171,19 +172,19 @@ def test_real_features_train_under_a_keras_mask_with_dropout_and_batch_norm():
     ]
     embedding = keras.Sequential([keras.layers.Masking(), keras.layers.Dense(WIDTH)])
     model = solver(keras.Sequential(noisy), embedding)
-    x = RNG.normal(size=(256, 5, 3)).astype("float32")
+    x = np.random.default_rng(0).normal(size=(256, 5, 3)).astype("float32")
     x[:, 4] = 0
     y = (x[..., 0] > 0).astype(int)
     model.compile(keras.optimizers.Adam(0.03), unroll=Unroll(iterations=3, gradient_iterations=2))
-    model.predict(x[:4], verbose=0)
+    model.predict(x[:32], verbose=0)
     before = [variable.numpy() for variable in model.non_trainable_variables]
-    model.fit(x, y, epochs=4, verbose=0)
+    model.fit(x, y, epochs=12, verbose=0)
     assert len(before) == 3  # The moving mean and variance, and the dropout's seed.
     assert not any(map(np.array_equal, before, (v.numpy() for v in model.non_trainable_variables)))
-    found = model.predict(x[:4], verbose=0)
-    np.testing.assert_array_equal(found, model.predict(x[:4], verbose=0))
+    found = model.predict(x[:32], verbose=0)
+    np.testing.assert_array_equal(found, model.predict(x[:32], verbose=0))
     assert (found[:, 4] == -1).all()
-    assert np.mean(found[:, :4] == y[:4, :4]) > 0.8
+    assert np.mean(found[:, :4] == y[:32, :4]) > 0.8
 
 
 class Lengths(keras.utils.PyDataset):
