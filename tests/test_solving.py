@@ -3,13 +3,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import authors_circuits
+from helpers import authors_circuits, solver
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import circuits, quick
 
 import keras_lss
-from keras_lss import InputError, LatentSolver
+from keras_lss import InputError
 from keras_lss.circuits import generate, parse, to_text
 from keras_lss.layers.basics import blank_weights
 from keras_lss.proof.circuits import verify
@@ -19,8 +19,8 @@ from keras_lss.scoring import attempts, summarise, wilson_interval
 def constant_model(answer, **settings):
     """A model that gives every node the same answer."""
     with blank_weights():
-        model = LatentSolver(modulus=3, hidden_dim=8, num_mlps=1, **settings)
-    model.block.node_embedding.first.assign(np.ones((4, 8)))
+        model = solver(modulus=3, hidden_dim=8, num_mlps=1, **settings)
+    model.embedding.node_embedding.first.assign(np.ones((4, 8)))
     model.head.read_out.kernel.assign(np.tile(np.eye(4)[answer], (8, 1)))
     return model
 
@@ -70,9 +70,9 @@ def test_order_and_names_change_no_answer(shipped, circuit, random):
     )
 
 
-@pytest.mark.parametrize("state", ["discrete", "continuous"])
-def test_neighbours_change_nothing_even_in_an_untrained_model(state):
-    model = LatentSolver(state=state, hidden_dim=16, num_heads=2, num_mlps=1, mlp_dim=16)
+@pytest.mark.parametrize("anchor", ["argmax", "hidden"])
+def test_neighbours_change_nothing_even_in_an_untrained_model(anchor):
+    model = solver(anchor=anchor, hidden_dim=16, num_heads=2, num_mlps=1, mlp_dim=16)
     mixed = [c for nodes in (40, 3, 32, 17) for c in generate(nodes, 8)]
     assert list(model.solve_many(mixed, 6)) == [model.solve(circuit, 6) for circuit in mixed]
 
@@ -85,17 +85,17 @@ def test_a_capped_run_is_not_converged(shipped):
 
 
 @pytest.mark.parametrize(
-    ("state", "answer", "iterations", "converged"),
+    ("anchor", "answer", "iterations", "converged"),
     [
-        ("discrete", 1, 2, True),
-        ("discrete", 3, 1, False),
-        ("continuous", 1, 1, True),
-        ("continuous", 3, 10, False),
+        ("argmax", 1, 2, True),
+        ("argmax", 3, 1, False),
+        ("hidden", 1, 1, True),
+        ("hidden", 3, 10, False),
     ],
 )
 @pytest.mark.both_backends
-def test_each_kind_of_state_stops_by_its_own_rule(state, answer, iterations, converged):
-    solution = constant_model(answer, state=state).solve("a = 2; b = a")
+def test_each_kind_of_state_stops_by_its_own_rule(anchor, answer, iterations, converged):
+    solution = constant_model(answer, anchor=anchor).solve("a = 2; b = a")
     assert (solution.iterations, solution.converged) == (iterations, converged)
 
 
