@@ -28,7 +28,7 @@ from keras_lss.layers.basics import (
     split_heads,
     torch_linear,
 )
-from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.backend import Tensor, known_values
 
 _QUERIES_AT_A_TIME, _MOST_RUNS = 128, 12
 _POINTS = ("scores", "attention", "heads", "after_attention", "neurons", "after_mlp")
@@ -246,7 +246,8 @@ class _Attention(_Sublayer):
             return dropout(weights, self.dropout, seed, self.site) @ value[:, :, keys]
 
         def unless_padding(rows: slice) -> Tensor:
-            if seed is not None or 2 * rows.start <= length:
+            # Outside compiled code, JAX would compile each `cond` anew at every call.
+            if seed is not None or 2 * rows.start <= length or known_values(key) is not None:
                 return found(rows)
             nothing = partial(ops.zeros_like, query[:, :, rows])
             return ops.cond(ops.any(mask[..., rows]), partial(found, rows), nothing)
