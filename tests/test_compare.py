@@ -176,7 +176,7 @@ def test_the_shipped_study_trains_nothing_and_sets_the_authors_curve_beside_ours
 
 
 def test_the_study_measures_repair_and_when_nodes_first_fill(shipped):
-    found = studies._repair_and_fill(shipped, faults=(32, 8), fills=(32, 8))
+    found = studies._repair_and_fill(shipped, faults=(32, 8), fills=(32, 8), seed=2026)
     assert (set(found["recovered"].values()), found["never_filled"]) == ({1}, 0)
     assert sum(found["first_fill"][2]) == 8 * 32
     assert found["line"]["slope"] == pytest.approx(1, abs=0.05)

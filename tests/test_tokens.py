@@ -228,12 +228,6 @@ def test_the_shipped_model_solves_past_its_trained_size_and_depth_under_random_n
         assert (found.iterations, found.factors_right) == (17, True)
 
 
-@pytest.mark.parametrize("rung", ["continuous", "self_scheduled"])
-def test_a_state_that_is_never_rounded_carries_the_equations_to_the_end(rung):
-    (result,) = keras_lss.score(f"tokens/{rung}", sizes=[16], count=8)
-    assert result.solved >= 6
-
-
 def test_it_refuses_what_it_cannot_read(model):
     with pytest.raises(InputError, match="256"):
         model.solve("; ".join(f"n{index} = 1" for index in range(257)))

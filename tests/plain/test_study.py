@@ -164,10 +164,10 @@ def test_a_study_has_its_own_seeds_unless_rungs_and_seeds_are_chosen(entries):
         assert [(entry.recipe.task.modulus, entry.seed) for entry in quick] == [(5, 4)] * 2
 
 
-def test_token_models_get_random_names_and_the_self_correcting_ones_more_circuits(entries):
+def test_token_models_get_random_names_and_the_best_method_more_circuits(entries):
     chosen = entries("tokens", seeds=[3], rungs=["ds_own", "ds"])
     assert [entry.sweeps["size"].tests[128]["count"] for entry in chosen] == [256, 64]
-    assert chosen[0].sweeps["size"].tests[128]["names_seed"] == studies.TEST_SEED
+    assert chosen[0].sweeps["size"].tests[128]["names_seed"] == 2029
 
 
 def test_the_suite_scores_500_examples_of_each_task(entries):
@@ -223,7 +223,7 @@ def planted(monkeypatch):
                     planted_row(number, parse("a = 1; b = a"), [True, number < solved], solved > 0)
                 )
 
-    def repair_and_fill(model, faults, fills):
+    def repair_and_fill(model, faults, fills, seed):
         return facts if fills[1] else {"recovered": facts["recovered"]}
 
     def run_jobs(jobs, *_):
