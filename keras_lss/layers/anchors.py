@@ -34,7 +34,7 @@ class Anchor(keras.layers.Layer):
 
     def __init__(self, hidden_dim: int, dtype: str = "float32", **kwargs: object) -> None:
         super().__init__(dtype=dtype, **kwargs)  # Under mixed precision too.
-        self.hidden_dim = hidden_dim
+        self.hidden_dim, self.supports_masking = hidden_dim, True
 
     def build(self, logits_shape: Shape) -> None:
         self.table = embedding_table(self, "value", logits_shape[-1], self.hidden_dim)
