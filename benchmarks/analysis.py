@@ -21,10 +21,8 @@ def lookups(model):
         rollout = Rollout.of(model, [circuit])
         rollout.overwrite(model.task.evaluate(circuit)[None])
         layers = rollout.step(activations.per_layer(model, "attention")).activations.values()
-        weights, places = (
-            np.concatenate(list(layers), axis=1)[0],
-            model.encode(rollout.inputs).context["places"][0],
-        )
+        weights = np.concatenate(list(layers), axis=1)[0]
+        places = np.asarray(model.encode(rollout.inputs).context["places"])[0]
         for node, parents in circuit.parents().items():
             for back, parent in enumerate(reversed(parents), 1):
                 shares.append(weights[:, places[node] - 2 * back, places[parent]])
@@ -40,7 +38,10 @@ def measurements(model):
     moved = interpret.relative_variance(model, of="heads").max(axis=1)
     yield "Relative variance at the defining token, by head: names, then values", moved.T
     factors = ", ".join(model.factors)
-    yield f"Norm amplification, by head: {factors}", interpret.norm_amplification(model).T
+    yield (
+        f"Norm amplification, by head, a row each for {factors}",
+        interpret.norm_amplification(model).T,
+    )
     accuracy = interpret.head_ablation(model)[:, -1]
     yield "Right sums of three: with all heads, then without each", accuracy
     groups = interpret.fourier_spectrum(model, "ADD").groups
