@@ -96,7 +96,7 @@ class BreadthFirst(Algorithm):
 
     def as_example(self, given: object, largest: int = 0, **options: object) -> Graph:
         source = options.pop("source", None)
-        graph = super().as_example(given, **options)
+        graph = super().as_example(given, largest, **options)
         if source is None:
             return graph
         names, name = graph.names, source
