@@ -10,16 +10,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from unicodedata import normalize
 
-import networkx as nx
 import numpy as np
 import scipy
 
 from keras_lss.errors import InputError
 from keras_lss.runtime.machine import MAX_MODULUS
 from keras_lss.tasks.base import ABSENT, Ints
+
+if TYPE_CHECKING:  # Every model imports this file, and NetworkX is slow to load.
+    import networkx as nx
 
 MAX_EDGES = 4_000_000
 MAX_NODES = 2 * MAX_EDGES
@@ -130,7 +132,7 @@ def from_matrix(matrix: "scipy.sparse.sparray | np.ndarray") -> Graph:
     return Graph(range(matrix.shape[0]), edges, directed=True, weighted=weighted)
 
 
-def from_networkx(source: nx.Graph, answers: str | None) -> Graph:
+def from_networkx(source: "nx.Graph", answers: str | None) -> Graph:
     """`answers` says where `y` stands. With `None`, no attribute is read."""
     check_size(len(source), source.number_of_edges())
     number_of = numbered(source.nodes)
@@ -166,7 +168,7 @@ def _integers(
     return np.array([keys[key] for _, keys in items], np.int64)
 
 
-def _pointers(source: nx.Graph, number_of: dict[Hashable, int]) -> Ints | None:
+def _pointers(source: "nx.Graph", number_of: dict[Hashable, int]) -> Ints | None:
     parents = {name: keys["parent"] for name, keys in source.nodes.items() if "parent" in keys}
     for name, to in parents.items():
         near = to in source and (source.has_edge(name, to) or source.has_edge(to, name))
