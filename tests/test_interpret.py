@@ -378,15 +378,14 @@ def test_the_report_takes_the_plain_transformer(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("short_report")
-def test_a_trained_token_model_brings_names_then_values_and_sums_by_frequency(tokens, monkeypatch):
+def test_the_token_model_sums_by_frequency_but_fetches_otherwise_than_the_papers(tokens, monkeypatch):
     monkeypatch.setattr(circuits, "_VARIANTS", 8)
     monkeypatch.setattr(circuits, "_LEAVES", 15)
     claims, _, data = report.layers(tokens, 0)
     for ordinal in report.SLOTS:
-        assert f"Layer 1 brings the {ordinal} operand's name" in " ".join(claims)
-        assert f"Layer 2 brings the {ordinal} operand's value" in " ".join(claims)
-        shares = [data[f"layer {layer}, {ordinal}"] for layer in (1, 2)]
-        assert np.round(shares).tolist() == [[1, 0], [0, 1]]
+        assert f"Nothing found in layer 1 for the {ordinal} operand." in claims
+        assert data[f"layer 2, {ordinal}"].max() < 0.2  # A head responds, and does not decide.
+    assert not any("Confirmed" in claim for claim in claims)
     assert report.sums(tokens, 0).claims[-1].startswith("Confirmed")
 
 
