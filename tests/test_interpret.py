@@ -378,7 +378,9 @@ def test_the_report_takes_the_plain_transformer(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("short_report")
-def test_the_token_model_sums_by_frequency_but_fetches_otherwise_than_the_papers(tokens, monkeypatch):
+def test_the_token_model_sums_by_frequency_but_fetches_otherwise_than_the_papers(
+    tokens, monkeypatch
+):
     monkeypatch.setattr(circuits, "_VARIANTS", 8)
     monkeypatch.setattr(circuits, "_LEAVES", 15)
     claims, _, data = report.layers(tokens, 0)
