@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from functools import partial
-from itertools import takewhile
+from itertools import product, takewhile
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -27,11 +27,11 @@ from keras_lss.tasks.chomsky import PROBLEMS
 if TYPE_CHECKING:
     from keras_lss.model import LatentSolver
 
-TEST_SEED = 2026
 SHARPENED = 4.0  # As in the released models.
 LENGTHS = range(41, 501, 51)  # At which the suite is scored.
 
 _STUDIES = tomllib.loads(Path(__file__).with_name("studies.toml").read_text("utf-8"))
+_SUITE = _STUDIES["suite"]
 _REACHED = 0.9
 _FAULTS = {"one_node": "One wrong node", "10_percent": "10% wrong", "random_start": "Random start"}
 
@@ -110,7 +110,7 @@ class Study(BaseModel):
     rungs: dict[str, Rung]
     seeds: list[int]
     changes: dict[str, object] = {}  # To every recipe.
-    test_seed: int = TEST_SEED
+    test_seed: int = 2026
     random_names: bool = False
     counts: dict[int, int]  # Circuits at each size. A sweep ends where a model solves none.
     sharpened_counts: dict[int, int] = {}  # The same, for each rung's first seed, sharpened.
@@ -270,15 +270,14 @@ def _suite(
         names = _chosen(rungs, [name for name in PROBLEMS if f"chomsky/{name}" in shipped_models()])
         entries = entries_of({name: f"chomsky/{name}" for name in names}, out, shipped=True)
     else:
-        varied = _STUDIES["transformer_steps"]
-        others = [f"{name}-{kind}" for name in varied for kind in ("unrounded", "transformer")]
+        others = map("-".join, product(_SUITE["varied"], ("unrounded", "transformer")))
         names = _chosen(rungs, [*PROBLEMS, *others])
         recipes = {name: _suite_recipe(*name.split("-"), quick=quick) for name in names}
-        entries = entries_of(recipes, out, seeds or ((0,) if quick else (0, 1, 2)))
+        entries = entries_of(recipes, out, seeds or ([0] if quick else _SUITE["seeds"]))
     lengths = (6, 12) if quick else LENGTHS
     for entry in entries:  # A transformer that never stops is slow on long inputs.
         until_none = "converged" if entry.method.endswith("-transformer") else None
-        tests = {n: {"sizes": n, "count": count, "seed": TEST_SEED} for n in lengths}
+        tests = {n: {"sizes": n, "count": count, "seed": _SUITE["test_seed"]} for n in lengths}
         entry.sweeps["size"] = Sweep(tests, until_none)
     return entries
 
@@ -288,7 +287,7 @@ def _suite_recipe(name: str, variant: str = "", *, quick: bool) -> Recipe:
     recipe = load_recipe(f"chomsky/{name}", smaller if quick else {})
     if variant == "transformer":
         shared = recipe.model_dump(include={"task", "validation"}, exclude_none=True)
-        steps = {"stages.all.steps": 299 if quick else _STUDIES["transformer_steps"][name]}
+        steps = {"stages.all.steps": 299 if quick else _SUITE["transformer_steps"]}
         return load_recipe({"extends": "transformer", **shared}, steps)
     changes = {f"stages.{stage}.steps": 100 for stage in recipe.stages if quick}
     unrounded = {"model.anchor_options.rounding": False} if variant else {}
