@@ -13,7 +13,7 @@ import keras_lss
 
 def lookups(model):
     """[heads]: the attention from a used name to the token that defines it, in true states."""
-    from keras_lss.interpret import activations
+    from keras_lss.interpret import activations, circuits
     from keras_lss.rollout import Rollout
 
     shares = []
@@ -33,7 +33,7 @@ def measurements(model):
     from keras_lss import interpret
     from keras_lss.interpret import circuits
 
-    streams = ", ".join(model.block.stream_names)
+    streams = ", ".join(circuits.stream_names(model))
     yield "Attention from a used name to its definition, by head", lookups(model)
     moved = interpret.relative_variance(model, of="heads").max(axis=1)
     yield "Relative variance at the defining token, by head: names, then values", moved.T

@@ -34,7 +34,7 @@ if "KERAS_BACKEND" not in os.environ and not find_spec("tensorflow"):
 def _register_models(keras: ModuleType) -> None:
     """Let `keras.saving.load_model` find our models, without importing them before it does."""
     modules = {"LatentSolver": "model", "ChainOfThoughtSolver": "baselines.chain_of_thought"}
-    modules |= dict.fromkeys(("EndToEndSolver", "FixedDepthSolver"), "baselines.one_pass")
+    modules |= {"EndToEndSolver": "baselines.one_pass", "FixedDepthSolver": "migrate.fixed_depth"}
     for name, module in modules.items():
         path = f"{__name__}.{module}.{name}"
         stand_in = SimpleNamespace(

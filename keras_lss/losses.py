@@ -58,6 +58,10 @@ class Supervision(keras.losses.Loss):
         """α, for a batch that brings none. `answers` is −1 wherever nothing is scored."""
         return 0.0
 
+    def iteration_weight(self, lesson: Lesson) -> Tensor:
+        """The weight of all this iteration's losses, those on a token's other factors included."""
+        return 1.0
+
     def targets(self, lesson: Lesson) -> Tensor:
         """[batch, nodes]: the class that counts as right."""
         return lesson.correct_step()
@@ -154,10 +158,8 @@ class SelfScheduled(Supervision):
             losses /= 1 - lesson.alpha
         if self.guess_weight:
             guessed = ops.where(targets == logits.shape[-1] - 1, ABSENT, targets)
-            late = ops.cast(lesson.left, "float32") < self.guess_share * ops.cast(
-                lesson.length, "float32"
-            )
-            weight = self.guess_weight * ops.cast(late, "float32")
+            left, length = (ops.cast(count, "float32") for count in (lesson.left, lesson.length))
+            weight = self.guess_weight * ops.cast(left < self.guess_share * length, "float32")
             losses += weight * cross_entropy(guessed, logits[..., :-1])
         return losses
 
@@ -170,8 +172,10 @@ class Final(Supervision):
         return lesson.answers
 
     def losses(self, targets: Tensor, logits: Tensor, lesson: Lesson) -> Tensor:
-        weight = ops.cast(ops.where(lesson.left == 0, lesson.length, 0), "float32")
-        return weight * cross_entropy(targets, logits, self.label_smoothing)
+        return cross_entropy(targets, logits, self.label_smoothing)
+
+    def iteration_weight(self, lesson: Lesson) -> Tensor:
+        return ops.cast(ops.where(lesson.left == 0, lesson.length, 0), "float32")
 
 
 def depth_targets(values: Ints, depths: Ints, iteration: ArrayLike, modulus: int = 23) -> Ints:

@@ -92,9 +92,8 @@ class Unroll:
 
     def __post_init__(self) -> None:
         for name in ("iterations", "gradient_iterations", "pool", "pool_iterations"):
-            if (count := getattr(self, name)) is not None and not (
-                type(count) is int and count > 0
-            ):
+            count = getattr(self, name)
+            if count is not None and not (type(count) is int and count > 0):
                 raise InputError(f"{name} must be a whole number from 1, not {count!r}")
         for name in ("faulty", "fault_rate", "state_gradient"):
             if not 0 <= getattr(self, name) <= 1:
@@ -229,16 +228,20 @@ class Unrolling:
         logits, state, by_factor = model.iterate(self.encoded, old.state, training, number)
         values = ops.argmax(logits, axis=-1)
         reference = where_rows(old.faulted & unroll.recomputes, old.values, old.truth)
-        target, losses = self._supervise(reference, logits, number, index)
+        lesson = self._lesson(reference, logits, number, index)
+        with users_code(f"the loss {type(self.loss).__name__}"):
+            target = self.loss.targets(lesson)
+            losses, target = self.loss.losses(target, logits, lesson), ops.cast(target, "int32")
+            if tuple(losses.shape) != tuple(reference.shape):
+                raise InputError(f"should give a loss for each node, not shape {losses.shape}")
         if by_factor:
             losses += unroll.factor_weight * for_each_position(self._factor_loss(by_factor), losses)
+        losses *= self.loss.iteration_weight(lesson)
         if "weights" in self.y:
             weights = ops.cast(self.y["weights"], "float32")
             losses *= weights if len(weights.shape) > 1 else for_each_position(weights, losses)
-        totals, ended = (
-            tally(losses, (values != target) & (target != ABSENT), self.kinds),
-            old.ended,
-        )
+        wrong, ended = (values != target) & (target != ABSENT), old.ended
+        totals = tally(losses, wrong, self.kinds)
 
         if unroll.states == "true":
             values = ops.where(target == ABSENT, values, target)
@@ -261,46 +264,32 @@ class Unrolling:
             (which, where, what), shape = _FAULT_SITES, ops.shape(old.values)
             faulty = uniform(shape[:1], self.seed, which) < self.unroll.faulty
             lands = uniform(shape, self.seed + index, where) < self.unroll.fault_rate
-            symbols = ops.cast(
-                uniform(shape, self.seed + index, what) * (self.model.empty + 1), "int32"
-            )
+            draws = uniform(shape, self.seed + index, what)
+            symbols = ops.cast(draws * (self.model.empty + 1), "int32")
             faults = ops.where(for_each_position(faulty, lands) & lands, symbols, ABSENT)
         hit = faults != ABSENT
         values = ops.where(hit, faults, old.values)
         state = self.model.overwrite(self.encoded, old.state, values, hit)
         return old._replace(state=state, values=values, faulted=old.faulted | ~everywhere(~hit))
 
-    def _supervise(
-        self, reference: Tensor, logits: Tensor, number: Tensor, index: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Each answer's target, and its loss."""
-        answers, number = (
-            ops.where(self.slots, self.answers, 0),
-            for_each_position(number, reference),
-        )
+    def _lesson(self, reference: Tensor, logits: Tensor, number: Tensor, index: Tensor) -> Lesson:
+        answers = ops.where(self.slots, self.answers, 0)
+        number = for_each_position(number, reference)
         if (alpha := self.y.get("alpha")) is None:
             alpha = self.loss.alpha_at(self.step, ops.where(self.slots, answers, ABSENT), logits)
         alpha = for_each_position(ops.cast(alpha, "float32"), reference)
         correct_step = partial(self._correct_step, answers, reference, number)
-        lesson = Lesson(answers, correct_step, alpha, number, self.count - 1 - index, self.count)
-        with users_code(f"the loss {type(self.loss).__name__}"):
-            targets = self.loss.targets(lesson)
-            losses = self.loss.losses(targets, logits, lesson)
-            if tuple(losses.shape) != tuple(reference.shape):
-                raise InputError(f"should give a loss for each node, not shape {losses.shape}")
-        return ops.cast(targets, "int32"), losses
+        return Lesson(answers, correct_step, alpha, number, self.count - 1 - index, self.count)
 
     def _correct_step(self, answers: Tensor, values: Tensor, number: Tensor) -> Tensor:
         step, task = self.loss.correct_step, self.model.task
         if "depths" in self.y and not step:
-            return ops.where(
-                ops.cast(self.y["depths"], "int32") < number, answers, self.model.empty
-            )
+            is_due = ops.cast(self.y["depths"], "int32") < number
+            return ops.where(is_due, answers, self.model.empty)
         if not (step := step or (task and task.target)):
             raise InputError('needs y = {"values": …, "depths": …}, or a correct_step function')
-        return step(
-            {**(self.x if isinstance(self.x, Mapping) else {"x": self.x}), **self.y}, values, ops
-        )
+        inputs = self.x if isinstance(self.x, Mapping) else {"x": self.x}
+        return step({**inputs, **self.y}, values, ops)
 
     def _factor_loss(self, by_factor: Mapping[str, Tensor]) -> Tensor:
         """[batch]: the mean over positions of every factor's loss, the answers left out."""
@@ -308,9 +297,8 @@ class Unrolling:
         total = ops.sum(sum(cross_entropy(given[f], x) for f, x in by_factor.items()), axis=1)
         # Where an answer stands, the last class, for no value, is wrong whatever the answer is.
         first, mask = self.model.factors[0], self.encoded.context["mask"]
-        unvalued = ops.logsumexp(by_factor[first], -1) - ops.logsumexp(
-            by_factor[first][..., :-1], -1
-        )
+        logits = by_factor[first]
+        unvalued = ops.logsumexp(logits, -1) - ops.logsumexp(logits[..., :-1], -1)
         total += ops.sum(ops.where((given[first] == ABSENT) & mask, unvalued, 0), axis=1)
         return ops.divide_no_nan(total, ops.sum(ops.cast(mask, "float32"), axis=1))
 
@@ -325,9 +313,8 @@ class Unrolling:
             multiples = self._draws * (101 + ops.cast(index, "float32"))
             state += unroll.state_noise * _noise(multiples - ops.floor(multiples))
         elif unroll.state_noise:
-            state += unroll.state_noise * _noise(
-                uniform(ops.shape(state), training.seed, NOISE_SITE)
-            )
+            draws = uniform(ops.shape(state), training.seed, NOISE_SITE)
+            state += unroll.state_noise * _noise(draws)
         return self.model.anchor.rounded(state, training.rounding)
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, resume_from, solver
+from helpers import ROOT, resume_from, solver, tiny_recipe
 
 import keras_lss
 from keras_lss import InputError
@@ -20,6 +20,7 @@ from keras_lss.runtime.shipped import find_model
 from keras_lss.tasks.circuits import exact
 from keras_lss.tasks.circuits.inputs import model_inputs
 from keras_lss.tasks.circuits.task import TokenSolution
+from keras_lss.training.api import lead, plan_run
 
 BLOCK = "gated_block.GatedBlock"
 PARTS = [BLOCK, "gumbel.GumbelAnchor", "confident.StopWhenConfident"]
@@ -173,6 +174,21 @@ def test_the_shipped_study_trains_nothing_and_sets_the_authors_curve_beside_ours
         "128",
         "94.1",
     ]
+
+
+def test_a_rung_that_starts_from_anothers_steps_ends_as_it_would_alone(tmp_path, capsys):
+    def trained(name, states, shares=True, seed=0):
+        last = {"steps": 3, "unroll": {"circuits": 4, "iterations": 2, "states": states}}
+        plan = plan_run(tiny_recipe(stages={"last": last}), {"seed": seed}, tmp_path / name)
+        run = lead(studies._sharing_its_start(plan) if shares else plan)
+        return "resuming" in capsys.readouterr().err, run.model.get_weights()
+
+    first, second = trained("first", "true"), trained("second", "own")
+    alone = trained("alone", "own", shares=False)
+    assert (first[0], second[0], trained("other", "own", seed=1)[0]) == (False, True, False)
+    assert all(map(np.array_equal, second[1], alone[1]))
+    assert not all(map(np.array_equal, first[1], alone[1]))
+    assert load_recipe(tmp_path / "second" / "recipe.toml").stages["last"].unroll.states == "own"
 
 
 def test_the_study_measures_repair_and_when_nodes_first_fill(shipped):

@@ -64,7 +64,7 @@ def test_attention_agrees_with_the_plain_formula(nodes):
 
 @pytest.mark.tensorflow
 def test_the_rotary_layer_agrees_with_the_plain_formula():
-    from keras_lss.baselines.one_pass import RotaryLayer
+    from keras_lss.migrate.fixed_depth import RotaryLayer
 
     hidden = np.random.default_rng(0).normal(size=(5, 8)).astype("float32")
     layer, allowed = RotaryLayer(intermediate_dim=4, num_heads=2), np.tri(5, dtype=bool)

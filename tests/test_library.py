@@ -88,7 +88,7 @@ def test_train_takes_a_files_circuits_and_no_others(cli, tmp_path):
     data.write_text(
         '{"circuit": "b = a * a; a = 2"}\n{"circuit": "a = 1; b = a; c = b; d = c + a"}'
     )
-    plan = plan_run(tiny_recipe(), data=data)
+    plan = plan_run(tiny_recipe(), {"run.data": data})
     answers = {
         tuple(row)
         for s in range(5)

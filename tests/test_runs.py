@@ -143,7 +143,7 @@ def test_work_that_cannot_fit_is_refused_with_its_estimate_and_leaves_no_folder(
 
 
 def test_a_run_that_took_no_step_gives_way_to_another_recipe(recipe, unfinished):
-    folder = RunFolder(unfinished, load_recipe(recipe, ["seed=6"]))
+    folder = RunFolder(unfinished, load_recipe(recipe, ["seed=6"]), {})
     with pytest.raises(keras_lss.InputError, match="different recipe"):
         folder.refuse_other_content()
     folder.checkpoint.unlink()

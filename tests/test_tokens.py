@@ -1,5 +1,7 @@
 """The Transformer block, the authors' tokens, and the paper's model that is made of them."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -8,11 +10,11 @@ from keras import ops
 
 import keras_lss
 from keras_lss import InputError, interpret
-from keras_lss.baselines.deberta import RelativeAttention
 from keras_lss.circuits import evaluate, generate, parse, stack, to_text
 from keras_lss.layers import TokenFactors, TransformerBlock
 from keras_lss.layers.anchors import SampledAnchor
-from keras_lss.layers.basics import Hooks, recording
+from keras_lss.layers.basics import Hooks
+from keras_lss.migrate.deberta import RelativeAttention
 from keras_lss.recipe.loading import differences, load_recipe
 from keras_lss.rollout import Rollout
 from keras_lss.runtime.backend import compile_function
@@ -153,12 +155,37 @@ def test_attention_in_runs_that_skip_padding_is_the_whole_attention(causal):
     np.testing.assert_allclose(in_runs[mask], whole[mask], atol=1e-5)
 
 
+@pytest.mark.both_backends
+@pytest.mark.parametrize("causal", [False, True])
+def test_an_accelerators_fused_attention_gives_the_same(monkeypatch, causal):
+    block, x = built((2, 9, 8), causal=causal, positions="none")
+    mask = np.arange(9) >= np.array([[0], [3]])
+    plain = run(block, x, mask)
+    monkeypatch.setattr("keras_lss.layers.transformer.accelerator_bytes", lambda: 2**30)
+    monkeypatch.delattr("keras_lss.layers.transformer.softmax")
+    np.testing.assert_allclose(run(block, x, mask)[mask], plain[mask], atol=1e-5)
+
+
+def attention_of(block, x):
+    seen = {}
+    block(x, hooks=Hooks({"attention_0": partial(seen.setdefault, "weights")}))
+    return seen["weights"][0]
+
+
+@pytest.mark.both_backends
+def test_rotary_attention_agrees_with_the_plain_formula():
+    block, x = built((1, 5, 8), positions="rotary", scaled_attention=False)
+    normed, layer = x[0] / np.sqrt((x[0] ** 2).mean(-1, keepdims=True)), block.attentions[0]
+    q, k = ((normed @ dense.kernel.numpy()).reshape(5, 2, 4) for dense in (layer.query, layer.key))
+    turns = np.exp(1j * np.arange(5)[:, None, None] / 10_000 ** np.array([0, 0.5]))
+    q, k = ((each[..., :2] + 1j * each[..., 2:]) * turns for each in (q, k))
+    weights = np.exp(np.einsum("ihd,jhd->hij", q, k.conj()).real / 2)
+    found = run(block, x, function=partial(attention_of, block))
+    np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True), atol=1e-4)
+
+
 def test_the_authors_attention_agrees_with_the_plain_formula():
     block, x = built((1, 9, 8), causal=True, window=4, **AUTHORS_LAYERS)
-
-    def attention(x):
-        block(x, hooks=recording(["attention_0"], seen := {}))
-        return seen["attention_0"][0]
 
     def projected(rows, dense):
         normed = (rows - rows.mean(-1, keepdims=True)) / rows.std(-1, keepdims=True)
@@ -172,7 +199,9 @@ def test_the_authors_attention_agrees_with_the_plain_formula():
         d = min(i - j, 3)
         weights[:, i, j] = np.exp((q[i] * k[j] + q[i] * kr[d] + k[j] * qr[d]).sum(-1) / 12**0.5)
     expected = weights / weights.sum(-1, keepdims=True)
-    np.testing.assert_allclose(run(block, x, function=attention), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        run(block, x, function=partial(attention_of, block)), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("kind", ["dropout", "attention_dropout", "embedding_dropout"])

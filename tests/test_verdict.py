@@ -48,7 +48,7 @@ def test_a_users_own_validation_file_takes_their_place(tmp_path):
     plan = plan_run(
         RECIPE, {"validation.data": str(tmp_path / "v.jsonl")}, task=negations(range(1, 25))
     )
-    assert [*map(len, plan.split), "validation" in plan.digests] == [24, 1, True]
+    assert [*map(len, plan.split), "validation" in plan.folder.digests] == [24, 1, True]
 
 
 def test_examples_of_one_size_give_a_verdict_that_says_so(tmp_path):

@@ -9,7 +9,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -108,14 +108,15 @@ def train(
     from keras_lss.training import api as training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    flags: dict[str, Any] = {"seed": seed, "steps": steps, "tries": tries, "init": init}
-    flags |= {"data": data, "columns": columns}
-    plan = training.plan_run(recipe, overrides, cluster=cluster, workers=workers, out=out, **flags)
+    changes = [*(overrides or ()), *training.as_overrides(seed, init, data, columns)]
+    plan = training.plan_run(
+        recipe, changes, out, steps=steps, tries=tries, workers=workers, cluster=cluster
+    )
     try:
         if rank:
             training.follow(plan)
             return
-        run = training.lead(plan, training.folder_for(recipe, plan, out))
+        run = training.lead(plan)
     except (InputError, RunError) as error:
         jax = sys.modules.get("jax")
         if jax and jax.distributed.is_initialized():  # On its way out, it waits for the others.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -21,15 +21,16 @@ from keras_lss.errors import InputError, RunError, located, refusing
 from keras_lss.opening import Opened
 from keras_lss.recipe.loading import Overrides, RecipeSource, as_pairs, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
+from keras_lss.recipe.table import Keys
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_folder, write_json, write_text
 from keras_lss.runtime.shipped import MODEL_FILE, find_model, recipe_name, shipped_recipes
 from keras_lss.scoring import Row, read_rows, score
 from keras_lss.spec import Consent, ModelSpec
-from keras_lss.tasks.base import BaseTask, Dataset
-from keras_lss.training.api import Run, plan_run, train
+from keras_lss.tasks.base import BaseTask
+from keras_lss.training.api import Run, lead, plan_run
 from keras_lss.training.plan import Plan
-from keras_lss.training.run_folder import FORMAT, RunFolder, read_stamped_json
+from keras_lss.training.run_folder import FORMAT, read_stamped_json
 
 # A list of recipes or trained models, or a mapping from a name for the report to one.
 Sources = Sequence[RecipeSource | Run] | Mapping[str, RecipeSource | Run]
@@ -38,7 +39,7 @@ Grid = Sequence[str] | Mapping[str, Sequence[object]]
 # A test set is known by its size (in a sweep of depths, by its depth), or by its file's name.
 TestSet = int | str
 # The keywords of `score` for a test set, and the `digest` of any `data`.
-Keywords = dict[str, Any]
+Keywords = Keys
 
 # Any architecture here can compute a node from leaves, so one that cannot has not learned to.
 LEARNED = 0.99
@@ -76,7 +77,7 @@ class Entry:
         return _run_name(self.method, self.seed)
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Keys:
         """Empty until its training has finished, and for a lone file."""
         return read_stamped_json(self.model.with_name("metrics.json")) if self.recipe else {}
 
@@ -90,7 +91,7 @@ class Result:
     parameters: int
     seconds: list[float]  # Of each try at training it, where that is on record.
     entry: Entry = field(repr=False)
-    facts: dict[str, Any] = field(repr=False)  # What the entry's probe found.
+    facts: Keys = field(repr=False)  # What the entry's probe found.
     # The rows of `eval --csv` for each set. One past the end of its sweep has none.
     sets: dict[TestSet, list[Row]] = field(repr=False)
 
@@ -157,7 +158,7 @@ def entries_of(
             method = " ".join([str(name or stem), *(label for label, _ in point)])
             changes = [*as_pairs(overrides), *(change for _, change in point), ("seed", seed)]
             folder = out.absolute() / "runs" / _run_name(method, seed)
-            plan = plan_run(source, changes, task=task, out=folder)
+            plan = plan_run(source, changes, folder, task=task)
             spec = ModelSpec.of(plan.recipe)
             entries.append(Entry(method, folder / MODEL_FILE, spec, plan.recipe, plan))
     if not entries:
@@ -227,12 +228,11 @@ def complete(
         for part in (entry.recipe or entry.spec).imports:
             if part.startswith("__main__."):
                 raise InputError(f"{part}: a run has a process of its own; move this to a module")
-        if plan := entry.plan:
-            folder = RunFolder(entry.model.parent, plan.recipe, plan.digests)
-            folder.refuse_other_content()
+        if entry.plan:
+            entry.plan.folder.refuse_other_content()
             if not entry.metrics:
                 with located(entry.method):
-                    plan.check(fresh=not folder.checkpoint.exists())
+                    entry.plan.check()
     _claim(out, [*reports, *_PARTS])
     jobs = [
         Job(entry.name, partial(_train_and_measure, entry, out.absolute()), partial(_done, entry))
@@ -307,10 +307,8 @@ def _claim(out: Path, names: Sequence[str]) -> None:
 
 def _train_and_measure(entry: Entry, out: Path) -> None:
     if entry.plan and not entry.metrics:
-        recipe, given = out / "recipes" / f"{entry.name}.toml", entry.plan.given
-        write_text(recipe, to_toml(entry.plan.recipe))
-        in_memory = isinstance(given, Dataset) and not entry.plan.recipe.run.data
-        train(recipe, entry.model.parent, task=given if in_memory else None)
+        write_text(out / "recipes" / f"{entry.name}.toml", to_toml(entry.plan.recipe))
+        lead(entry.plan)
     _results_of(entry, out, measure=True)
 
 

@@ -1,9 +1,11 @@
 """`reproduce`: the paper's study and the Chomsky suite, from their runs to their reports."""
 
+import hashlib
 import sys
 import tomllib
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from itertools import product, takewhile
 from pathlib import Path
@@ -14,6 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import BaseModel
 
+from keras_lss import __version__
 from keras_lss.comparison import report
 from keras_lss.comparison.report import Comparison, Panel, Runs, curves_of, figure_of, spread
 from keras_lss.comparison.runs import Entry, Result, Sweep, TestSet, complete, entries_of
@@ -23,6 +26,7 @@ from keras_lss.recipe.settings import Recipe
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
 from keras_lss.scoring import whole_numbers
 from keras_lss.tasks.chomsky import PROBLEMS
+from keras_lss.training.plan import Plan
 
 if TYPE_CHECKING:
     from keras_lss.model import LatentSolver
@@ -86,6 +90,7 @@ def reproduce(
         runs = entries_of([recipe], out, own_seeds, overrides=changes, shipped=shipped)
         for place, entry in enumerate(runs):
             study.examine(entry, place, {} if quick or shipped else rung.counts, most)
+            entry.plan = entry.plan and _sharing_its_start(entry.plan)
         entries += runs
     reports = (*report.REPORTS, "depth.png", "first_fill.png", "sharpening.png")
     return study.reported(out, *complete(entries, out, reports, executor, jobs), most).write()
@@ -98,6 +103,17 @@ def _chosen(asked: Sequence[str] | None, known: Collection[str]) -> list[str]:
 
 
 # The paper's study.
+
+
+def _sharing_its_start(plan: Plan) -> Plan:
+    """Rungs that differ only in their last stage's self-correction take the same steps before it.
+
+    Resuming is exact, so each ends with the weights that it would have reached alone.
+    """
+    last = {"__all__": {"states", "faulty", "fault_rate"}}
+    alike = plan.recipe.model_dump_json(exclude={"stages": {[*plan.recipe.stages][-1]: last}})
+    digest = hashlib.sha256(f"{__version__} {alike}".encode()).hexdigest()[:16]
+    return replace(plan, shared_start=plan.out.with_name(".starts") / f"{digest}.npz")
 
 
 class Rung(BaseModel):

@@ -1,9 +1,8 @@
 """The small pieces that layers are made of."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 import keras
@@ -51,11 +50,6 @@ class Hooks:
 NO_HOOKS = Hooks({})
 
 
-def recording(names: Iterable[str], seen: dict[str, Tensor]) -> Hooks:
-    """Hooks that put the activations of these names into `seen`."""
-    return Hooks({name: partial(seen.setdefault, name) for name in names})
-
-
 @contextmanager
 def blank_weights() -> Iterator[None]:
     """Build with zeros, for weights about to be loaded: JAX takes seconds to draw random ones."""
@@ -67,11 +61,9 @@ def blank_weights() -> Iterator[None]:
 
 
 def normal(stddev: float) -> keras.initializers.Initializer:
-    return (
-        keras.initializers.Zeros()
-        if _BLANK.get()
-        else keras.initializers.RandomNormal(stddev=stddev)
-    )
+    if _BLANK.get():
+        return keras.initializers.Zeros()
+    return keras.initializers.RandomNormal(stddev=stddev)
 
 
 def times_matrix(x: Tensor, matrix: Tensor) -> Tensor:
@@ -122,13 +114,6 @@ def layer_norm(width: int, dtype: keras.DTypePolicy) -> keras.layers.LayerNormal
     return layer
 
 
-def gelu_mlp(hidden_dim: int, mlp_dim: int, name: str) -> keras.Sequential:
-    up, down = linear(hidden_dim, mlp_dim, "up"), linear(mlp_dim, hidden_dim, "down", gain=0.5)
-    mlp = keras.Sequential([up, keras.layers.Activation("gelu"), down], name=name)
-    mlp.build((None, None, hidden_dim))
-    return mlp
-
-
 def split_heads(x: Tensor, num_heads: int) -> Tensor:
     """[batch, length, width] -> [batch, heads, length, width / heads]."""
     batch, length, width = ops.shape(x)
@@ -156,9 +141,8 @@ def in_chunks(attend: Callable[[Tensor], Tensor], query: Tensor) -> Tensor:
 
 def softmax(logits: Tensor, allowed: Tensor) -> Tensor:
     """Over the allowed places of the last axis, in float32."""
-    return ops.cast(
-        ops.softmax(ops.where(allowed, ops.cast(logits, "float32"), -1e9)), logits.dtype
-    )
+    masked = ops.where(allowed, ops.cast(logits, "float32"), -1e9)
+    return ops.cast(ops.softmax(masked), logits.dtype)
 
 
 def dropout(x: Tensor, rate: float, seed: Tensor | None, site: int) -> Tensor:
@@ -166,11 +150,6 @@ def dropout(x: Tensor, rate: float, seed: Tensor | None, site: int) -> Tensor:
     if seed is None or not rate:
         return x
     return ops.where(uniform(ops.shape(x), seed, site) < rate, 0, x / (1 - rate))
-
-
-def attention_dropout(rate: float, seed: Tensor | None, layer: int) -> Hooks:
-    site = ATTENTION_SITES + layer
-    return Hooks({"attention": partial(dropout, rate=rate, seed=seed, site=site)})
 
 
 def where_rows(flags: Tensor, chosen: Nest, other: Nest) -> Nest:

@@ -27,8 +27,9 @@ from keras_lss.layers.basics import (
     softmax,
     split_heads,
     torch_linear,
+    value_output_maps,
 )
-from keras_lss.runtime.backend import Tensor, known_values
+from keras_lss.runtime.backend import Tensor, accelerator_bytes, known_values
 
 _QUERIES_AT_A_TIME, _MOST_RUNS = 128, 12
 _POINTS = ("scores", "attention", "heads", "after_attention", "neurons", "after_mlp")
@@ -47,8 +48,8 @@ class TransformerBlock(keras.layers.Layer):
         mlp_dim: The neurons in each MLP.
         causal: Whether a position sees only itself and those before it.
         positions: How attention knows where a key lies. `"bias"` learns a score for each head
-            and offset, `"deberta"` is DeBERTa's disentangled attention, and `"none"` leaves
-            order to the convolution and the causal mask.
+            and offset, `"deberta"` is DeBERTa's disentangled attention, `"rotary"` turns queries
+            and keys (RoPE), and `"none"` leaves order to the convolution and the causal mask.
         window: How many distances, from 0, attention tells apart. Greater ones look like the last.
         convolution: How many positions along each axis a convolution of each channel spans,
             before the MLP. With 0 there is none.
@@ -74,7 +75,7 @@ class TransformerBlock(keras.layers.Layer):
         num_heads: int = 4,
         mlp_dim: int = 128,
         causal: bool = False,
-        positions: Literal["bias", "deberta", "none"] = "bias",
+        positions: Literal["bias", "deberta", "rotary", "none"] = "bias",
         window: int = 5,
         convolution: int = 3,
         scaled_attention: bool = True,
@@ -85,8 +86,8 @@ class TransformerBlock(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if positions not in ("bias", "deberta", "none"):
-            raise InputError(f"positions must be bias, deberta or none, not {positions!r}")
+        if positions not in ("bias", "deberta", "rotary", "none"):
+            raise InputError(f"positions must be bias, deberta, rotary or none, not {positions!r}")
         if min(num_layers, num_heads, mlp_dim, window) < 1 or convolution < 0:
             raise InputError("a Transformer's sizes must be positive, though convolution may be 0")
         if not all(0 <= rate < 1 for rate in (dropout, attention_dropout, embedding_dropout)):
@@ -101,12 +102,13 @@ class TransformerBlock(keras.layers.Layer):
         axes, width = len(hidden_shape) - 2, hidden_shape[-1]
         if width % self.num_heads:
             raise InputError(f"the width, {width}, is no multiple of the {self.num_heads} heads")
+        if self.positions == "rotary" and (axes > 1 or width // self.num_heads % 2):
+            raise InputError("rotary positions need a sequence, and heads of an even width")
         self.offset_classes = self.window if self.causal and axes == 1 else 2 * self.window - 1
         offsets, layers = axes * self.offset_classes, range(self.attention_layers)
         if self.positions == "deberta":  # All layers share it.
-            self.offset_table = self.add_weight(
-                (offsets, width), normal(1.0), name="offset_embedding"
-            )
+            shape = offsets, width
+            self.offset_table = self.add_weight(shape, normal(1.0), name="offset_embedding")
             self.offset_norm = layer_norm(width, self.dtype_policy)
         self.attentions = [_Attention(self, width, offsets, n) for n in layers]
         self.mlps = [_Mlp(self, width, axes, f"mlp_{n}") for n in layers]
@@ -121,7 +123,7 @@ class TransformerBlock(keras.layers.Layer):
         """`mask` [batch, *positions] is false at padding. Dropout needs an integer `seed`."""
         shape = ops.shape(hidden)
         mask = ops.ones(shape[:-1], "bool") if mask is None else ops.cast(mask, "bool")
-        offsets = None if self.positions == "none" else self._offsets(mask)
+        offsets = self._offsets(mask) if self.positions in ("bias", "deberta") else None
         table = self.offset_norm(self.offset_table[None]) if self.positions == "deberta" else None
         hidden = dropout(hidden, self.embedding_dropout, seed, EMBEDDING_SITE)
         hidden = ops.where(mask[..., None], hidden, 0)
@@ -151,18 +153,9 @@ class TransformerBlock(keras.layers.Layer):
         """The names that `call` hands to `hooks`, in order."""
         return [f"{point}_{n}" for n in range(self.attention_layers) for point in _POINTS]
 
-    @property
-    def stream_names(self) -> list[str]:
-        """Those of them that are the residual stream."""
-        return [name for name in self.activation_names if name.startswith("after_")]
-
     def head_maps(self) -> list[np.ndarray]:
         """Each head's map from what it attends to, to what it writes: [width, width]."""
-        maps: list[np.ndarray] = []
-        for attention in self.attentions:
-            values = np.split(attention.value.kernel.numpy(), self.num_heads, axis=1)
-            maps += map(np.matmul, values, np.split(attention.mix.kernel.numpy(), self.num_heads))
-        return maps
+        return [head for attention in self.attentions for head in value_output_maps(attention)]
 
 
 class _Sublayer(keras.layers.Layer):
@@ -188,12 +181,8 @@ class _Attention(_Sublayer):
 
     def __init__(self, block: TransformerBlock, width: int, offsets: int, index: int) -> None:
         super().__init__(block, width, f"attention_{index}")
-        self.num_heads, self.positions = block.num_heads, block.positions
-        self.scaled, self.dropout, self.site = (
-            block.scaled_attention,
-            block.attention_dropout,
-            2 * index,
-        )
+        self.num_heads, self.positions, self.site = block.num_heads, block.positions, 2 * index
+        self.scaled, self.dropout = block.scaled_attention, block.attention_dropout
         self.query = self.projection(width, width, "query")
         self.key = self.projection(width, width, "key")
         self.value = self.projection(width, width, "value")
@@ -225,6 +214,8 @@ class _Attention(_Sublayer):
             seen = ops.swapaxes(count(ops.cast(mask, "float32"), axis=-1), 2, 3)
             growth *= ops.cast(ops.log(seen + 8) / 4, query.dtype)
             query, key = rms_norm(query) * ops.exp(self.log_scale), rms_norm(key)
+        if self.positions == "rotary":
+            query, key = _turned(query, places), _turned(key, places)
         query *= scale * growth
         if table is not None:
             by_query = query @ ops.swapaxes(self._heads(self.offset_key(table)), 2, 3)
@@ -254,6 +245,11 @@ class _Attention(_Sublayer):
 
         if not isinstance(length, int) or self.dropout or "scores" in hooks or "attention" in hooks:
             heads = found(slice(None))
+        elif offsets is None and accelerator_bytes():  # It may have a fused kernel.
+            inputs = (ops.swapaxes(x, 1, 2) for x in (query, key, value))
+            allowed = ops.broadcast_to(mask, (batch, 1, length, length))
+            heads = ops.dot_product_attention(*inputs, None, allowed, 1.0, self.causal)
+            heads = ops.swapaxes(heads, 1, 2)
         else:  # A run of queries stays in the processor's cache, and if causal needs no later keys.
             size = max(_QUERIES_AT_A_TIME, -(-length // _MOST_RUNS))
             runs = [slice(start, start + size) for start in range(0, length, size)]
@@ -262,6 +258,15 @@ class _Attention(_Sublayer):
 
     def _heads(self, x: Tensor) -> Tensor:
         return split_heads(x, self.num_heads)
+
+
+def _turned(x: Tensor, places: Tensor) -> Tensor:
+    """A head's two halves are the parts of complex numbers, which turn with the position."""
+    real, imaginary = ops.split(x, 2, axis=-1)
+    rates = 10_000 ** -np.linspace(0, 1, real.shape[-1], endpoint=False, dtype="float32")
+    angles = ops.cast(places, "float32")[:, None] * rates
+    cos, sin = (ops.cast(wave(angles), x.dtype) for wave in (ops.cos, ops.sin))
+    return ops.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], axis=-1)
 
 
 class _Mlp(_Sublayer):

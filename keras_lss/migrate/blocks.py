@@ -7,7 +7,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_lss.baselines.deberta import TokenLayers
 from keras_lss.errors import users_code
 from keras_lss.layers.anchors import Anchor
 from keras_lss.layers.basics import (
@@ -28,6 +27,7 @@ from keras_lss.layers.basics import (
 from keras_lss.layers.local import CellEmbedding
 from keras_lss.layers.tokens import TokenEmbedding, TokenFactors
 from keras_lss.loop import Training
+from keras_lss.migrate.deberta import TokenLayers
 from keras_lss.migrate.factors import FactorBlock, MarkedFactors, SideBySide
 from keras_lss.migrate.tables import OldTransformerModel
 from keras_lss.runtime.backend import Tensor

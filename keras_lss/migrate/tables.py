@@ -1,6 +1,6 @@
-"""The [model] tables of the blocks that only stored recipes and models name. No backend."""
+"""The [model] tables of the networks that only stored recipes and models name. No backend."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -71,6 +71,39 @@ class OldTransformerModel(LatentModel):
     window: Annotated[int, Field(gt=0, le=256)] = 4
 
 
+class FixedDepthModel(TransformerSizes):
+    """`kind = "fixed_depth"`: keras-nlp's `TransformerEncoder`, or layers with rotary positions."""
+
+    solver_class: ClassVar[str] = "keras_lss.migrate.fixed_depth.FixedDepthSolver"
+
+    kind: Literal["fixed_depth"] = "fixed_depth"
+    num_repeats: Layers = 1
+    rotary: bool = False
+    attention_dropout: Fraction = 0.0
+
+    @model_validator(mode="after")
+    def _one_kind_of_position(self) -> Self:
+        relative = getattr(self, "relative", False)
+        if self.attention_dropout and not (self.rotary or relative):
+            raise ValueError("attention_dropout needs rotary or relative positions")
+        if self.rotary and relative:
+            raise ValueError("rotary and relative exclude each other")
+        if getattr(self, "window", 64) != 64 and not relative:
+            raise ValueError("window has no effect without relative positions")
+        return self
+
+
+class FixedDepthTokenModel(FixedDepthModel):
+    """The same with `layout = "tokens"`, where positions may be `relative`, as in DeBERTa."""
+
+    causal_tokens = True
+
+    layout: Literal["tokens"] = "tokens"
+    relative: bool = False
+    window: Window = 64
+
+
+FIXED_DEPTH = {"nodes": FixedDepthModel, "tokens": FixedDepthTokenModel}  # By layout.
 OLD_TABLES: dict[str, tuple[type[ModelTable], ...]] = {
     "factors": (FactorModel,),
     "deberta": (DebertaModel,),

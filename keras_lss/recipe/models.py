@@ -55,7 +55,7 @@ class ModelTable(Table):
     divisor: ClassVar[str] = ""  # The key that must divide the width.
 
     kind: str = "latent"
-    """`"latent"`, or a baseline: `"end_to_end"`, `"fixed_depth"` or `"cot"`."""
+    """`"latent"`, or a baseline: `"end_to_end"` or `"cot"`."""
     hidden_dim: Annotated[int, Field(gt=0, le=4_096)] = 96
     """The width of the state."""
 
@@ -100,11 +100,8 @@ class ModelTable(Table):
             return 50 * nodes
         positions = nodes * self.positions_a_node
         queries = positions if self.whole_attention else min(positions, 128)
-        return (
-            12
-            * positions
-            * (self.hidden_dim + getattr(self, "mlp_dim", 0) + queries * self.attention_heads)
-        )
+        width = self.hidden_dim + getattr(self, "mlp_dim", 0) + queries * self.attention_heads
+        return 12 * positions * width
 
     def training_bytes(self, nodes: int) -> tuple[int, int]:
         """Low estimates for the weights, and for what one iteration of one example keeps."""
@@ -115,23 +112,17 @@ class ModelTable(Table):
 
     def check_positions(self, count: int) -> None:
         """Refuse an example that the model, or this machine, cannot take."""
-        if count > self.most_positions:
-            if self.needs == INPUT_FIELDS:
-                raise InputError(
-                    f"a circuit of {count:,} nodes is over "
-                    f"the model's {self.most_positions:,} names"
-                )
-            raise InputError(f"{count:,} cells are over the limit of {MAX_CELLS:,}")
+        if count > (most := self.most_positions) and self.needs == INPUT_FIELDS:
+            raise InputError(f"a circuit of {count:,} nodes is over the model's {most:,} names")
+        if count > most:
+            raise InputError(f"{count:,} cells are over the limit of {most:,}")
         if (needed := self.solving_bytes(count)) > 2**28 and not visible_gpus():
             refuse_over_memory(needed, f"an example of {count:,} positions", "use a smaller one")
 
     def why_slow(self, positions: int) -> str | None:
         """A warning, if an example of this size may take hours."""
-        if (
-            self.needs != INPUT_FIELDS
-            or positions <= _SLOW_NODES
-            or self.supports_incremental_solve
-        ):
+        is_square = self.needs == INPUT_FIELDS and not self.supports_incremental_solve
+        if not is_square or positions <= _SLOW_NODES:
             return None
         return (
             f"each iteration of this model takes time in the square of the {positions:,} "
@@ -160,11 +151,10 @@ class ModelTable(Table):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        turned = getattr(self, "rotary", False) or getattr(self, "mixing", 0)
+        keys = dict(self)
+        turned = keys.get("positions") == "rotary" or keys.get("rotary") or keys.get("mixing")
         if self.hidden_dim % (multiple := getattr(self, self.divisor, 1) * (2 if turned else 1)):
-            raise ValueError(
-                f"hidden_dim must be a multiple of {multiple}, for model.{self.divisor}"
-            )
+            raise ValueError(f"hidden_dim must be a multiple of {multiple}, for {self.divisor}")
         if self.causal_tokens and self.most_positions > MAX_LEARNED_NAMES:
             raise ValueError(
                 "a model of tokens learns an embedding for each name; "
@@ -211,9 +201,8 @@ class LatentModel(ModelTable):
     @property
     def supports_incremental_solve(self) -> bool:
         """With more local layers, neighbourhoods are so large that the plain loop costs less."""
-        small = self.block in ("lookup", "graph") or (
-            isinstance(self, LocalModel) and self.num_layers < 3
-        )
+        is_near = isinstance(self, LocalModel) and self.num_layers < 3
+        small = is_near or self.block in ("lookup", "graph")
         return small and (self.anchor, self.stopping_name) == ("argmax", "fixed_point")
 
     @property
@@ -224,11 +213,8 @@ class LatentModel(ModelTable):
     def _the_input_is_kept(self) -> Self:
         if not self.recall and self.needs_recall:
             raise ValueError(f"{self.title} needs recall: it reads the input at every iteration")
-        if not (self.recall or self.causal_tokens) and self.anchor in (
-            "argmax",
-            "sampled",
-            "softmax",
-        ):
+        holds_answers = self.anchor in ("argmax", "sampled", "softmax")
+        if holds_answers and not (self.recall or self.causal_tokens):
             raise ValueError(
                 f'recall = false needs anchor = "hidden" with {self.title}: '
                 f"the {self.anchor} anchor would lose the input after one iteration"
@@ -264,7 +250,7 @@ class TransformerModel(LatentModel):
     num_heads: Heads = 4
     mlp_dim: Width = 128
     causal: bool = False
-    positions: Literal["bias", "deberta", "none"] = "bias"
+    positions: Literal["bias", "deberta", "rotary", "none"] = "bias"
     window: Window = 5
     convolution: Annotated[int, Field(ge=0, le=64)] = 3
     scaled_attention: bool = True
@@ -384,38 +370,6 @@ class TransformerSizes(CircuitModel):
     embedding_dropout: Fraction = 0.0
 
 
-class FixedDepthModel(TransformerSizes):
-    """`kind = "fixed_depth"`: keras-nlp's `TransformerEncoder`, or layers with rotary positions."""
-
-    solver_class: ClassVar[str] = "keras_lss.baselines.one_pass.FixedDepthSolver"
-
-    kind: Literal["fixed_depth"] = "fixed_depth"
-    num_repeats: Layers = 1
-    rotary: bool = False
-    attention_dropout: Fraction = 0.0
-
-    @model_validator(mode="after")
-    def _one_kind_of_position(self) -> Self:
-        relative = getattr(self, "relative", False)
-        if self.attention_dropout and not (self.rotary or relative):
-            raise ValueError("attention_dropout needs rotary or relative positions")
-        if self.rotary and relative:
-            raise ValueError("rotary and relative exclude each other")
-        if getattr(self, "window", 64) != 64 and not relative:
-            raise ValueError("window has no effect without relative positions")
-        return self
-
-
-class FixedDepthTokenModel(FixedDepthModel):
-    """The same with `layout = "tokens"`, where positions may be `relative`, as in DeBERTa."""
-
-    causal_tokens = True
-
-    layout: Literal["tokens"] = "tokens"
-    relative: bool = False
-    window: Window = 64
-
-
 class ChainOfThoughtModel(TransformerSizes):
     """`kind = "cot"`: chain of thought, on keras-nlp's `TransformerDecoder`."""
 
@@ -445,9 +399,4 @@ TABLES: dict[str, tuple[type[ModelTable], ...]] = {
     "nodes": (NodeModel,),
     "lookup": (LookupModel,),
 }
-BASELINES: dict[tuple[str, str], type[ModelTable]] = {  # By kind and layout.
-    ("end_to_end", "nodes"): EndToEndModel,
-    ("fixed_depth", "nodes"): FixedDepthModel,
-    ("fixed_depth", "tokens"): FixedDepthTokenModel,
-    ("cot", "tokens"): ChainOfThoughtModel,
-}
+BASELINES: dict[str, type[ModelTable]] = {"end_to_end": EndToEndModel, "cot": ChainOfThoughtModel}

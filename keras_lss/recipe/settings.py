@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from keras_lss.errors import InputError
-from keras_lss.migrate.tables import OLD_TABLES
+from keras_lss.migrate.tables import FIXED_DEPTH, OLD_TABLES
 from keras_lss.recipe.models import (
     BASELINES,
     TABLES,
@@ -49,6 +49,7 @@ Ramp = Annotated[list[Share], Field(min_length=2, max_length=2)]  # At a stage's
 Rate = Annotated[float, Field(gt=0)]
 _CHECKED_IF_ABSENT = Field(default_factory=dict, validate_default=True)
 _FEWEST_TOKENS_A_NODE = 8
+_BY_BLOCK = TABLES | OLD_TABLES | {"hand-built": (HandBuiltModel,)}
 
 
 class Loss(Table):
@@ -388,19 +389,19 @@ def _model_table(keys: Keys, task: TaskTable) -> ModelTable:
 def _table_of(keys: Keys, task: TaskTable) -> type[ModelTable]:
     """It also fills in the block that suits the task."""
     family, kind = task_class(task.kind), keys.get("kind", "latent")
-    if kind != "latent":
-        layouts = {layout: table for (each, layout), table in BASELINES.items() if each == kind}
-        if not layouts:
-            raise ValueError(f"kind is latent, end_to_end, fixed_depth or cot, not {kind!r}")
-        if (layout := str(keys.get("layout", next(iter(layouts))))) not in layouts:
-            raise ValueError(f"{kind} needs layout = {' or '.join(map(repr, layouts))}")
-        tables: tuple[type[ModelTable], ...] = (layouts[layout],)
-    elif is_import_path(
-        block := str(keys.setdefault("block", getattr(family, "default_block", "local")))
-    ):
-        tables = (OwnCircuitBlockModel if isinstance(task, CircuitTable) else OwnBlockModel,)
-    elif not (tables := (TABLES | OLD_TABLES | {"hand-built": (HandBuiltModel,)}).get(block, ())):
-        raise ValueError(f"block is {', '.join(TABLES)} or an import path, not {block!r}")
+    tables: tuple[type[ModelTable], ...]
+    if kind == "fixed_depth":
+        tables = (FIXED_DEPTH.get(str(keys.get("layout")), FIXED_DEPTH["nodes"]),)
+    elif kind != "latent":
+        if str(kind) not in BASELINES:
+            raise ValueError(f"kind is latent, {' or '.join(BASELINES)}, not {kind!r}")
+        tables = (BASELINES[kind],)
+    else:
+        block = str(keys.setdefault("block", getattr(family, "default_block", "local")))
+        if is_import_path(block):
+            tables = (OwnCircuitBlockModel if isinstance(task, CircuitTable) else OwnBlockModel,)
+        elif not (tables := _BY_BLOCK.get(block, ())):
+            raise ValueError(f"block is {', '.join(TABLES)} or an import path, not {block!r}")
     if family and not (fitting := [t for t in tables if {*t.needs} <= {*family.input_fields}]):
         refuse_missing_fields(tables[0].model_construct(**keys), family.input_fields)
     return fitting[0] if family else tables[0]
@@ -408,9 +409,7 @@ def _table_of(keys: Keys, task: TaskTable) -> type[ModelTable]:
 
 def refuse_missing_fields(table: ModelTable, fields: tuple[str, ...]) -> None:
     if missing := [field for field in table.needs if field not in fields]:
-        fitting = (
-            name for name, each in TABLES.items() if any({*t.needs} <= {*fields} for t in each)
-        )
+        fitting = (n for n, each in TABLES.items() if any({*t.needs} <= {*fields} for t in each))
         raise InputError(
             f"{table.title} needs the input field {missing[0]!r}, and this task has "
             f"{', '.join(fields)}; model.block can be {', '.join(fitting)}"
@@ -422,7 +421,7 @@ def _defaults() -> dict[str, list[object]]:
     """Every key of any table. With one of these values, it may stand where it has no effect."""
     defaults: dict[str, list[object]] = {"layout": ["nodes"]}
     tables = [table for each in (TABLES | OLD_TABLES).values() for table in each]
-    tables += [*BASELINES.values(), OwnCircuitBlockModel]
+    tables += [*BASELINES.values(), *FIXED_DEPTH.values(), OwnCircuitBlockModel]
     for table in tables:
         for key in table.model_fields.keys() - {"layout"}:
             defaults.setdefault(key, []).append(table.model_fields[key].default)

@@ -70,6 +70,10 @@ class ClassTable(Table):
             task.check_settings()
         return task
 
+    def __getstate__(self) -> Keys:
+        """A task need not pickle, so the process of a study's run makes its own."""
+        return super().__getstate__() | {"__dict__": {k: v for k, v in self if k != "task"}}
+
     @property
     def imports(self) -> list[str]:
         return [self.kind] if is_import_path(self.kind) else []

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from keras_lss.errors import InputError, located
 from keras_lss.migrate.formats import as_begun
@@ -31,11 +31,12 @@ from keras_lss.runtime.startup import start_backend, unused_gpu
 from keras_lss.spec import ModelSpec, read_spec
 from keras_lss.tasks.base import BaseTask, Dataset
 from keras_lss.tasks.datasets import Examples
+from keras_lss.tasks.files import Columns
 from keras_lss.tasks.given import Function
 from keras_lss.tasks.task import Task
 from keras_lss.training.batches import Pair
 from keras_lss.training.circuit_batches import GivenCircuits
-from keras_lss.training.plan import Plan
+from keras_lss.training.plan import Plan, held_out
 from keras_lss.training.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -43,7 +44,9 @@ if TYPE_CHECKING:
 
     from keras_lss.solver import Solver
 
+OwnTask = BaseTask | Dataset | Function
 _SEEDS_APART = 1_000  # So that a later try is no other run's first.
+_SYMBOL_OPTIONS = ("input_alphabet", "output_alphabet", "room", "symbols", "input_symbols")
 _OF_A_TRY = ("seed", "steps", "training_seconds", "accuracy", "gave_up", "verdict")
 
 
@@ -83,8 +86,8 @@ def train(
     callbacks: "Sequence[Callback] | None" = None,
     init: str | Path | Run | None = None,
     data: str | Path | None = None,
-    columns: str | Sequence[str] | None = None,
-    task: BaseTask | Dataset | Function | None = None,
+    columns: Columns = None,
+    task: OwnTask | None = None,
     workers: int | None = None,
     verbose: bool = True,
 ) -> Run:
@@ -111,16 +114,9 @@ def train(
         run = keras_lss.train("sequences", data="pairs.csv", out="run")
         print(run.verdict)
     """
-    flags: Keys = {
-        "seed": seed,
-        "steps": steps,
-        "tries": tries,
-        "init": init,
-        "data": data,
-        "columns": columns,
-    }
-    plan = plan_run(recipe, overrides, **flags, workers=workers, task=task, out=out)
-    run = lead(plan, folder_for(recipe, plan, out), callbacks or (), verbose)
+    changes = [*as_pairs(overrides or ()), *as_overrides(seed, init, data, columns)]
+    plan = plan_run(recipe, changes, out, steps=steps, tries=tries, task=task, workers=workers)
+    run = lead(plan, callbacks or (), verbose)
     if verbose and run.verdict:
         progress.say(run.verdict)
     return run
@@ -142,43 +138,49 @@ def training_batches(recipe: RecipeSource, overrides: Overrides | None = None) -
 def plan_run(
     recipe: RecipeSource,
     overrides: Overrides | None = None,
-    *,
-    cluster: Cluster | None = None,
-    workers: int | None = None,
-    task: BaseTask | Dataset | Function | None = None,
     out: str | Path | None = None,
-    **flags: Any,
+    *,
+    steps: int | None = None,
+    tries: int | None = None,
+    task: OwnTask | None = None,
+    workers: int | None = None,
+    cluster: Cluster | None = None,
 ) -> Plan:
-    """`flags` are those of `train` from `seed` to `columns`."""
-    changes = [*as_pairs(overrides or ()), *_as_overrides(task, **flags)]
+    """Read the recipe and any data. The arguments are those of `train`."""
+    changes = [*as_pairs(overrides or ()), *[("run.tries", tries)] * (tries is not None)]
+    if task is not None:
+        named = {"kind": task.kind} if isinstance(task, Dataset) else keys_of(task)
+        changes += [(f"task.{key}", value) for key, value in named.items() if value is not None]
     loaded = load_recipe(recipe, changes)
-    given: Dataset | GivenCircuits | None = task if isinstance(task, Dataset) else None
-    folder = _path(recipe, loaded, out)
-    loaded = as_begun(load_recipe, recipe, changes, folder) or loaded
-    if flags.get("steps") is not None:
-        loaded = with_steps(loaded, flags["steps"])
-    if loaded.run.data and given:
-        raise InputError("give the examples once: as task, or as data")
-    if path := loaded.run.data:
-        if not Path(path).exists() and (folder / "metrics.json").is_file():
-            # A finished run needs its data no more.
-            loaded = _with_data(loaded, load_recipe(folder / "recipe.toml").task.model_dump())
-        else:
-            given = _read_data(loaded, Path(path))
-    plan = Plan(
-        _with_data(loaded, given.task_keys) if given else loaded,
-        given,
-        cluster or Cluster(),
-        workers,
-    )
-    if isinstance(given, Dataset) and not loaded.validation.data and plan.split[1]:
-        size = max(1, *map(plan.recipe.task.task.size_of, plan.split[0]))
-        plan = replace(plan, recipe=_with_data(loaded, given.task_keys | {"size": size}))
-    if loaded.run.tries > 1 and (obstacle := _why_one_try(plan)):
-        if flags.get("tries"):  # A recipe's own tries hold only where they can.
-            raise InputError(f"--tries needs {obstacle}")
-        plan = replace(plan, recipe=changed(plan.recipe, {"run": {"tries": 1}}))
-    return plan
+    name = recipe_name(recipe) if isinstance(recipe, str | Path) else "recipe"
+    out = Path(out or f"runs/{name}-seed{loaded.seed}")
+    loaded = as_begun(load_recipe, recipe, changes, out) or loaded
+    loaded = loaded if steps is None else with_steps(loaded, steps)
+    loaded, given = _with_examples(loaded, task if isinstance(task, Dataset) else None, out)
+    plan = Plan(loaded, given, out, cluster or Cluster(), workers)
+    if loaded.run.tries == 1 or not (obstacle := _why_one_try(plan)):
+        return plan
+    if tries:  # A recipe's own tries hold only where they can.
+        raise InputError(f"--tries needs {obstacle}")
+    return replace(plan, recipe=changed(loaded, {"run": {"tries": 1}}))
+
+
+def _with_examples(
+    recipe: Recipe, given: Dataset | GivenCircuits | None, out: Path
+) -> tuple[Recipe, Dataset | GivenCircuits | None]:
+    """Any examples of the user's, and the recipe with the sizes of those that it trains on."""
+    if path := recipe.run.data:
+        if given:
+            raise InputError("give the examples once: as task, or as data")
+        if not Path(path).exists() and (out / "metrics.json").is_file():  # It needs them no more.
+            return _with_data(recipe, load_recipe(out / "recipe.toml").task.model_dump()), None
+        given = _read_data(recipe, Path(path))
+    if not given:
+        return recipe, None
+    recipe = _with_data(recipe, given.task_keys)
+    if not recipe.validation.data and (split := held_out(recipe, given))[1]:
+        recipe = _with_data(recipe, {"size": max(1, *map(recipe.task.task.size_of, split[0]))})
+    return recipe, given
 
 
 def _why_one_try(plan: Plan) -> str | None:
@@ -190,21 +192,13 @@ def _why_one_try(plan: Plan) -> str | None:
     return None
 
 
-def _as_overrides(
-    task: BaseTask | Dataset | Function | None, **flags: Any
+def as_overrides(
+    seed: int | None, init: str | Path | Run | None, data: str | Path | None, columns: Columns
 ) -> list[tuple[str, object]]:
-    init, columns = flags.get("init"), flags.get("columns")
+    """The arguments of `train` that stand for keys of the recipe."""
     if not isinstance(init := init.path if isinstance(init, Run) else init, str | Path | None):
         raise InputError("init takes a run, or a model's name or path; save the model first")
-    keys = {
-        "seed": flags.get("seed"),
-        "run.tries": flags.get("tries"),
-        "run.init": init,
-        "run.data": flags.get("data"),
-    }
-    if task is not None:
-        named = {"kind": task.kind} if isinstance(task, Dataset) else keys_of(task)
-        keys |= {f"task.{key}": value for key, value in named.items()}
+    keys: dict[str, object] = {"seed": seed, "run.init": init, "run.data": data}
     keys["task.options.columns"] = columns if isinstance(columns, str | None) else list(columns)
     return [(key, value) for key, value in keys.items() if value is not None]
 
@@ -223,11 +217,9 @@ def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
     if recipe.run.init and Path(recipe.run.init).exists():  # Its symbols must keep their numbers.
         with located("--init"):
             first = read_spec(find_model(recipe.run.init)).task_table
-        kept = ("input_alphabet", "output_alphabet", "room", "symbols", "input_symbols")
-        options = {
-            k: v for k, v in (getattr(first, "options", None) or {}).items() if k in kept
-        } | options
-    return (task_class(table.kind) if table.kind == "graphs" else Examples).load(path, **options)
+        stored = getattr(first, "options", None) or {}
+        options = {key: stored[key] for key in _SYMBOL_OPTIONS if key in stored} | options
+    return getattr(task_class(table.kind), "load", Examples.load)(path, **options)
 
 
 def _with_data(recipe: Recipe, task_keys: Keys) -> Recipe:
@@ -244,23 +236,9 @@ def _with_data(recipe: Recipe, task_keys: Keys) -> Recipe:
     return validate(Recipe, settings)
 
 
-def _path(source: RecipeSource, recipe: Recipe, out: str | Path | None) -> Path:
-    name = recipe_name(source) if isinstance(source, str | Path) else "recipe"
-    return Path(out or f"runs/{name}-seed{recipe.seed}")
-
-
-def folder_for(source: RecipeSource, plan: Plan, out: str | Path | None) -> RunFolder:
-    return RunFolder(_path(source, plan.recipe, out), plan.recipe, plan.digests)
-
-
-def lead(
-    plan: Plan,
-    folder: RunFolder,
-    callbacks: "Sequence[Callback]" = (),
-    verbose: bool = True,
-    may_give_up: bool = False,
-) -> Run:
+def lead(plan: Plan, callbacks: "Sequence[Callback]" = (), verbose: bool = True) -> Run:
     """Be the only process of a run, or its rank 0."""
+    folder = plan.folder
     folder.refuse_other_content()
     if folder.metrics():  # Nothing is written, so the folder may be read-only.
         if verbose:
@@ -272,11 +250,11 @@ def lead(
         with folder.claim():
             _keep_the_best(folder, tries, callbacks, verbose)
     else:
-        plan.check(fresh=not folder.checkpoint.exists())
+        plan.check()
         with folder.claim():
             run = _joined(plan)
             if not run.announce(plan.recipe, finished=bool(folder.metrics())):
-                run.train(folder, plan, callbacks, verbose, may_give_up)
+                run.train(plan, callbacks, verbose)
     return Run(folder.path, plan.recipe, folder.metrics())
 
 
@@ -284,20 +262,15 @@ def _tries(plan: Plan) -> list[Plan]:
     """A plan for each try, all checked before the first begins."""
     recipe, plans = plan.recipe, []
     retries: list[Mapping[str, object]] = [{}, *(recipe.run.retry or ())]
-    for index in range(recipe.run.tries):
-        keys = {
-            "seed": (recipe.seed + _SEEDS_APART * index) % 2**31,
-            "run": {"tries": 1, "retry": None},
-        }
+    single = changed(recipe, {"run": {"tries": 1, "retry": None}})
+    for index, left in enumerate(reversed(range(recipe.run.tries))):
+        seeded = changed(single, {"seed": (recipe.seed + _SEEDS_APART * index) % 2**31})
         with located(f"run.retry, for try {index + 1}"):
-            plans.append(
-                replace(
-                    plan,
-                    recipe=changed(changed(recipe, keys), retries[min(index, len(retries) - 1)]),
-                )
-            )
+            own = changed(seeded, retries[min(index, len(retries) - 1)])
+        out = plan.folder.tries / str(index + 1)
+        plans.append(replace(plan, recipe=own, out=out, tries_left=left))
     for each in plans[: len(retries)]:
-        each.check(fresh=False)
+        each.check(reads_init=False)
     return plans
 
 
@@ -308,8 +281,7 @@ def _keep_the_best(
     folder.record_start(0, {})
     runs = []
     for number, plan in enumerate(tries, 1):
-        inner = RunFolder(folder.tries / str(number), plan.recipe, plan.digests)
-        runs.append(lead(plan, inner, callbacks, verbose, may_give_up=number < len(tries)))
+        runs.append(lead(plan, callbacks, verbose))
         if runs[-1].metrics["passed"]:
             break
         if verbose:
@@ -318,16 +290,14 @@ def _keep_the_best(
     with replacing(folder.model) as scratch:
         shutil.copyfile(find_model(best.path), scratch)
     number = runs.index(best) + 1
-    verdict = f"Kept try {number} of {len(runs)}. " * (len(runs) > 1) + best.verdict.replace(
-        "--tries 3", "more --tries"
-    )
+    verdict = f"Kept try {number} of {len(runs)}. " * (len(runs) > 1) + best.verdict
     record = [{key: run.metrics[key] for key in _OF_A_TRY} for run in runs]
     folder.finish(best.metrics | {"verdict": verdict, "kept": number, "tries": record})
 
 
 def follow(plan: Plan) -> None:
     """Be a rank past 0."""
-    plan.check(fresh=False)
+    plan.check(reads_init=False)
     run = _joined(plan)
     if not run.announce(plan.recipe, finished=False):
         run.follow(plan)

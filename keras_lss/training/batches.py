@@ -22,6 +22,7 @@ from keras_lss.tasks.base import ABSENT, Array, BaseTask, Batch, Ints, Shape, en
 from keras_lss.training.circuit_batches import circuit_batch
 
 Pair = tuple[dict[str, Array], dict[str, Batch]]  # `x` and `y`, each by the name of the unroll.
+Given = Any  # A list of a user's examples, their `GivenCircuits`, or `None`.
 _TRAINING_STREAM = 1  # Keeps these draws apart from those of `generate`, whatever the seeds.
 _SMALLEST, _GROWTH = 6.25, 1.6  # Buckets end at 6, 10, 16, 25, 40, 65, …
 
@@ -40,7 +41,7 @@ class Batches:
     `given` holds examples to train on in place of drawn ones.
     """
 
-    def __init__(self, recipe: Recipe, given: Any = None) -> None:
+    def __init__(self, recipe: Recipe, given: Given = None) -> None:
         self.recipe, self.given = recipe, given
         self._buckets: dict[tuple[int, int], list[Bucket]] = {}  # Finding a shape takes a draw.
 

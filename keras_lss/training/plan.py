@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import compress
 from math import prod
@@ -19,9 +19,10 @@ from keras_lss.recipe.settings import BatchUnroll, Recipe
 from keras_lss.runtime.machine import Cluster, refuse_over_memory, visible_gpus
 from keras_lss.runtime.shipped import find_model
 from keras_lss.spec import ModelSpec, read_allowed_spec
-from keras_lss.tasks.base import BaseTask, Dataset
-from keras_lss.training.batches import Batches
-from keras_lss.training.circuit_batches import ITERATIONS_PAST_DEPTH
+from keras_lss.tasks.base import Dataset
+from keras_lss.training.batches import Batches, Given
+from keras_lss.training.circuit_batches import ITERATIONS_PAST_DEPTH, GivenCircuits
+from keras_lss.training.run_folder import RunFolder
 
 _BACKEND_BYTES = 5e8
 _COPIES_OF_A_WEIGHT = 5  # With its gradient, the optimiser's state, and a checkpoint's copy.
@@ -31,32 +32,37 @@ _FEWEST_TO_SPLIT = 10
 @dataclass(frozen=True)
 class Plan:
     recipe: Recipe
-    given: Any  # Examples to train on in place of drawn ones, or `None`.
+    given: Dataset | GivenCircuits | None  # Examples to train on in place of drawn ones.
+    out: Path
     cluster: Cluster
     workers: int | None = None  # Processes that draw batches; by default, as the device needs.
+    tries_left: int | None = None  # After this one, if it is one of several tries.
+    # Runs that are alike up to their last stage keep the checkpoint of that moment here. The first
+    # to get there writes it, and the others start from it.
+    shared_start: Path | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """What is cached holds the task, which need not pickle."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @cached_property
-    def split(self) -> tuple[Any, Sequence[object]]:
+    def folder(self) -> RunFolder:
+        return RunFolder(self.out, self.recipe, self._digests())
+
+    @cached_property
+    def split(self) -> tuple[Given, Sequence[object]]:
         """The given examples that are trained on, and those that are held out."""
-        settings, task = self.recipe.validation, self.recipe.task.task
-        if settings.data:
+        if path := self.recipe.validation.data:
             with located("validation.data"):
-                return self.given, ModelSpec.of(self.recipe).scorable(Path(settings.data))
-        if not (
-            isinstance(self.given, Dataset)
-            and settings.hold_out
-            and len(self.given) >= _FEWEST_TO_SPLIT
-        ):
-            return self.given, []
-        held = _held_out(task, self.given, settings.hold_out, settings.seed)
-        return [*compress(self.given, ~held)], [*compress(self.given, held)]
+                return self.given, ModelSpec.of(self.recipe).scorable(Path(path))
+        return held_out(self.recipe, self.given)
 
     @cached_property
     def batches(self) -> Batches:
         return Batches(self.recipe, self.split[0])
 
-    def check(self, fresh: bool) -> None:
-        """`fresh` says that the run has no checkpoint yet."""
+    def check(self, reads_init: bool = True) -> None:
+        """Refuse now whatever would stop the run later."""
         recipe = self.recipe
         for key, examples in recipe.all_examples():
             if examples.count % self.cluster.replicas:
@@ -73,18 +79,15 @@ class Plan:
                 task.generate(size)
         self._refuse_what_cannot_fit()
         self.batches(0)  # A user's task or faults may fail.
-        if fresh and recipe.run.init:
+        if reads_init and recipe.run.init and not self.folder.checkpoint.exists():
             with located("--init"):
                 read_allowed_spec(find_model(recipe.run.init), recipe.imports)
 
-    @property
-    def digests(self) -> dict[str, str]:
+    def _digests(self) -> dict[str, str]:
         """Of the files that the run reads, by which it knows them after they have moved."""
         digests = {"data": self.given.digest} if self.given else {}
-        for key, name in (
-            ("init", self.recipe.run.init),
-            ("validation", self.recipe.validation.data),
-        ):
+        files = {"init": self.recipe.run.init, "validation": self.recipe.validation.data}
+        for key, name in files.items():
             with suppress(InputError, OSError):  # A run that has finished needs them no more.
                 if name and (path := find_model(name) if key == "init" else Path(name)).is_file():
                     digests[key] = hashlib.sha256(path.read_bytes()).hexdigest()
@@ -118,11 +121,16 @@ class Plan:
         return drawn + (not visible_gpus()) * examples.count * kept * model.training_bytes(nodes)[1]
 
 
-def _held_out(task: BaseTask, examples: Dataset, share: float, seed: int) -> np.ndarray:
-    """Which to hold out: all of the largest sizes, if that leaves half; else a random share."""
-    sizes = np.array([task.size_of(example) for example in examples])
+def held_out(recipe: Recipe, given: Dataset | GivenCircuits | None) -> tuple[Given, list[object]]:
+    """Hold out all of the largest sizes, if that leaves half; else a random share."""
+    share, seed = recipe.validation.hold_out, recipe.validation.seed
+    if not (isinstance(given, Dataset) and share and len(given) >= _FEWEST_TO_SPLIT):
+        return given, []
+    sizes = np.array([*map(recipe.task.task.size_of, given)])
     distinct, counts = np.unique_counts(sizes)
     from_here = counts[::-1].cumsum()[::-1] / len(sizes)  # The share of this size or more.
     if (possible := np.flatnonzero(from_here <= 0.5)).size:
-        return sizes >= distinct[possible[np.abs(from_here[possible] - share).argmin()]]
-    return np.random.default_rng(seed).permutation(len(sizes)) < share * len(sizes)
+        held = sizes >= distinct[possible[np.abs(from_here[possible] - share).argmin()]]
+    else:
+        held = np.random.default_rng(seed).permutation(len(sizes)) < share * len(sizes)
+    return [*compress(given, ~held)], [*compress(given, held)]

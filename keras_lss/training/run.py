@@ -6,7 +6,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import pairwise
 
@@ -33,7 +33,6 @@ from keras_lss.training.checkpoint import (
     take_weights,
 )
 from keras_lss.training.plan import Plan
-from keras_lss.training.run_folder import RunFolder
 from keras_lss.training.validation import Validator, as_scalars
 
 Callbacks = Sequence[keras.callbacks.Callback]
@@ -87,9 +86,8 @@ def _precision(policy: str) -> Iterator[None]:
 def prefetcher(plan: Plan) -> BatchPrefetcher:
     """By default, an accelerator gets a worker on each spare core, and a CPU none."""
     spare = 0 if accelerator_bytes() is None else min(max(len(cores()) - 2, 0), _MOST_WORKERS)
-    return BatchPrefetcher(
-        plan.batches, plan.recipe.steps, spare if plan.workers is None else plan.workers
-    )
+    workers = spare if plan.workers is None else plan.workers
+    return BatchPrefetcher(plan.batches, plan.recipe.steps, workers)
 
 
 def fit_steps(
@@ -134,22 +132,15 @@ def announce(recipe: Recipe, finished: bool) -> bool:
     ours = np.array([zlib.crc32(to_toml(recipe).encode()), finished], np.uint32)
     checksums, flags = on_every_rank(ours).T
     for rank in np.flatnonzero(checksums != checksums[0]):
-        raise InputError(
-            f"ranks 0 and {rank} differ in recipe or seed; give every process the same"
-        )
+        raise InputError(f"ranks 0 and {rank} differ in recipe or seed; give each the same")
     return bool(flags[0])
 
 
-def train(
-    folder: RunFolder,
-    plan: Plan,
-    callbacks: Callbacks = (),
-    verbose: bool = True,
-    may_give_up: bool = False,
-) -> None:
+def train(plan: Plan, callbacks: Callbacks = (), verbose: bool = True) -> None:
     """Train in a folder that the caller has claimed."""
+    folder = plan.folder
     try:
-        _Lead(folder, plan, checked_callbacks(callbacks), verbose, may_give_up).run()
+        _Lead(plan, checked_callbacks(callbacks), verbose).run()
     except (OSError, RunError) as error:
         cause = f"cannot write: {error.strerror}" if isinstance(error, OSError) else error
         raise RunError(f"{folder.path}: {cause}; {folder.what_is_kept()}") from None
@@ -171,20 +162,19 @@ def follow(plan: Plan) -> None:
 class _Lead:
     """The process that writes."""
 
-    def __init__(
-        self, folder: RunFolder, plan: Plan, callbacks: Callbacks, verbose: bool, may_give_up: bool
-    ) -> None:
-        self.folder, self.plan, self.recipe = folder, plan, plan.recipe
-        self.callbacks, self.verbose, self.may_give_up = callbacks, verbose, may_give_up
+    def __init__(self, plan: Plan, callbacks: Callbacks, verbose: bool) -> None:
+        self.folder, self.plan, self.recipe = plan.folder, plan, plan.recipe
+        self.callbacks, self.verbose = callbacks, verbose
         self.validator, self.scored_at, self.gave_up = Validator(plan), -1, False
 
     def run(self) -> None:
         folder, plan, recipe = self.folder, self.plan, self.recipe
         with data_parallel(plan.cluster), prefetcher(plan) as ahead:
             model = compiled_model(plan.batches)
-            if warm := recipe.run.init and not folder.checkpoint.exists():
+            start = folder.checkpoint if (resumed := folder.checkpoint.exists()) else None
+            if warm := recipe.run.init and not resumed:
                 take_weights(model, str(recipe.run.init))
-            position = restore_checkpoint(folder.checkpoint, model)
+            position = restore_checkpoint(start or plan.shared_start, model)
             environment = describe_environment()
             folder.record_start(position.step, environment | {"replicas": plan.cluster.replicas})
             if self.verbose:
@@ -225,7 +215,7 @@ class _Lead:
 
     def _is_hopeless(self, model: Solver, steps: range) -> bool:
         """It looks once, before the stretch that holds a set step, and so also after a resume."""
-        if self.may_give_up and steps.start and int(_HOPELESS_AT * self.recipe.steps) in steps:
+        if self.plan.tries_left and steps.start and int(_HOPELESS_AT * self.recipe.steps) in steps:
             self.gave_up = self.validator.fit_so_far(model) < _HOPELESS
         return self.gave_up
 
@@ -242,6 +232,10 @@ class _Lead:
             save(self.validator.plain_copy(model), self.folder.kept(step))
         self.log.write(step, logs)
         save_checkpoint(self.folder.checkpoint, model, position)
+        if (shared := self.plan.shared_start) and step == recipe.stage_at(recipe.steps - 1)[2]:
+            with suppress(OSError):  # Another run came first, or this file system has no links.
+                shared.parent.mkdir(exist_ok=True)
+                shared.hardlink_to(self.folder.checkpoint)
 
     def _finish(self, model: Solver, position: Position) -> None:
         save(solver := self.validator.plain_copy(model), self.folder.model)

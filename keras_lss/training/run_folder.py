@@ -10,7 +10,6 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -28,12 +27,10 @@ _INPUTS = {"data": ("run", "data"), "init": ("run", "init"), "validation": ("val
 
 
 class RunFolder:
-    def __init__(
-        self, path: Path, recipe: Recipe, digests: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, path: Path, recipe: Recipe, digests: Mapping[str, str]) -> None:
         self.path = path
         self.recipe = recipe
-        self.digests = digests or {}  # Of the files that the run reads.
+        self.digests = digests  # Of the files that the run reads.
         self.model = path / MODEL_FILE
         self.checkpoint = path / "checkpoint.npz"
         self.logs, self.tries = path / "logs", path / "tries"
@@ -82,7 +79,7 @@ class RunFolder:
                 f"that is there: keras-lss train {self._recipe} --out {self.path}"
             )
 
-    def _changes(self, record: Mapping[str, Any]) -> list[str]:
+    def _changes(self, record: Keys) -> list[str]:
         """A file that has moved is known by its digest, or else by its name."""
         stored = load_recipe(self._recipe)
         for digest, (table, key) in _INPUTS.items():
@@ -100,11 +97,11 @@ class RunFolder:
 
     def record_start(self, step: int, environment: Keys) -> None:
         """Note where this stretch of the run began, and on what."""
-        record = read_stamped_json(self._record) if step else {}
+        record = read_stamped_json(self._record) if (resumed := self.checkpoint.exists()) else {}
         starts = [*record.pop("starts", []), {"step": step, **environment}]
         about = {"format": FORMAT, "seed": self.recipe.seed, **self.digests}
         write_json(self._record, about | record | {"starts": starts})  # It marks the folder ours.
-        if not step and not self._holds_the_recipe():
+        if not (resumed or self._holds_the_recipe()):
             recipe = self.recipe
             for table, key in _INPUTS.values():
                 path = self._portable(getattr(getattr(recipe, table), key))

@@ -33,7 +33,7 @@ class Validator:
 
     def __init__(self, plan: Plan) -> None:
         self._settings, self._task = plan.recipe.validation, plan.recipe.task.task
-        self._trained_size = plan.recipe.task.size or 1
+        self._trained_size, self._is_a_try = plan.recipe.task.size or 1, plan.tries_left is not None
         self._sizes, spec = list(self._settings.sizes), ModelSpec.of(plan.recipe)
         if self._sizes and max(self._sizes) <= self._trained_size and not self._task.has_depths:
             with suppress(InputError):  # Some tasks have one size alone.
@@ -41,9 +41,8 @@ class Validator:
                 self._task.generate(larger)
                 self._sizes.append(larger)
         trained, held = plan.split
-        self._trained = (
-            self._sample(trained, self._settings.count) if isinstance(plan.given, Dataset) else []
-        )
+        own = trained if isinstance(plan.given, Dataset) else []
+        self._trained = self._sample(own, self._settings.count)
         self._held_out = held if self._settings.data else self._sample(held, _MOST_HELD_OUT)
         self._latest: tuple[int, list[Score]] = (-1, [])
         with blank_weights():  # Before `data_parallel`, which would spread it.
@@ -64,10 +63,8 @@ class Validator:
         if self._latest[0] != step:
             self.plain_copy(solver)
             scores = [self._at_size(size) for size in self._sizes]
-            given = (
-                (TRAINING_DATA, self._trained),
-                (self._settings.data or HELD_OUT, self._held_out),
-            )
+            held_out = self._settings.data or HELD_OUT
+            given = {TRAINING_DATA: self._trained, held_out: self._held_out}.items()
             scores += [self._score(title, each, len(each), title) for title, each in given if each]
             self._latest = step, scores
         return self._latest[1]
@@ -99,30 +96,19 @@ class Validator:
         least = worst.nodes
         if worst.file and not task.has_depths:
             least = min(map(task.size_of, self._held_out))
-        span = (
-            f"{sizes[:-1]} {least:,}"
-            if least == worst.nodes
-            else f"{sizes} {least:,} to {worst.nodes:,}"
-        )
-        count = (
-            f"All {worst.solved:,}"
-            if worst.solved == worst.circuits
-            else f"{worst.solved:,} of {worst.circuits:,}"
-        )
-        said.append(
-            f"{count} {'held-out' if worst.file else 'new'} {task.noun}s of {span} are right."
-        )
+        span = f"{sizes} {least:,} to" if least < worst.nodes else sizes[:-1]
+        count = f"{worst.solved:,} of" if worst.solved < worst.circuits else "All"
+        examples = f"{worst.circuits:,} {'held-out' if worst.file else 'new'} {task.noun}s"
+        said.append(f"{count} {examples} of {span} {worst.nodes:,} are right.")
         if max(score.nodes for score in unseen) <= trained:
-            said.append(
-                f"Larger {sizes} were not tested.".replace("Larger lengths", "Greater lengths")
-            )
+            said.append(f"{'Greater' if sizes == 'lengths' else 'Larger'} {sizes} were not tested.")
         fit = min((score.accuracy for score in scores if score.nodes <= trained), default=1.0)
         if not (passed := worst.accuracy >= self._settings.target):
-            said.append(_advice(fit, worst.nodes > trained, sizes))
+            said.append(_advice(fit, worst.nodes > trained, sizes, self._is_a_try))
         return Verdict(" ".join(said), passed, worst.accuracy)
 
 
-def _advice(fit: float, larger: bool, sizes: str) -> str:
+def _advice(fit: float, larger: bool, sizes: str, is_a_try: bool) -> str:
     if fit < _FITS:
         return (
             f"It solves only {fit:.0%} at the {sizes} that it trained on, so it is undertrained. "
@@ -132,17 +118,14 @@ def _advice(fit: float, larger: bool, sizes: str) -> str:
         return "It nearly fits. Raise --steps, or give it more examples."
     return (
         "It fits what it trained on, so it has learned a trick that suits small examples. "
-        "Train again with --tries 3, with more --steps, or on examples of every size from the "
-        "smallest up."
+        f"Train again with {'more --tries' if is_a_try else '--tries 3'}, with more --steps, or on "
+        "examples of every size from the smallest up."
     )
 
 
 def as_scalars(scores: list[Score]) -> dict[str, float]:
-    names = [
-        "train" if s.file == TRAINING_DATA else "held_out" if s.file else f"n{s.nodes}"
-        for s in scores
-    ]
-    solved = {f"solved/{name}": s.accuracy for name, s in zip(names, scores, strict=True)}
-    return solved | {
-        f"nodes_right/{name}": s.node_accuracy for name, s in zip(names, scores, strict=True)
-    }
+    scalars = {}
+    for s in scores:
+        name = "train" if s.file == TRAINING_DATA else "held_out" if s.file else f"n{s.nodes}"
+        scalars |= {f"solved/{name}": s.accuracy, f"nodes_right/{name}": s.node_accuracy}
+    return scalars

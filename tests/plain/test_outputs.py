@@ -101,7 +101,7 @@ def test_train_keeps_a_handwritten_recipe_and_the_model_beside_it(cli, project, 
 
 
 def test_a_run_that_starts_again_keeps_the_comments_in_its_recipe(tmp_path):
-    folder = RunFolder(tmp_path, load_recipe("smoke"))
+    folder = RunFolder(tmp_path, load_recipe("smoke"), {})
     folder.record_start(0, {})
     (recipe := tmp_path / "recipe.toml").write_text(f"# My notes.\n{recipe.read_text()}")
     folder.record_start(0, {})

@@ -201,7 +201,7 @@ def test_a_recipe_from_a_pipe_gets_the_changes_for_its_anchor():
 
 def test_a_run_knows_its_held_out_data_after_its_project_has_moved(tmp_path, monkeypatch):
     def folder():
-        return RunFolder(Path("run"), load_recipe("smoke", {"validation.data": "held.jsonl"}))
+        return RunFolder(Path("run"), load_recipe("smoke", {"validation.data": "held.jsonl"}), {})
 
     (tmp_path / "old" / "run").mkdir(parents=True)
     monkeypatch.chdir(tmp_path / "old")

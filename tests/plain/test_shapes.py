@@ -148,13 +148,13 @@ def test_what_cannot_be_validated_or_held_is_refused_before_training(tmp_path):
         ({"validation.data": str(file)}, r"held.jsonl: line 1: x\[1\] is 5"),
     ):
         with pytest.raises(InputError, match=message):
-            plan_run("arrays", overrides, task=ArrayTask(X, X)).check(fresh=True)
+            plan_run("arrays", overrides, task=ArrayTask(X, X)).check()
 
 
 def test_a_task_that_draws_its_own_graphs_refuses_data(tmp_path):
     (file := tmp_path / "edges.txt").write_text("1 2\n")
     with pytest.raises(InputError, match="bfs draws its own graphs"):
-        plan_run("bfs", data=file)
+        plan_run("bfs", {"run.data": file})
 
 
 def test_the_estimate_of_memory_counts_both_sides_of_a_grid(monkeypatch):
@@ -162,7 +162,7 @@ def test_the_estimate_of_memory_counts_both_sides_of_a_grid(monkeypatch):
     monkeypatch.setattr("keras_lss.training.plan.visible_gpus", list)
     grids = np.zeros((2, 300, 300), int)
     with pytest.raises(InputError, match="GB of memory"):
-        plan_run("arrays", task=ArrayTask(grids, grids)).check(fresh=True)
+        plan_run("arrays", task=ArrayTask(grids, grids)).check()
 
 
 @pytest.mark.parametrize(
@@ -265,10 +265,7 @@ def test_an_example_of_which_nothing_is_scored_never_counts():
     assert not task.is_right(np.array([0, 1]), np.array([-1]), np.array([1]))
 
 
-def test_the_chomsky_recipes_differ_only_in_their_task_and_steps():
-    def rest(name):
-        settings = load_recipe(f"chomsky/{name}").model_dump(exclude={"task"})
-        return settings | {"stages": {k: s["unroll"] for k, s in settings["stages"].items()}}
-
-    assert all(rest(name) == rest("base") for name in PROBLEMS)
-    assert all(load_recipe(f"chomsky/{name}").task.size <= 40 for name in PROBLEMS)
+def test_the_chomsky_tasks_share_one_recipe_but_for_two_that_need_longer():
+    for name in PROBLEMS.keys() - {"modular_arithmetic", "stack_manipulation"}:
+        shared = load_recipe("chomsky/base", {"task.options.name": name})
+        assert load_recipe(f"chomsky/{name}") == shared

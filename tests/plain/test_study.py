@@ -1,6 +1,7 @@
 """`compare` and `reproduce`, from planted runs and measurements to their tables and figures."""
 
 import csv
+import pickle
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -167,7 +168,14 @@ def test_a_study_has_its_own_seeds_unless_rungs_and_seeds_are_chosen(entries):
 def test_token_models_get_random_names_and_the_best_method_more_circuits(entries):
     chosen = entries("tokens", seeds=[3], rungs=["ds_own", "ds"])
     assert [entry.sweeps["size"].tests[128]["count"] for entry in chosen] == [256, 64]
-    assert chosen[0].sweeps["size"].tests[128]["names_seed"] == 2029
+    assert chosen[0].sweeps["size"].tests[128]["names_seed"] == 2030
+
+
+def test_only_the_discrete_rungs_of_one_seed_share_their_start(entries):
+    starts = {entry.name: entry.plan.shared_start for entry in entries("tokens", seeds=[1, 2])}
+    sharing = {name for name, start in starts.items() if start == starts["tokens-ds-seed1"]}
+    assert sharing == {"tokens-ds-seed1", "tokens-ds_own-seed1", "tokens-ds_ec-seed1"}
+    assert len({*starts.values()}) == len(starts) - 4
 
 
 def test_the_suite_scores_500_examples_of_each_task(entries):
@@ -208,9 +216,8 @@ def planted(monkeypatch):
         "line": {"slope": 0.5, "intercept": 0.8, "r_squared": 0.75},
     }
 
-    def train(recipe, out, task):
-        folder = runs.RunFolder(out, load_recipe(recipe))
-        out.mkdir(parents=True)
+    def lead(plan):
+        (folder := plan.folder).path.mkdir(parents=True)
         folder.record_start(0, {})
         shutil.copy(find_model("provable"), folder.model)
         folder.finish({"training_seconds": 60})
@@ -228,6 +235,7 @@ def planted(monkeypatch):
 
     def run_jobs(jobs, *_):
         for job in jobs:
+            pickle.dumps(replace(job.call.args[0], probe=None))  # It is sent to the run's own process.
             job.call()
         return {}
 
@@ -236,7 +244,7 @@ def planted(monkeypatch):
 
     monkeypatch.setattr(runs.Opened, "solver", Model)
     monkeypatch.setattr("keras_lss.comparison.studies._repair_and_fill", repair_and_fill)
-    for stand_in in (train, score, run_jobs):
+    for stand_in in (lead, score, run_jobs):
         monkeypatch.setattr(runs, stand_in.__name__, stand_in)
 
 
@@ -271,7 +279,7 @@ def test_a_folder_from_the_last_release_is_reused_and_a_later_file_of_the_users_
     tmp_path, planted, monkeypatch
 ):
     keras_lss.compare(["smoke"], tmp_path, sizes=[8], count=2)
-    monkeypatch.delattr(runs, "train")
+    monkeypatch.delattr(runs, "lead")
     (tmp_path / "study.json").unlink()
     assert keras_lss.compare(["smoke"], tmp_path, sizes=[8], count=2).results[0].solved(8) == 1
     (tmp_path / "depth.png").write_text("precious")

@@ -124,7 +124,7 @@ def without_zeros(rng, size):
 )
 def test_a_function_is_a_task_that_its_model_needs_no_import_for(function, kind, answer_length):
     plan = plan_run("sequences", task=function)
-    plan.check(fresh=True)
+    plan.check()
     spec = ModelSpec.of(plan.recipe)
     assert (spec.task_table.kind, spec.imports) == (kind, [])
     (example,) = spec.task.generate(100)
@@ -132,7 +132,7 @@ def test_a_function_is_a_task_that_its_model_needs_no_import_for(function, kind,
 
 
 def test_a_recipe_names_a_function_and_a_model_file_never_runs_one():
-    plan_run("sequences", {"task.kind": f"{__name__}.without_zeros"}).check(fresh=True)
+    plan_run("sequences", {"task.kind": f"{__name__}.without_zeros"}).check()
     options = {"symbols": 2, "input_symbols": 2, "function": "numpy.zeros"}
     spec = ModelSpec.from_config({"task": {"kind": "arrays", "size": 4, "options": options}})
     with pytest.raises(InputError, match="can draw no more"):
@@ -148,4 +148,4 @@ def test_a_recipe_names_a_function_and_a_model_file_never_runs_one():
 )
 def test_a_function_that_fails_is_named_with_its_size(function, message):
     with pytest.raises(InputError, match=message):
-        plan_run("sequences", task=function).check(fresh=True)
+        plan_run("sequences", task=function).check()

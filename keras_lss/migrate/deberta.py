@@ -1,4 +1,4 @@
-"""Causal, pre-norm layers with DeBERTa's attention, for the `fixed_depth` baseline.
+"""Causal, pre-norm layers with DeBERTa's attention, for stored token models and baselines.
 
     logit(i, j) = (q_i · k_j  +  q_i · K r_d  +  k_j · Q r_d) / √(3 head_dim)
 
@@ -6,25 +6,38 @@ Here r is a table of distances, and d = min(i − j, window − 1). Distances sh
 projections Q and K, as in DeBERTa v2. keras-nlp's version is private.
 """
 
+from functools import partial
+
 import keras
 from keras import ops
 
 from keras_lss.layers.basics import (
+    ATTENTION_SITES,
     NO_HOOKS,
     Hooks,
     Shape,
-    attention_dropout,
     dropout,
     embedding_table,
-    gelu_mlp,
     join_heads,
     linear,
     rms_norm,
     softmax,
     split_heads,
 )
-from keras_lss.recipe.models import FixedDepthTokenModel
+from keras_lss.migrate.tables import FixedDepthTokenModel
 from keras_lss.runtime.backend import Tensor
+
+
+def gelu_mlp(hidden_dim: int, mlp_dim: int, name: str) -> keras.Sequential:
+    up, down = linear(hidden_dim, mlp_dim, "up"), linear(mlp_dim, hidden_dim, "down", gain=0.5)
+    mlp = keras.Sequential([up, keras.layers.Activation("gelu"), down], name=name)
+    mlp.build((None, None, hidden_dim))
+    return mlp
+
+
+def attention_dropout(rate: float, seed: Tensor | None, layer: int) -> Hooks:
+    site = ATTENTION_SITES + layer
+    return Hooks({"attention": partial(dropout, rate=rate, seed=seed, site=site)})
 
 
 class RelativeAttention(keras.layers.Layer):
