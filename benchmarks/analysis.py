@@ -13,7 +13,7 @@ import keras_lss
 
 def lookups(model):
     """[heads]: the attention from a used name to the token that defines it, in true states."""
-    from keras_lss.interpret import activations, circuits
+    from keras_lss.interpret import activations
     from keras_lss.rollout import Rollout
 
     shares = []

@@ -97,9 +97,8 @@ def as_tensors(x: Tensor) -> Tensor:
 
     def one(array: Tensor) -> Tensor:
         kinds = {"int": "int32", "uin": "int32", "flo": "float32"}
-        return ops.cast(
-            array, kinds.get(keras.backend.standardize_dtype(array.dtype)[:3], array.dtype)
-        )
+        kind = keras.backend.standardize_dtype(array.dtype)[:3]
+        return ops.cast(array, kinds.get(kind, array.dtype))
 
     return keras.tree.map_structure(one, x)
 
@@ -118,18 +117,14 @@ def leaking_padding(model: keras.Model, x: Tensor) -> np.ndarray | None:
 
     That is so of a layer that mixes positions by `keras.ops`, and takes no mask.
     """
-    if model.spec or all(
-        hasattr(part, "handles_padding") for part in (model.embedding, model.block)
-    ):
+    if model.spec or all(hasattr(p, "handles_padding") for p in (model.embedding, model.block)):
         return None
     chunks = range(0, count_examples(x), _CHUNK)
     parts = (keras.tree.map_structure(itemgetter(slice(at, at + _CHUNK)), x) for at in chunks)
     present = np.concatenate([model.encode(as_tensors(part)).present for part in parts])
     counts = present.reshape(len(present), -1).sum(axis=1)
-    if counts[row := int(np.where(counts, counts, counts.max()).argmin())] in (
-        0,
-        present[row].size,
-    ):
+    row = int(np.where(counts, counts, counts.max()).argmin())  # The one with most padding.
+    if counts[row] in (0, present[row].size):
         return None
     cut, box = padding.without_padding(x, present, row)
     logits = []
@@ -158,12 +153,10 @@ def try_parts(model: keras.Model, x: Tensor) -> Tensor:
     with trying("embedding"):
         context = model.embed(as_tensors(sample))
     present = context["places"] != ABSENT if model.factors else context["mask"]
-    state, number = (
-        ops.zeros((*context["mask"].shape, model.anchor.hidden_dim)),
-        ops.ones((1,), "int32"),
-    )
+    state = ops.zeros((*context["mask"].shape, model.anchor.hidden_dim))
+    number, is_added = ops.ones((1,), "int32"), "embedded" not in padding.arguments_of(model.block)
     context = {"slots": present, "embedded": state} | context
-    if not padding.declares(model.block, "embedded") and context["embedded"].shape != state.shape:
+    if is_added and context["embedded"].shape != state.shape:
         raise InputError(
             f"the embedding gives the shape {tuple(context['embedded'].shape)}, but the anchor's "
             f"width of {model.anchor.hidden_dim} calls for {tuple(state.shape)}"

@@ -26,7 +26,7 @@ from keras_lss.errors import InputError, RunError
 from keras_lss.layers.basics import QUERY_CHUNK
 from keras_lss.runtime.backend import JAX, Tensor, custom_objects
 from keras_lss.runtime.files import new_folder, write_json
-from keras_lss.runtime.machine import local_pool
+from keras_lss.runtime.machine import MAX_ITERATIONS, local_pool
 from keras_lss.spec import ModelSpec
 from keras_lss.tasks.base import ABSENT, Batch, Ints, Solution, padded
 from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS, stack, to_text
@@ -88,9 +88,8 @@ def export(
         with pool, tempfile.TemporaryDirectory() as scratch:
             model.save(saved := Path(scratch, "model.keras"))
             parts = custom_objects(model), model.spec.imports if model.spec else []
-            return pool.submit(
-                _load_and_export, saved, *parts, Path(out).absolute(), max_size, max_iterations
-            ).result()
+            order = saved, *parts, Path(out).absolute(), max_size, max_iterations
+            return pool.submit(_load_and_export, *order).result()
     if model.task:
         kinds = {Text: TextEndpoint, Task: ArrayEndpoint, TaskOnGraphs: GraphEndpoint}
         kind = next((kinds[k] for k in kinds if isinstance(model.task, k)), CircuitEndpoint)
@@ -145,7 +144,7 @@ class Endpoint:
 
     def __init__(self, model: keras.Model, max_size: int, max_iterations: int) -> None:
         self.model, self.task = model, model.task
-        self.max_size, self.max_iterations = max_size, min(max_iterations, 2**31 - 1)
+        self.max_size, self.max_iterations = max_size, min(max_iterations, MAX_ITERATIONS)
         self.signatures: dict[str, tuple[Callable[..., Tensors], list[tf.TensorSpec]]] = {}
 
     def add(self, name: str, solve: Callable[..., Tensors], *inputs: tf.TensorSpec) -> None:
@@ -165,7 +164,7 @@ class PlainEndpoint(Endpoint):
     """Of a model without a task. It takes arrays like those that the model was built on."""
 
     def __init__(self, model: keras.Model) -> None:
-        super().__init__(model, REQUEST_POSITIONS, model.max_iterations or 2**31)
+        super().__init__(model, REQUEST_POSITIONS, model.max_iterations or MAX_ITERATIONS)
         self.limits = {"max_request_cells": REQUEST_POSITIONS}
         self.is_dict = isinstance(model.sample, Mapping)
         self.arrays = dict(model.sample) if self.is_dict else {"x": model.sample}

@@ -23,14 +23,14 @@ from keras_lss.layers.basics import NO_HOOKS, Hooks, at_places, everywhere, seri
 from keras_lss.loop import Encoded, Training
 from keras_lss.losses import cross_entropy
 from keras_lss.migrate.weights import read_old_layout
-from keras_lss.padding import call_layer, declares
+from keras_lss.padding import arguments_of, call_layer
 from keras_lss.pool import Pool, Targets
 from keras_lss.recipe.building import make_parts, short_cut
 from keras_lss.recipe.table import Keys
 from keras_lss.rollout import solve_in_rows
 from keras_lss.runtime.backend import Tensor, code_of
 from keras_lss.runtime.importing import construct
-from keras_lss.runtime.machine import MAX_CELLS
+from keras_lss.runtime.machine import MAX_CELLS, MAX_ITERATIONS
 from keras_lss.solver import Solver
 from keras_lss.spec import FORMAT, ModelSpec
 from keras_lss.stopping import RULES, StoppingRule
@@ -130,12 +130,15 @@ class LatentSolver(Solver):
         context = self.embed(x, training)
         if self.factors:
             context["embedded"] = self.anchor.embed(context["factors"])
-        if self.task and isinstance(x, Mapping) and {*self.task.input_fields} <= {*x}:
+        if self._is_the_tasks(x):
             present, slots = self.task.present_in(x), self.task.slots_in(x)
         else:
             present = context["places"] != ABSENT if "places" in context else context["mask"]
             slots = context.get("slots", present)
         return Encoded({"slots": slots, "mask": present} | context, present, slots)
+
+    def _is_the_tasks(self, x: Tensor) -> bool:
+        return bool(self.task) and isinstance(x, Mapping) and {*self.task.input_fields} <= {*x}
 
     def embed(self, x: Tensor, training: Training | None = None) -> dict[str, Tensor]:
         """All that the embedding gives, with a `mask`."""
@@ -164,9 +167,8 @@ class LatentSolver(Solver):
         hooks: Hooks = NO_HOOKS,
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """One iteration: the answers' logits, the next state, and the logits of any factors."""
-        hidden = self.apply_block(
-            encoded.context, hooks("state", state), training, iteration, hooks
-        )
+        state = hooks("state", state)
+        hidden = self.apply_block(encoded.context, state, training, iteration, hooks)
         output, seed = call_layer(self.head, hidden, training), training.seed if training else None
         if not self.factors:
             logits = hooks("logits", ops.cast(output, "float32"))
@@ -188,13 +190,9 @@ class LatentSolver(Solver):
         iteration: Tensor | None,
         hooks: Hooks,
     ) -> Tensor:
-        offered = {
-            **context,
-            "padding_mask": context["mask"],
-            "iteration": iteration,
-            "hooks": hooks,
-        }
-        if not declares(self.block, "embedded"):
+        offered = context | {"iteration": iteration, "hooks": hooks}
+        offered["padding_mask"] = context["mask"]  # keras-nlp's name for it.
+        if "embedded" not in arguments_of(self.block):
             embedded = ops.cast(context["embedded"], "float32") if self.recall else 0.0
             state = hooks("input", state + embedded)
         elif not self.recall:
@@ -233,7 +231,7 @@ class LatentSolver(Solver):
     @property
     def activation_names(self) -> list[str]:
         """What `interpret` can record and patch, in the order of an iteration."""
-        first = ["state"] if declares(self.block, "embedded") else ["state", "input"]
+        first = ["state"] if "embedded" in arguments_of(self.block) else ["state", "input"]
         factors = (f"{name}_logits" for name in self.factors)
         return [*first, *getattr(self.block, "activation_names", ()), *factors, "logits"]
 
@@ -266,20 +264,17 @@ class LatentSolver(Solver):
         wrong, axes = scored & (reply["values"] != answers), tuple(range(1, len(scored.shape)))
 
         def mean(each: Tensor) -> Tensor:
-            return ops.divide_no_nan(
-                *(ops.sum(ops.cast(a, "float32"), axes) for a in (each, scored))
-            )
+            total, count = (ops.sum(ops.cast(a, "float32"), axes) for a in (each, scored))
+            return ops.divide_no_nan(total, count)
 
         solved = reply["converged"] & everywhere(~wrong) & ~everywhere(~scored)
         logs = {"loss": mean(cross_entropy(answers, logits)), "error_rate": mean(wrong)}
-        return reply["values"], logs | {
-            "solved": ops.cast(solved, "float32"),
-            "iterations": end.iterations,
-        }
+        logs |= {"solved": ops.cast(solved, "float32"), "iterations": end.iterations}
+        return reply["values"], logs
 
     def check_batch(self, x: Tensor, y: Targets | None = None) -> None:
         checks.count_examples(x, y or {})
-        if self.task and isinstance(x, Mapping) and {*self.task.input_fields} <= {*x}:
+        if self._is_the_tasks(x):
             present, symbols = self.task.present_in(x), self.empty + 1  # A task may ask for empty.
         else:
             if isinstance(x, np.ndarray) and self.input_symbols:
@@ -339,9 +334,8 @@ class LatentSolver(Solver):
             read_old_layout(model, config.get("format"))
             return model
         refuse_newer(config.get("format"), FORMAT)
-        return cls.from_parts(
-            config, ModelSpec.without_imports(config) if "task" in config else None
-        )
+        spec = ModelSpec.without_imports(config) if "task" in config else None
+        return cls.from_parts(config, spec)
 
     @classmethod
     def from_parts(cls, config: Keys, spec: ModelSpec | None) -> Self:
@@ -367,17 +361,15 @@ class LatentSolver(Solver):
         self.check_batch(x)
         caps = max_iterations and np.array([max_iterations], np.int32)
         solve = self.compiled_functions.get("solve", lambda *given: loop.solve(self, *given))
-        reply = {
-            key: np.asarray(each)[0] for key, each in solve(checks.as_tensors(x), caps).items()
-        }
+        batch = solve(checks.as_tensors(x), caps)
+        reply = {key: np.asarray(each)[0] for key, each in batch.items()}
         return Solution(reply["values"], int(reply["iterations"]), bool(reply["converged"]))
 
     @property
     def supports_incremental_solve(self) -> bool:
         """As its settings say, if it still holds the kinds of part that they name."""
-        return bool(
-            self.spec and self.spec.architecture.supports_incremental_solve and short_cut(self)
-        )
+        allowed = self.spec and self.spec.architecture.supports_incremental_solve
+        return bool(allowed and short_cut(self))
 
     @property
     def is_as_built(self) -> bool:
@@ -387,9 +379,8 @@ class LatentSolver(Solver):
     def _code(self) -> int:
         layers = self.embedding, self.block, self.head, self.anchor
         inside = (item for layer in layers for item in code_of(layer))
-        return hash(
-            tuple(map(id, (*layers, *inside, type(self.stopping), vars(self).get("iterate"))))
-        )
+        code = *layers, *inside, type(self.stopping), vars(self).get("iterate")
+        return hash(tuple(map(id, code)))
 
     def solve_together(
         self, examples: Sequence[object], max_iterations: int | None
@@ -405,7 +396,7 @@ class LatentSolver(Solver):
 
     def _caps(self, examples: Sequence[object], cap: int | None) -> list[int]:
         cap = cap or self.max_iterations
-        return [min(cap or self.task.cap_of(example), 2**31 - 1) for example in examples]
+        return [min(cap or self.task.cap_of(example), MAX_ITERATIONS) for example in examples]
 
 
 def _at_tokens(encoded: Encoded, x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial, reduce
 
@@ -17,16 +17,12 @@ from keras_lss.tasks.base import ABSENT
 _MASK_ARGUMENTS = ("mask", "padding_mask", "decoder_padding_mask", "query_mask", "value_mask")
 
 
-def is_integer(x: Tensor) -> bool:
-    return keras.backend.is_int_dtype(x.dtype)
-
-
 def present_in(x: Tensor, rank: int) -> Tensor | None:
     """[batch, *positions], of that rank: false where every integer input is −1."""
     flags = [
         ops.any(leaf != ABSENT, axis=tuple(range(rank, len(leaf.shape))))
         for leaf in keras.tree.flatten(x)
-        if is_integer(leaf) and len(leaf.shape) >= rank
+        if keras.backend.is_int_dtype(leaf.dtype) and len(leaf.shape) >= rank
     ]
     return reduce(ops.logical_or, flags) if flags else None
 
@@ -48,8 +44,8 @@ def _starts_like(x: Tensor, mask: Tensor) -> bool:
     return len(x.shape) >= len(mask.shape) and all(None in (a, b) or a == b for a, b in sizes)
 
 
-def declares(layer: keras.Layer, name: str) -> bool:
-    return not is_graph(layer) and name in inspect.signature(layer.call).parameters
+def arguments_of(layer: keras.Layer) -> Container[str]:
+    return () if is_graph(layer) else inspect.signature(layer.call).parameters
 
 
 def call_layer(
@@ -61,7 +57,8 @@ def call_layer(
 ) -> Tensor:
     """With whichever of the offered arguments, and of those for training, its `call` declares."""
     offered = {**(offered or {}), **(training._asdict() if training else {})}
-    taken = {key: x for key, x in offered.items() if x is not None and declares(layer, key)}
+    declared = arguments_of(layer)
+    taken = {key: x for key, x in offered.items() if x is not None and key in declared}
     with masking(layer, mask):
         return layer(x, training=training is not None, **taken)
 

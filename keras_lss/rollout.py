@@ -17,12 +17,12 @@ from keras_lss import loop
 from keras_lss.layers.basics import Hooks, where_rows
 from keras_lss.runtime import progress
 from keras_lss.runtime.backend import Tensor, accelerator_bytes
+from keras_lss.runtime.machine import MAX_ITERATIONS
 from keras_lss.spec import ModelSpec
 from keras_lss.tasks.base import ABSENT, Batch, Ending, Ints, Shape, enclosing
 
 Patches = Mapping[str, Callable[[Tensor], Tensor]]
 
-_MOST = 2**31 - 1
 _ACCELERATOR_POSITIONS = 2**18
 _CPU_WORK = 2**24  # About a second, in the units of `_iterations_at_a_time`.
 _ACCELERATOR_WORK = 2**34
@@ -63,9 +63,9 @@ class Rollout:
     def slots(self) -> np.ndarray:
         return self.model.task.slots_in(self.inputs)
 
-    def run(self, caps: ArrayLike, busy: int = 1, budget: int = _MOST) -> None:
+    def run(self, caps: ArrayLike, busy: int = 1, budget: int = MAX_ITERATIONS) -> None:
         """Go on without leaving the device; see `loop.iterate`."""
-        caps = np.broadcast_to(np.minimum(caps, _MOST), self.stopped.shape)
+        caps = np.broadcast_to(np.minimum(caps, MAX_ITERATIONS), self.stopped.shape)
         limits = (np.array(number, np.int32) for number in (caps, busy, budget))
         self._take(self._compiled("run", _run)(*self._arguments(), *limits))
 
@@ -83,7 +83,7 @@ class Rollout:
             now, seen = function(*self._arguments())
             self._take(now)
         else:
-            self.run(_MOST, budget=1)
+            self.run(MAX_ITERATIONS, budget=1)
         activations = {name: np.asarray(seen[name]) for name in names}
         return Step(int(self.iterations.max()), self.stopped, activations)
 
@@ -128,9 +128,8 @@ class Rollout:
 
     def _compiled(self, key: Hashable, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if key not in self._functions:
-            self._functions[key] = self.model.compiled_functions.get(
-                key, partial(function, self.model)
-            )
+            bound = partial(function, self.model)
+            self._functions[key] = self.model.compiled_functions.get(key, bound)
         return self._functions[key]
 
     def _arguments(self) -> tuple[Tensor, ...]:
@@ -214,12 +213,10 @@ def solve_in_rows(
         done, slots = 0.0, rollout.slots
         for row, index in list(running.items()):
             values, iterations = rollout.values[row], int(rollout.iterations[row])
-            if rollout.stopped[row] or iterations >= caps[index]:
+            if (stopped := bool(rollout.stopped[row])) or iterations >= caps[index]:
                 del running[row]
                 right = bool(rollout.factors_right[row]) if model.factors else None
-                endings[index] = Ending(
-                    values.copy(), iterations, bool(rollout.stopped[row]), right
-                )
+                endings[index] = Ending(values.copy(), iterations, stopped, right)
             else:
                 filled = np.mean(values[slots[row]] != model.empty)
                 done += max(0.95 * filled, iterations / caps[index])

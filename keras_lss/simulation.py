@@ -13,6 +13,7 @@ from keras_lss.errors import InputError, check_cap, located
 from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
+from keras_lss.runtime.machine import MAX_ITERATIONS
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
 from keras_lss.spec import Consent
 from keras_lss.tasks.base import Ending
@@ -106,7 +107,7 @@ def simulate_many(
                 yield Simulation(outputs, widths, iterations, converged, circuit.names, bits)
 
     if network := _network(model, opened):
-        cap = min(max_iterations or default_cap(len(circuit)), 2**31 - 1)
+        cap = min(max_iterations or default_cap(len(circuit)), MAX_ITERATIONS)
         return results(solve_for_each(network, circuit, np.array(leaves), cap))
     return results(_one_by_one(opened, circuit, leaves, max_iterations))
 

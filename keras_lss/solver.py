@@ -188,17 +188,14 @@ class Solver(Trainer):
         if not self.setup:
             raise InputError("call compile before fit")
         x, y = self._checked(x, y, batch_size or _KERAS_BATCH)
-        if self.pools and any(
-            options.get(key) is not None for key in ("sample_weight", "class_weight")
-        ):
+        weights = options.get("sample_weight"), options.get("class_weight")
+        if self.pools and any(each is not None for each in weights):
             raise InputError("a pool takes no sample_weight or class_weight")
         if (held_out := options.get("validation_data")) is not None:
             with located("validation_data"):
                 given = held_out if isinstance(held_out, tuple | list) else (held_out, None)
-                checked = self._checked(*given[:2])
-            options["validation_data"] = (
-                checked[0] if checked[1] is None else (*checked, *given[2:])
-            )
+                first, answers = self._checked(*given[:2])
+            options["validation_data"] = first if answers is None else (first, answers, *given[2:])
         return super().fit(x, y, batch_size, *arguments, **options)
 
     def evaluate(
@@ -223,12 +220,8 @@ class Solver(Trainer):
 
     def _checked(self, x: Tensor, y: Tensor, pool_rows: int = 0) -> tuple[Tensor, Tensor]:
         """With `pool_rows`, a batch's size, it also makes any pools that the batches need."""
-        if (
-            self.spec
-            and y is not None
-            and not isinstance(x, Mapping)
-            and not isinstance(y, Mapping)
-        ):
+        are_plain = not (isinstance(x, Mapping) or isinstance(y, Mapping))
+        if self.spec and y is not None and are_plain:
             examples = list(self.task.paired(x, y))
             shape = enclosing(map(self.task.shape_of, examples))
             x, y = self.task.batch_of(examples, shape), self.task.answers_in(examples, shape)

@@ -1,9 +1,10 @@
 """Stopping rules: from what an iteration did, to whether each example stops."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from keras_lss.layers.basics import everywhere, serializable
 from keras_lss.runtime.backend import Tensor
+from keras_lss.runtime.machine import MAX_ITERATIONS
 
 
 class Iteration(NamedTuple):
@@ -37,7 +38,7 @@ class StoppingRule:
         return dict(vars(self))
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: dict[str, object]) -> Self:
         return cls(**config)
 
 
@@ -71,7 +72,7 @@ class Count(StoppingRule):
     """Stop after a set number of iterations, whatever the values."""
 
     def __init__(self, iterations: int) -> None:
-        if type(iterations) is not int or not 0 < iterations < 2**31:
+        if type(iterations) is not int or not 0 < iterations <= MAX_ITERATIONS:
             raise ValueError(f"iterations must be a whole number from 1, not {iterations!r}")
         self.iterations = iterations
 

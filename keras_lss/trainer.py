@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 import keras
 from keras import ops
@@ -76,18 +75,15 @@ class Trainer(keras.Model):
         means = {n: keras.metrics.Mean(n) for n in ("error_rate", *kinds, "solved", "iterations")}
         self.setup = Compiled(loss, unroll or Unroll(), means, self.pools)
 
-    def get_compile_config(self) -> dict[str, Any] | None:
+    def get_compile_config(self) -> dict[str, object] | None:
         """Whether to use XLA is left out, since the model may be loaded under another backend."""
         if not self.setup:
             return None
-        config = {
-            key: value
-            for key, value in super().get_compile_config().items()
-            if key != "jit_compile"
-        }
+        config = dict(super().get_compile_config())
+        config.pop("jit_compile", None)
         return config | {"loss": keras.saving.serialize_keras_object(self.setup.loss)}
 
-    def compile_from_config(self, config: dict[str, Any]) -> None:
+    def compile_from_config(self, config: dict[str, object]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:
             self.optimizer.build(self.trainable_variables)
@@ -210,9 +206,8 @@ class Trainer(keras.Model):
                 self._compiled_gradients = compile_function(self._tensorflow_gradients, self)
 
                 def on_each_replica(data: Tensor) -> Logs:
-                    return strategy.experimental_local_results(
-                        strategy.run(self.train_step, (data,))
-                    )[0]
+                    logs = strategy.run(self.train_step, (data,))
+                    return strategy.experimental_local_results(logs)[0]
 
                 step = tf.function(on_each_replica, autograph=False)
             elif not self.run_eagerly:
@@ -250,11 +245,8 @@ class Trainer(keras.Model):
         if not JAX:
             return step(*arguments)
         (trainable, fixed, metrics), data = arguments
-        variables = [
-            *self.metrics_variables,
-            *self.trainable_variables,
-            *self.non_trainable_variables,
-        ]
+        own = [*self.trainable_variables, *self.non_trainable_variables]
+        variables = [*self.metrics_variables, *own]
         logs, values = with_values(variables, [*metrics, *trainable, *fixed], lambda: step(data))
         return logs, (trainable, fixed, values[: len(metrics)])
 
@@ -270,6 +262,4 @@ class Trainer(keras.Model):
         if not isinstance(self.setup.unroll, Unroll):
             return {name: means[name].result() for name in logs}
         results = self.compute_metrics(x, as_targets(y)["values"], values)
-        return {
-            name: result for name, result in results.items() if name in logs or name not in means
-        }
+        return {name: x for name, x in results.items() if name in logs or name not in means}

@@ -6,8 +6,6 @@
 - Queries and keys are normed, and half of each head has rotary positions.
 """
 
-from typing import Any
-
 import keras
 import keras_nlp
 import numpy as np
@@ -26,7 +24,9 @@ Cache = tuple[Tensor, Tensor, Tensor]  # The last few unmixed projections, all k
 class MixingLayer(keras.layers.Layer):
     """Built and called like `keras_nlp.layers.TransformerDecoder`."""
 
-    def __init__(self, intermediate_dim: int, num_heads: int, mixing: int, **kwargs: Any) -> None:
+    def __init__(
+        self, intermediate_dim: int, num_heads: int, mixing: int, **kwargs: object
+    ) -> None:
         super().__init__(**kwargs)
         self.num_heads = num_heads
         self.mixing = mixing
@@ -62,7 +62,7 @@ class MixingLayer(keras.layers.Layer):
         decoder_attention_mask: Tensor | None = None,
         self_attention_cache: Cache | None = None,
         self_attention_cache_update_index: Tensor = 0,
-    ) -> Any:
+    ) -> Tensor | tuple[Tensor, Cache]:
         cache, start = self_attention_cache, self_attention_cache_update_index
         rows, length, _ = hidden.shape
         normed, earlier = rms_norm(hidden), self.mixing - 1

@@ -5,6 +5,7 @@ number of passes is fixed.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -41,7 +42,7 @@ class OnePassSolver(Solver):
         return Outcome(tally(losses, values != y["values"], kinds), values, [])
 
     def solve_in_shape(
-        self, circuits: Sequence[object], shape: Shape, max_iterations: int | None
+        self, circuits: Sequence[Any], shape: Shape, max_iterations: int | None
     ) -> list[Ending]:
         answer = self.compiled_functions.get("answer", lambda x: ops.argmax(self(x), axis=-1))
         rows, endings = batch_rows(self.spec, shape, len(circuits)), []

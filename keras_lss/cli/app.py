@@ -18,7 +18,7 @@ from keras_lss.cli import inside, options, proving, scoring, solving
 from keras_lss.errors import InputError, RunError, exit_status
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import refuse_occupied
-from keras_lss.runtime.machine import Cluster
+from keras_lss.runtime.machine import MAX_ITERATIONS, Cluster
 from keras_lss.runtime.shipped import DEFAULT_MODEL, description, shipped_models, shipped_recipes
 from keras_lss.runtime.startup import describe_environment, start_backend, unused_gpu
 
@@ -146,7 +146,7 @@ def export(
     ] = None,
     max_iterations: Annotated[
         int | None,
-        typer.Option(min=1, max=2**31 - 1, help="Give up after this many.  [default: as solve]"),
+        typer.Option(min=1, max=MAX_ITERATIONS, help="The most iterations.  [default: as solve]"),
     ] = None,
     allow_import: options.AllowImport = None,
 ) -> None:

@@ -100,7 +100,6 @@ def fault_recovery(
         seed: Draws the faults.
         max_iterations: Caps the clean run, and a faulted one from its fault on.
     """
-    rng = np.random.default_rng(seed)
     rng, runs = np.random.default_rng(seed), defaultdict(list)
     for batch in batches_of(model, circuits, "fault_recovery"):
         for kind, outcome in _runs(model, batch, max_iterations or _cap(model, batch), rng):

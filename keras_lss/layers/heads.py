@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import keras
 
@@ -24,7 +23,7 @@ class ValueHead(keras.layers.Layer):
         (1, 8, 3)
     """
 
-    def __init__(self, modulus: int, dtype: str = "float32", **kwargs: Any) -> None:
+    def __init__(self, modulus: int, dtype: str = "float32", **kwargs: object) -> None:
         super().__init__(dtype=dtype, **kwargs)  # Under mixed precision too.
         self.modulus = modulus
 
@@ -56,7 +55,7 @@ class FactorHead(keras.layers.Layer):
         classes: Mapping[str, int],
         classic: bool = False,
         dtype: str = "float32",
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(dtype=dtype, **kwargs)
         self.factors, self.classes = tuple(classes), tuple(classes.values())

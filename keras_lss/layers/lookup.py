@@ -42,7 +42,7 @@ class NameLookup(keras.layers.Layer):
     `asked` is [..., queries, bits] and `codes` [..., nodes, bits]; zeros are padding.
     """
 
-    def __init__(self, code_bits: int, **kwargs: Any) -> None:
+    def __init__(self, code_bits: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.query = linear(code_bits, code_bits, "query", dtype=self.dtype_policy)
         self.scale = _SCALE / code_bits

@@ -12,7 +12,6 @@ to each of left, own and right.
 """
 
 from functools import reduce
-from typing import Any
 
 import keras
 import numpy as np
@@ -43,7 +42,9 @@ class TapeEmbedding(CellEmbedding):
         mlp_dim: The block's neurons.
     """
 
-    def __init__(self, input_dim: int, hidden_dim: int, mlp_dim: int = 128, **kwargs: Any) -> None:
+    def __init__(
+        self, input_dim: int, hidden_dim: int, mlp_dim: int = 128, **kwargs: object
+    ) -> None:
         super().__init__(input_dim, hidden_dim + mlp_dim, **kwargs)
         self.state_dim = hidden_dim
 
@@ -73,15 +74,11 @@ class TapeBlock(keras.layers.Layer):
         message_dim: int = 8,
         mlp_dim: int = 128,
         rounds: bool = True,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
-        self.tracks, self.message_dim, self.mlp_dim, self.rounds = (
-            tracks,
-            message_dim,
-            mlp_dim,
-            rounds,
-        )
+        self.tracks, self.rounds = tracks, rounds
+        self.message_dim, self.mlp_dim = message_dim, mlp_dim
 
     def build(self, state_shape: Shape) -> None:
         width, tracks = state_shape[-1], self.tracks

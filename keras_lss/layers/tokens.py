@@ -1,7 +1,6 @@
 """A circuit as the authors' tokens:  7 = x_1 <EQ_SEP> x_1 ADD x_1 = x_2 <EQ_SEP>"""
 
 from collections.abc import Mapping
-from typing import Any
 
 import keras
 import numpy as np
@@ -45,7 +44,7 @@ class TokenFactors(keras.layers.Layer):
         modulus: int,
         name_capacity: int = 256,
         num_operators: int = len(OPERATORS),
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.vocabulary, self.name_capacity = Vocabulary(modulus, num_operators), name_capacity
@@ -102,7 +101,7 @@ class TokenEmbedding(keras.layers.Layer):
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, name_capacity: int, hidden_dim: int, **kwargs: Any
+        self, vocabulary: Vocabulary, name_capacity: int, hidden_dim: int, **kwargs: object
     ) -> None:
         super().__init__(**kwargs)
         self.vocabulary = vocabulary

@@ -5,7 +5,7 @@ h = h + MLP(Convolution(norm(h)))
 """
 
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import keras
 import numpy as np
@@ -83,7 +83,7 @@ class TransformerBlock(keras.layers.Layer):
         dropout: float = 0.0,
         attention_dropout: float = 0.0,
         embedding_dropout: float = 0.0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         if positions not in ("bias", "deberta", "rotary", "none"):

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import keras
 from keras import ops
@@ -19,6 +18,7 @@ from keras_lss.layers.graph_solving import solve_graphs
 from keras_lss.layers.lookup import LookupBlock, LookupEmbedding
 from keras_lss.losses import LOSSES, Supervision
 from keras_lss.migrate.blocks import old_parts
+from keras_lss.padding import arguments_of
 from keras_lss.recipe.settings import (
     Loss,
     Optimizer,
@@ -27,7 +27,7 @@ from keras_lss.recipe.settings import (
     UnrollTable,
     refuse_missing_fields,
 )
-from keras_lss.recipe.table import is_import_path
+from keras_lss.recipe.table import Keys, is_import_path
 from keras_lss.runtime.backend import Tensor, accelerator_bytes
 from keras_lss.runtime.importing import construct, imported
 from keras_lss.spec import ModelSpec
@@ -37,7 +37,7 @@ from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.network import solve_circuits
 from keras_lss.unroll import Unroll
 
-Parts = dict[str, Any]
+Parts = Keys
 _AUTHORS_EMBEDDING_RMS = 2.4  # Of the factors' sum at the start. Ours is 1.
 _ANCHORS = {
     "argmax": layers.DiscreteAnchor,
@@ -56,9 +56,8 @@ def make_parts(spec: ModelSpec) -> Parts:
     def anchor(classes: int, width: int = settings.hidden_dim) -> Anchor:
         with located(f"model.anchor {settings.anchor}"):
             kind = _ANCHORS.get(settings.anchor, settings.anchor)
-            made = construct(
-                kind, settings.anchor_options, Anchor, hidden_dim=width, dtype="float32"
-            )
+            fixed = {"hidden_dim": width, "dtype": "float32"}
+            made = construct(kind, settings.anchor_options, Anchor, **fixed)
         return _built(made, (None, None, classes))
 
     shape = (None, *[None] * len(spec.axes), settings.hidden_dim)
@@ -94,9 +93,7 @@ def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Part
         elif settings.block == "lookup":  # Muon leaves out whatever is named an embedding.
             embedding = LookupEmbedding(task.max_operands, **sizes, hidden_dim=width, name="inputs")
         else:
-            takes_codes = (
-                "codes" in inspect.signature(block.call).parameters if block else settings.recall
-            )
+            takes_codes = "codes" in arguments_of(block) if block else settings.recall
             embedding = layers.CircuitEmbedding(
                 **sizes, hidden_dim=width, project_names=not takes_codes, name="inputs"
             )
@@ -105,10 +102,8 @@ def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Part
     elif settings.block == "tape":
         embedding = layers.TapeEmbedding(spec.input_symbols, width, settings.mlp_dim)
     elif settings.block == "candidates":
-        embedding, others = (
-            ClueEmbedding(3, width // 9),
-            {"head": CandidateHead(settings.confidence)},
-        )
+        embedding = ClueEmbedding(3, width // 9)
+        others["head"] = CandidateHead(settings.confidence)
     else:
         embedding = layers.CellEmbedding(spec.input_symbols, width)
     _built(embedding, None)
@@ -124,13 +119,12 @@ def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Part
             block = layers.GraphBlock(**keys, state_in_slots=settings.anchor == "argmax")
         case "tape":
             block = layers.TapeBlock(**keys, rounds=settings.makes_up_symbols)
-        case name:
-            plain = {
-                "local": layers.LocalBlock,
-                "transformer": layers.TransformerBlock,
-                "candidates": CandidateBlock,
-            }
-            block = plain[name](**keys)
+        case "local":
+            block = layers.LocalBlock(**keys)
+        case "transformer":
+            block = layers.TransformerBlock(**keys)
+        case "candidates":
+            block = CandidateBlock(**keys)
     return {"embedding": embedding, "block": _built(block, *shapes), **others}
 
 
@@ -156,12 +150,8 @@ def make_loss(settings: Loss) -> Supervision:
     with located(f"loss.kind {settings.kind}"):
         kind = LOSSES.get(settings.kind, settings.kind)
         plain = {"guess_weight": 0.0} if settings.kind == "self_scheduled" else {}  # As published.
-        return construct(
-            kind,
-            plain | (settings.options or {}),
-            Supervision,
-            label_smoothing=settings.label_smoothing,
-        )
+        options = plain | (settings.options or {})
+        return construct(kind, options, Supervision, label_smoothing=settings.label_smoothing)
 
 
 def make_unrolls(recipe: Recipe, stage: Stage) -> dict[str, Unroll]:
@@ -202,16 +192,13 @@ class Trapezoid(keras.optimizers.schedules.LearningRateSchedule):
 
 def make_optimizer(settings: Optimizer, steps: int) -> keras.optimizers.Optimizer:
     schedule = Trapezoid(settings.learning_rate, steps, settings.warmup_steps, settings.decay_share)
-    clip = settings.clip_norm
+    shared = {"weight_decay": settings.weight_decay, "global_clipnorm": settings.clip_norm}
     if settings.kind == "adamw":
-        return keras.optimizers.AdamW(
-            schedule, weight_decay=settings.weight_decay, global_clipnorm=clip
-        )
+        return keras.optimizers.AdamW(schedule, **shared)
     return keras.optimizers.Muon(
         schedule,
-        weight_decay=settings.weight_decay,
+        **shared,
         adam_lr_ratio=settings.adam_ratio,
-        global_clipnorm=clip,
         adam_beta_2=0.99,
         adam_weight_decay=None,
         exclude_layers=["read_out", "bias"],  # Embeddings are left to Adam by default.

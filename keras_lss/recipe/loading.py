@@ -43,9 +43,8 @@ def load_recipe(
         settings: Keys = {}
         for folder, layer in layers:
             changes = _for_anchor(layer, folder, anchor)
-            _forget_options(
-                settings, isinstance(task := changes.get("task"), dict) and task.get("kind")
-            )
+            task = changes.get("task")
+            _forget_options(settings, isinstance(task, dict) and task.get("kind"))
             settings = merged(settings, changes)
         _forget_options(settings, dict(pairs).get("task.kind"))
         for key, value in pairs:
@@ -61,11 +60,10 @@ def load_recipe(
 
     with located(source if path else "the recipe"):
         pairs = list(as_pairs(overrides))
-        layers = (
-            _read(path, (), earlier)
-            if path
-            else _with_bases(merged({}, given), Path(), (), earlier)
-        )
+        if path:
+            layers = _read(path, (), earlier)
+        else:
+            layers = _with_bases(merged({}, given), Path(), (), earlier)
         # Which of the tables `with_anchor` apply is known only once the rest are merged.
         recipe = load("")
         anchor = getattr(recipe.model, "anchor", "argmax")
@@ -96,9 +94,8 @@ def to_toml(recipe: Recipe) -> str:
 
 
 def differences(old: Recipe, new: Recipe) -> list[str]:
-    return changed_keys(
-        *({"order of stages": [*r.stages], **dict(_flatten(r.model_dump()))} for r in (old, new))
-    )
+    flat = ({"order of stages": [*r.stages], **dict(_flatten(r.model_dump()))} for r in (old, new))
+    return changed_keys(*flat)
 
 
 def changed_keys(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
@@ -123,9 +120,8 @@ def _read(path: Path, extended_by: tuple[Path, ...], earlier: bool) -> Layers:
         raise InputError(f"is longer than the limit of {MAX_CHARACTERS:,} characters")
     with refusing("is not valid TOML: {}", ValueError, RecursionError):
         settings = tomllib.loads(text.replace("\xa0", " "))
-    return _with_bases(
-        formats.recipe_file(settings), path.parent, (*extended_by, path.resolve()), earlier
-    )
+    chain = (*extended_by, path.resolve())
+    return _with_bases(formats.recipe_file(settings), path.parent, chain, earlier)
 
 
 def _with_bases(

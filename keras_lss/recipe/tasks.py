@@ -146,9 +146,8 @@ class CircuitTable(Table):
         return describe_task(self.modulus, self.signature.words) + words, self.signature
 
     def config(self) -> dict[str, JsonValue]:
-        return self.model_dump(
-            mode="json", exclude={"nodes", "leaves", "max_depth"}, exclude_none=True
-        )
+        of_training = {"nodes", "leaves", "max_depth"}
+        return self.model_dump(mode="json", exclude=of_training, exclude_none=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -198,11 +197,8 @@ TaskTable = ClassTable | CircuitTable
 def task_table(keys: object) -> object:
     """The checked [task] table."""
     circuits = isinstance(keys, Mapping) and keys.get("kind", "circuits") == "circuits"
-    return (
-        keys
-        if isinstance(keys, Table)
-        else (CircuitTable if circuits else ClassTable).model_validate(keys)
-    )
+    table = CircuitTable if circuits else ClassTable
+    return keys if isinstance(keys, Table) else table.model_validate(keys)
 
 
 def keys_of(task: BaseTask | Dataset | Function) -> dict[str, object]:
@@ -211,10 +207,8 @@ def keys_of(task: BaseTask | Dataset | Function) -> dict[str, object]:
         return {"kind": task.kind, **task.task_keys}
     if isinstance(task, CircuitTask):
         keys = {"kind": "circuits", "modulus": task.modulus, "operators": task.operators}
-        return keys | {
-            "max_operands": task.signature.max_operands,
-            "tables": getattr(task, "tables", None),
-        }
+        tables = getattr(task, "tables", None)
+        return keys | {"max_operands": task.signature.max_operands, "tables": tables}
     if callable(task) and not isinstance(task, BaseTask | type):
         return {"kind": name_of(task)}
     if not isinstance(task, BaseTask):
@@ -222,8 +216,4 @@ def keys_of(task: BaseTask | Dataset | Function) -> dict[str, object]:
         raise InputError(f"task takes {kinds}, not {type(task).__name__}")
     path = f"{type(task).__module__}.{type(task).__qualname__}"
     kind = next((name for name, each in TASKS.items() if path == f"keras_lss.tasks.{each}"), path)
-    return {
-        "kind": kind,
-        "options": getattr(task, "options", None),
-        "size": getattr(task, "size", None),
-    }
+    return {"kind": kind} | {key: getattr(task, key, None) for key in ("options", "size")}

@@ -22,7 +22,7 @@ MAX_NODES = 2**22  # What the longest name code can tell apart.
 DEFAULT_MAX_NODES = 65_536  # For reading a circuit where no model sets the limit.
 MAX_MODULUS = 1_000
 MAX_CELLS = 2**25  # The positions of a sequence, a grid or a graph.
-
+MAX_ITERATIONS = 2**31 - 1  # The loop counts in int32.
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

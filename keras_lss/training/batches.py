@@ -16,7 +16,13 @@ import numpy as np
 
 from keras_lss.errors import RunError
 from keras_lss.faults import Occasion, schedule
-from keras_lss.recipe.settings import BatchUnroll, CircuitStage, Recipe, Stage, UnrollTable
+from keras_lss.recipe.settings import (
+    BatchUnroll,
+    CircuitStage,
+    Recipe,
+    Stage,
+    UnrollStage,
+)
 from keras_lss.runtime.machine import local_pool
 from keras_lss.tasks.base import ABSENT, Array, BaseTask, Batch, Ints, Shape, enclosing
 from keras_lss.training.circuit_batches import circuit_batch
@@ -52,9 +58,7 @@ class Batches:
 
     def samples(self, stage: Stage) -> list[Pair]:
         """A batch of each shape that the stage has."""
-        buckets = (
-            [None] if isinstance(stage, CircuitStage) else self.buckets(stage.examples["unroll"])
-        )
+        buckets = self.buckets(stage.unroll) if isinstance(stage, UnrollStage) else [None]
         return [self._drawn(np.random.default_rng(0), stage, 0.0, bucket) for bucket in buckets]
 
     def _drawn(
@@ -68,21 +72,15 @@ class Batches:
             bucket = bucket or _choose(self.buckets(unroll), rng, unroll.grow, done)
             y = {"unroll": _batch_from(bucket, rng, task, unroll, done)}
         for kind, part in y.items():
-            x[kind] = (
-                part.pop("tokens")
-                if "tokens" in part
-                else {f: part.pop(f) for f in task.input_fields}
-            )
-            part["rows"] = np.arange(
-                len(part["seed"]), dtype=np.int32
-            )  # A replica's share of a pool.
-            table = stage.examples[kind]
+            rows, table = len(part["seed"]), stage.examples[kind]
+            x[kind] = {field: part.pop(field) for field in task.input_fields if field in part}
+            x[kind] = part.pop("tokens", x[kind])  # A chain of thought reads those alone.
+            part["rows"] = np.arange(rows, dtype=np.int32)  # A replica's share of a pool.
             if getattr(table, "tokens", None) and not self.given:  # Its shape gives the length.
-                x[kind]["row"] = np.zeros((len(part["seed"]), table.tokens), np.int32)
-            if not isinstance(table, UnrollTable) or (
-                table.iterations and not table.min_iterations
-            ):
-                part.pop("iterations", None)  # The unroll knows their count.
+                x[kind]["row"] = np.zeros((rows, table.tokens), np.int32)
+            fixed = getattr(table, "iterations", 1) and not getattr(table, "min_iterations", None)
+            if fixed:  # The unroll knows their count.
+                part.pop("iterations", None)
         return x, y
 
     def buckets(self, unroll: BatchUnroll) -> list[Bucket]:
@@ -91,23 +89,17 @@ class Batches:
         ends = (0, 0) if self.given else (min(unroll.min_size or largest, largest), largest)
         if ends in self._buckets:
             return self._buckets[ends]
+        buckets = []
         if self.given:
             shapes = np.array([task.shape_of(example) for example in self.given])
-            buckets = [
-                Bucket(
-                    len(rows),
-                    (*shapes[rows].max(axis=0).tolist(),),
-                    partial(_pick, self.given, rows),
-                )
-                for rows in _by_bucket(shapes.max(axis=1).tolist())
-            ]
+            for rows in _by_bucket(shapes.max(axis=1).tolist()):
+                shape = tuple(shapes[rows].max(axis=0).tolist())
+                buckets.append(Bucket(len(rows), shape, partial(_pick, self.given, rows)))
         else:
             sizes = np.arange(ends[0], ends[1] + 1)
-            groups = (sizes[rows] for rows in _by_bucket(sizes.tolist()))
-            buckets = [
-                Bucket(len(g), task.training_shape(int(g[-1])), partial(_draw, task, g))
-                for g in groups
-            ]
+            for rows in _by_bucket(sizes.tolist()):
+                shape = task.training_shape(int(sizes[rows[-1]]))
+                buckets.append(Bucket(len(rows), shape, partial(_draw, task, sizes[rows])))
         return self._buckets.setdefault(ends, buckets)
 
 

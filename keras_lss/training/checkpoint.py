@@ -28,14 +28,9 @@ def _variables(model: Solver) -> dict[str, keras.Variable]:
     """All that a step changes, by attribute path. `variable.path` would not be unique."""
     paths = {id(item): path.replace("/_", "/") for path, item in reversed(list(attributes(model)))}
     own = {paths.get(id(v), f"unnamed/{index}"): v for index, v in enumerate(model.variables)}
-    pools = {
-        f"pools/{n}/{key}": v
-        for n, pool in model.pools.items()
-        for key, v in pool.variables.items()
-    }
-    return (
-        own | pools | {f"optimizer/{index}": v for index, v in enumerate(model.optimizer.variables)}
-    )
+    for name, pool in model.pools.items():
+        own |= {f"pools/{name}/{key}": v for key, v in pool.variables.items()}
+    return own | {f"optimizer/{index}": v for index, v in enumerate(model.optimizer.variables)}
 
 
 def save_checkpoint(path: Path, model: Solver, position: Position) -> None:
@@ -81,17 +76,10 @@ def take_weights(solver: Solver, source: str) -> None:
     with located(f"--init {source}"):
         other = load(source, allow_import=solver.spec.imports)
         ours, theirs = ([(w.name, tuple(w.shape)) for w in m.weights] for m in (solver, other))
-        if ours != theirs or type(other) is not type(solver) or _split_otherwise(solver, other):
-            changes = changed_keys(
-                *(
-                    m.spec.task_table.config() | m.spec.architecture.config()
-                    for m in (other, solver)
-                )
-            )
+        # Matrices of one shape may still be cut into different heads.
+        kinds = {(type(m), getattr(m.spec, "num_heads", 0)) for m in (solver, other)}
+        if ours != theirs or len(kinds) > 1:
+            tables = (m.spec.config() for m in (other, solver))
+            changes = changed_keys(*(each["task"] | each["model"] for each in tables))
             raise InputError(f"its weights do not fit the recipe's model ({'; '.join(changes)})")
         solver.set_weights(other.get_weights())
-
-
-def _split_otherwise(solver: Solver, other: Solver) -> bool:
-    """Matrices of one shape may still be cut into different heads."""
-    return getattr(solver.spec, "num_heads", 0) != getattr(other.spec, "num_heads", 0)

@@ -100,12 +100,8 @@ def circuit_batch(
         if isinstance(recipe.model, ChainOfThoughtModel):
             tokens = token_rows(part, recipe.task.task, recipe.model.working, examples)
             weights = np.full((len(tokens), 2), [1, recipe.loss.number_weight], np.float32)
-            batch[kind] = {
-                "tokens": tokens[:, :-1],
-                "values": tokens[:, 1:],
-                "kind_weights": weights,
-            }
-            batch[kind]["seed"] = part["seed"][: len(tokens)]
+            batch[kind] = {"tokens": tokens[:, :-1], "values": tokens[:, 1:]}
+            batch[kind] |= {"kind_weights": weights, "seed": part["seed"][: len(tokens)]}
     return batch
 
 
@@ -126,15 +122,9 @@ def _circuits(
 
     count = examples.circuits_to_draw(((examples.min_nodes or nodes) + nodes) // 2)
     max_depth = examples.max_depth or task.max_depth
-    circuits, depths = Sampler(
-        nodes,
-        leaves,
-        task.signature,
-        task.operators,
-        max_depth,
-        operand_weights=examples.operand_weights,
-        repeats=examples.repeats,
-    ).sample(rng, count)
+    mix = examples.model_dump(include={"operand_weights", "repeats"})
+    sampler = Sampler(nodes, leaves, task.signature, task.operators, max_depth, **mix)
+    circuits, depths = sampler.sample(rng, count)
     exponents = rng.uniform(0, skew, count)
     circuits["literals"][:, :leaves] = skewed_values(rng, exponents, task.modulus, leaves)
 

@@ -124,7 +124,7 @@ def _advice(fit: float, larger: bool, sizes: str, is_a_try: bool) -> str:
 
 
 def as_scalars(scores: list[Score]) -> dict[str, float]:
-    scalars = {}
+    scalars: dict[str, float] = {}
     for s in scores:
         name = "train" if s.file == TRAINING_DATA else "held_out" if s.file else f"n{s.nodes}"
         scalars |= {f"solved/{name}": s.accuracy, f"nodes_right/{name}": s.node_accuracy}

@@ -235,7 +235,7 @@ def planted(monkeypatch):
 
     def run_jobs(jobs, *_):
         for job in jobs:
-            pickle.dumps(replace(job.call.args[0], probe=None))  # It is sent to the run's own process.
+            pickle.dumps(replace(job.call.args[0], probe=None))  # A run's process is sent this.
             job.call()
         return {}
 

@@ -122,12 +122,9 @@ class Network:
         self.states = np.vstack([get("anchor/vars/0", symbols, hidden), np.zeros(hidden)])
         self.value = get("value/vars/0", hidden, spec.architecture.value_dim)
         self.mixes = np.split(get("mix/vars/0", slots * spec.architecture.value_dim, hidden), slots)
+        shapes = {"gate": (hidden, wide), "up": (hidden, wide), "down": (wide, hidden)}
         self.mlps = [
-            (
-                get(f"{mlp}/gate/vars/0", hidden, wide),
-                get(f"{mlp}/up/vars/0", hidden, wide),
-                get(f"{mlp}/down/vars/0", wide, hidden),
-            )
+            [get(f"{mlp}/{name}/vars/0", *shape) for name, shape in shapes.items()]
             for mlp in map(_mlp_name, range(spec.architecture.num_mlps))
         ]
         self.read_out = get("read_out/vars/0", hidden, symbols)

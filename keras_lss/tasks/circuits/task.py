@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -68,7 +67,7 @@ class CircuitTask(BaseTask):
         words = signature.words or OPERATORS
         self.codes = [words.index(name) for name in operators]
 
-    def as_example(self, given: object, largest: int, **options: Any) -> Circuit:
+    def as_example(self, given: object, largest: int, **options: object) -> Circuit:
         for option in options:
             raise InputError(f"{option} has no effect on circuits")
         if isinstance(given, Record):
@@ -82,7 +81,7 @@ class CircuitTask(BaseTask):
             )
         return given
 
-    def examples_in(self, path: Path, largest: int, **flags: Any) -> Iterator[Record]:
+    def examples_in(self, path: Path, largest: int, **flags: object) -> Iterator[Record]:
         return read_circuits(path, self.signature, largest)
 
     def check_example(self, circuit: Circuit) -> None:

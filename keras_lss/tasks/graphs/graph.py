@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
@@ -18,7 +18,7 @@ import scipy
 
 from keras_lss.errors import InputError
 from keras_lss.runtime.machine import MAX_MODULUS
-from keras_lss.tasks.base import ABSENT, Ints
+from keras_lss.tasks.base import ABSENT, Array, Ints
 
 if TYPE_CHECKING:  # Every model imports this file, and NetworkX is slow to load.
     import networkx as nx
@@ -31,7 +31,6 @@ NODE, TAIL, HEAD, ROLES = 0, 1, 3, 5
 
 INTEGER = re.compile(r"[-+]?[0-9]{1,100}(\.0)?")  # As pandas may write one.
 
-Array: TypeAlias = Any  # NumPy's, or a tensor in an export.
 Attributes = dict[str, Any]  # Of a node or an edge, as NetworkX holds them.
 
 

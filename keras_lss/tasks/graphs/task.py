@@ -18,6 +18,7 @@ from keras_lss.runtime.files import source_name
 from keras_lss.runtime.progress import say
 from keras_lss.tasks.base import (
     ABSENT,
+    Array,
     Attempt,
     BaseTask,
     Batch,
@@ -30,16 +31,7 @@ from keras_lss.tasks.base import (
 )
 from keras_lss.tasks.graphs import graph as graphs
 from keras_lss.tasks.graphs.files import parse_graphs, read_graphs
-from keras_lss.tasks.graphs.graph import (
-    HEAD,
-    NODE,
-    ROLES,
-    Array,
-    Attributes,
-    Graph,
-    Positions,
-    node_sums,
-)
+from keras_lss.tasks.graphs.graph import HEAD, NODE, ROLES, Attributes, Graph, Positions, node_sums
 from keras_lss.tasks.layout import Layout
 
 Answers = Literal["nodes", "edges", "pointers"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -13,14 +13,11 @@ from scipy.sparse import csgraph
 
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
-from keras_lss.tasks.base import ABSENT, Ending, Solution
+from keras_lss.tasks.base import ABSENT, Array, Ending, Solution
 from keras_lss.tasks.files import read_arrays
 from keras_lss.tasks.grids import files
 from keras_lss.tasks.grids.files import GOAL, OPEN, START, WALL, Point
-from keras_lss.tasks.task import Example, Task, symbols_of
-
-Array: TypeAlias = Any  # NumPy's, or a tensor in training.
-Pair = tuple[np.ndarray, np.ndarray]  # Maps and their answers.
+from keras_lss.tasks.task import Example, Pair, Task, symbols_of
 
 # A cell's part in a search from the goal. Up, right, down and left lead one move nearer to it.
 UNREACHED = 0
@@ -45,7 +42,7 @@ _COLOURS = np.array(
 _UNDECIDED, _PATH, _MARKED_WALL = 4, 5, 6
 _PICTURE_SIDE = 400  # Pixels, which a small map is enlarged to.
 
-OFF, ON = 0, 1
+ON = 1  # A maze's cell is 0 off the path.
 
 _IRREGULAR_SHARE = 0.4
 _PRUNING_ROUNDS, _GROWING_ROUNDS = 8, 12

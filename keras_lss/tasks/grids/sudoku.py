@@ -13,7 +13,7 @@ from keras_lss.runtime.files import open_text, source_name, source_of
 from keras_lss.tasks.base import ABSENT, Ending, Solution
 from keras_lss.tasks.files import as_squares, open_array, read_split
 from keras_lss.tasks.grids.files import Puzzle, read_puzzles
-from keras_lss.tasks.task import Example, Task
+from keras_lss.tasks.task import Example, Pair, Task
 
 CELLS = np.arange(81).reshape(9, 9)
 # [27, 9]: the cells of each row, each column and each box.
@@ -29,8 +29,6 @@ _MADE_FOR_EACH_KEPT = 6
 _FEWEST_CLUES = 17
 _CELL_PIXELS, _MARGIN_PIXELS = 44, 2
 _CLUE_PAPER, _INK, _FOUND_INK, _WRONG_INK = "#e4e8ee", "#262a36", "#0072b2", "#cc0066"
-
-Pair = tuple[np.ndarray, np.ndarray]  # Puzzles and their answers.
 
 
 @dataclass(frozen=True)
