@@ -225,7 +225,8 @@ def test_a_block_is_saved_in_any_keras_model(tmp_path):
     ("options", "said"),
     [
         ({"num_heads": 3}, "no multiple of the 3 heads"),
-        ({"positions": "rotary"}, "not 'rotary'"),
+        ({"positions": "learned"}, "not 'learned'"),
+        ({"positions": "rotary", "num_heads": 8}, "heads of an even width"),
         ({"window": 0}, "must be positive"),
         ({"dropout": 1.0}, "less than 1"),
     ],
