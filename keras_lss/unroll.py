@@ -66,6 +66,7 @@ class Unroll:
             of the batch size. Late iterations then cost no more than the first.
         pool_iterations: After how many iterations an example leaves the pool.
         pool_until: It leaves sooner once the model has `"converged"` on it, or has `"solved"` it.
+            With `"wrong"`, it leaves once the model has converged or has given a wrong value.
         remat: Whether to compute activations again for the gradient, which saves memory.
 
     Examples:
@@ -87,7 +88,7 @@ class Unroll:
     factor_weight: float = 1.0
     pool: int | None = None
     pool_iterations: int | None = None
-    pool_until: Literal["converged", "solved"] = "converged"
+    pool_until: Literal["converged", "solved", "wrong"] = "converged"
     remat: bool = False
 
     def __post_init__(self) -> None:
@@ -98,8 +99,10 @@ class Unroll:
         for name in ("faulty", "fault_rate", "state_gradient"):
             if not 0 <= getattr(self, name) <= 1:
                 raise InputError(f"{name} must be from 0 to 1, not {getattr(self, name)!r}")
-        if self.states not in ("own", "true") or self.pool_until not in ("converged", "solved"):
-            raise InputError('states is "own" or "true", and pool_until "converged" or "solved"')
+        if self.states not in ("own", "true"):
+            raise InputError(f'states is "own" or "true", not {self.states!r}')
+        if self.pool_until not in ("converged", "solved", "wrong"):
+            raise InputError(f"pool_until is converged, solved or wrong, not {self.pool_until!r}")
         if self.pool and not (self.iterations and self.pool_iterations):
             raise InputError("a pool needs iterations and pool_iterations")
         if self.remat and not JAX:
@@ -255,6 +258,8 @@ class Unrolling:
             if unroll.pool_until == "solved":
                 finished &= (values == self.answers) | (self.answers == ABSENT)
             ended = ops.cast(model.stopping(done), "bool") & done.every_slot(finished)
+            if unroll.pool_until == "wrong":
+                ended |= old.ended | ~done.every_slot(~wrong | (values == model.empty))
         return UnrollState(state, values, target, old.faulted, number, ended), totals
 
     def _with_faults(self, index: Tensor, old: UnrollState) -> UnrollState:

@@ -5,7 +5,16 @@ from functools import partial
 
 import keras
 
-from keras_lss.layers.basics import Shape, layer_norm, linear, rms_norm, serializable, torch_linear
+from keras_lss.layers.anchors import FactorAnchor
+from keras_lss.layers.basics import (
+    Shape,
+    layer_norm,
+    linear,
+    rms_norm,
+    serializable,
+    times_matrix,
+    torch_linear,
+)
 from keras_lss.runtime.backend import Tensor
 
 
@@ -73,3 +82,20 @@ class FactorHead(keras.layers.Layer):
     def call(self, hidden: Tensor) -> dict[str, Tensor]:
         normed = self.norm(hidden)
         return {f: read(normed) for f, read in zip(self.factors, self.read_outs, strict=True)}
+
+
+class TiedHead(keras.layers.Layer):
+    """Reads each factor out by its own embeddings:  logits = E · norm(hidden) · 4 / √width.
+
+    So an iteration writes a symbol where the next one reads it, even if nothing is rounded.
+    """
+
+    def __init__(self, anchor: FactorAnchor) -> None:
+        super().__init__(dtype="float32")
+        # Keras does not look inside a function, so the tables stay the anchor's alone.
+        self.tables = lambda: zip(anchor.factors, (a.table for a in anchor.anchors), strict=True)
+        self.built = True
+
+    def call(self, hidden: Tensor) -> dict[str, Tensor]:
+        normed = rms_norm(hidden) * 4 / hidden.shape[-1] ** 0.5
+        return {f: times_matrix(normed, keras.ops.transpose(table)) for f, table in self.tables()}

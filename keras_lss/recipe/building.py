@@ -15,6 +15,7 @@ from keras_lss.layers.anchors import Anchor, SampledAnchor
 from keras_lss.layers.candidates import CandidateBlock, CandidateHead, ClueEmbedding
 from keras_lss.layers.graph import GraphEmbedding
 from keras_lss.layers.graph_solving import solve_graphs
+from keras_lss.layers.heads import TiedHead
 from keras_lss.layers.lookup import LookupBlock, LookupEmbedding
 from keras_lss.losses import LOSSES, Supervision
 from keras_lss.migrate.blocks import old_parts
@@ -64,11 +65,12 @@ def make_parts(spec: ModelSpec) -> Parts:
     parts = old_parts(spec, anchor) or _embedding_and_block(spec, shape)
     if type(parts["embedding"]) is layers.TokenFactors and "head" not in parts:
         classes = parts["embedding"].classes
-        parts["head"] = _built(layers.FactorHead(classes, settings.classic), shape)
+        own = None if settings.tied else _built(layers.FactorHead(classes, settings.classic), shape)
         anchors = {factor: anchor(count) for factor, count in classes.items()}
         for each in anchors.values() if settings.classic else ():
             each.table.assign(each.table * _AUTHORS_EMBEDDING_RMS)
         parts["anchor"] = _built(layers.FactorAnchor(anchors), {})
+        parts["head"] = own or TiedHead(parts["anchor"])
     if "head" not in parts:
         parts["head"] = _built(layers.ValueHead(spec.symbols, name="value_head"), shape)
     if "anchor" not in parts:

@@ -187,7 +187,8 @@ class LatentModel(ModelTable):
     @property
     def block_keys(self) -> dict[str, JsonValue]:
         """The arguments of the block's constructor."""
-        return self.model_dump(exclude={*LatentModel.model_fields, "name_capacity", "confidence"})
+        of_other_parts = "name_capacity", "confidence", "tied"
+        return self.model_dump(exclude={*LatentModel.model_fields, *of_other_parts})
 
     @property
     def stopping_name(self) -> str:
@@ -268,6 +269,8 @@ class TokenModel(TransformerModel):
     causal: bool = True
     name_capacity: Positive = 256
     """How many names it learns, which is also the most nodes in a circuit."""
+    tied: bool = False
+    """Whether each factor's readout is its table of embeddings."""
 
 
 class CandidateModel(LatentModel):

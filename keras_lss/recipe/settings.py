@@ -120,7 +120,7 @@ class UnrollTable(Examples):
     """How far made-up symbols are rounded, at the stage's start and end."""
     pool: Positive | None = None
     pool_iterations: Positive | None = None
-    pool_until: Literal["converged", "solved"] | None = None
+    pool_until: Literal["converged", "solved", "wrong"] | None = None
     remat: bool | None = None
 
     @property
