@@ -5,7 +5,7 @@ import json
 import keras
 import numpy as np
 import pytest
-from helpers import ROOT, Stopped, json_lines, logged
+from helpers import ROOT, Stopped, compiled, json_lines, logged
 from keras import ops
 
 import keras_lss
@@ -194,6 +194,18 @@ def test_a_pool_carries_each_example_on_until_its_time_is_up():
     with BatchPrefetcher(batches, 8) as ahead:
         losses = [fit_steps(model, recipe, range(n, n + 1), ahead)["loss"] for n in range(8)]
     assert losses == pytest.approx([2, 2, 4, 4, 6, 6, 2, 2])  # Two batches take turns.
+
+
+def test_an_example_may_leave_its_pool_at_its_first_wrong_value():
+    settings = small({"kind": f"{__name__}.Shift", "size": 3}, pool=16, pool_until="wrong")
+    settings["model"] |= {"stopping": "count", "stopping_options": {"iterations": 99}}
+    model, (x, y) = compiled(load_recipe(settings))
+    found = np.asarray(model.objective((x, y))[1][1])
+    wrong = ((found != y["unroll"]["values"]) & (found != model.empty)).reshape(16, -1)
+    y["unroll"]["values"][:8] = np.where(found == model.empty, 0, found)[:8]  # These are right.
+    (kept,) = model.objective((x, y))[1][2].values()
+    assert wrong[8:].any()
+    assert np.asarray(kept[-1]).tolist() == [1] * 8 + (~wrong[8:].any(axis=1)).tolist()
 
 
 class Wild(Shift):

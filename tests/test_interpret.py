@@ -4,6 +4,7 @@ import json
 import re
 from copy import deepcopy
 from functools import cache
+from itertools import product
 
 import keras
 import numpy as np
@@ -383,11 +384,11 @@ def test_the_token_model_sums_by_frequency_but_fetches_otherwise_than_the_papers
 ):
     monkeypatch.setattr(circuits, "_VARIANTS", 8)
     monkeypatch.setattr(circuits, "_LEAVES", 15)
-    claims, _, data = report.layers(tokens, 0)
-    for ordinal in report.SLOTS:
-        assert f"Nothing found in layer 1 for the {ordinal} operand." in claims
-        assert data[f"layer 2, {ordinal}"].max() < 0.2  # A head responds, and does not decide.
-    assert not any("Confirmed" in claim for claim in claims)
+    claims = report.layers(tokens, 0).claims
+    for layer, ordinal in product((1, 2), report.SLOTS):
+        assert f"Nothing found in layer {layer} for the {ordinal} operand." in claims
+    by_name, by_value = circuits.interchange(tokens, 1, np.arange(2), slot=0, seed=0)
+    assert max(by_name, by_value) < 0.2  # No head at the node itself decides what it reads.
     assert report.sums(tokens, 0).claims[-1].startswith("Confirmed")
 
 

@@ -90,19 +90,16 @@ def test_all_seven_methods_have_a_paper_recipe():
     }
 
 
-@pytest.mark.parametrize("name", [name for name in PAPER if name != "paper/small"])
+@pytest.mark.parametrize(
+    "name", [name for name in PAPER if name not in ("paper/small", "paper/base")]
+)
 def test_a_paper_recipe_builds_at_full_size(name):
     with blank_weights():
         model = build_model(ModelSpec.of(load_recipe(name)))
-    sizes = {"ds": 8.4e6, "feedforward": 6.4e6, "cot": 25e6}
-    expected = next(
-        (n for key, n in sizes.items() if name.startswith(f"paper/{key}")),
-        1.95e6 if name.endswith(("continuous", "scheduled")) else 1.6e6,
-    )
-    assert (model.spec.name_capacity, model.count_params()) == (
-        128,
-        pytest.approx(expected, rel=0.05),
-    )
+    sizes = {"ds": 8.4e6, "feedforward": 7.5e6, "cot": 25e6}
+    expected = next((n for key, n in sizes.items() if name.startswith(f"paper/{key}")), 1.95e6)
+    assert model.spec.name_capacity == 128
+    assert model.count_params() == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -258,6 +258,17 @@ def test_the_shipped_model_solves_past_its_trained_size_and_depth_under_random_n
         assert (found.iterations, found.factors_right) == (17, True)
 
 
+@pytest.mark.both_backends
+def test_the_continuous_model_reads_out_by_its_embeddings_and_solves():
+    model, text = keras_lss.load("tokens/continuous"), "a = 3; b = a + a; c = b + a + b"
+    assert (model.head.weights, model.solve(text).values) == ([], {"a": 3, "b": 6, "c": 15})
+
+
+def test_the_model_of_all_operators_subtracts_and_multiplies():
+    solution = keras_lss.load("tokens/all_operators").solve("a = 3; b = a * a; c = a - b")
+    assert solution.values == {"a": 3, "b": 9, "c": 17}
+
+
 def test_it_refuses_what_it_cannot_read(model):
     with pytest.raises(InputError, match="256"):
         model.solve("; ".join(f"n{index} = 1" for index in range(257)))

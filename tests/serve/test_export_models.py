@@ -142,7 +142,7 @@ def test_the_provable_model_looks_names_up_once_outside_the_solving_loop():
 
 
 def test_the_papers_model_solves_in_a_graph():
-    endpoint = CircuitEndpoint(model := keras_lss.load("tokens/ds_ec"), 32, 40)
+    endpoint = CircuitEndpoint(model := keras_lss.load("tokens/continuous"), 32, 40)
     solve = tf.function(*endpoint.signatures["serving_default"], autograph=False)
     circuit = next(model.task.generate(12))
     assert solve(*stack([circuit]).values())["values"].numpy().tolist() == [
