@@ -3,6 +3,7 @@
     python benchmarks/helps.py TASK…
 
 No track starts with a leaning, and the block cannot see which cells hold the answer.
+It trains the recipe that is stored beside the task's shipped model.
 """
 
 import sys
@@ -12,7 +13,8 @@ import numpy as np
 from measuring import start_as_a_command
 
 import keras_lss
-from keras_lss.comparison.studies import LENGTHS, TEST_SEED
+from keras_lss.comparison.studies import LENGTHS
+from keras_lss.runtime.shipped import find_model
 from keras_lss.tasks.chomsky import PROBLEMS
 
 if __name__ == "__main__":
@@ -34,6 +36,8 @@ if __name__ == "__main__":
     for task in sys.argv[1:]:
         unmarked = PROBLEMS[task].input_symbols + 1
         with tempfile.TemporaryDirectory() as out:
-            model = keras_lss.train(f"chomsky/{task}", out).model
-        scores = keras_lss.score(model, LENGTHS, 12, seed=TEST_SEED)
+            model = keras_lss.train(
+                find_model(f"chomsky/{task}").with_name("recipe.toml"), out
+            ).model
+        scores = keras_lss.score(model, LENGTHS, 12, seed=2026)
         print(task, f"{np.mean([score.accuracy for score in scores]):.1%} wholly right")

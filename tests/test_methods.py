@@ -90,13 +90,11 @@ def test_all_seven_methods_have_a_paper_recipe():
     }
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in PAPER if name not in ("paper/small", "paper/base")]
-)
+@pytest.mark.parametrize("name", sorted({*PAPER} - {"paper/small", "paper/base"}))
 def test_a_paper_recipe_builds_at_full_size(name):
     with blank_weights():
         model = build_model(ModelSpec.of(load_recipe(name)))
-    sizes = {"ds": 8.4e6, "feedforward": 7.5e6, "cot": 25e6}
+    sizes = {"ds": 8.4e6, "feedforward": 7.5e6, "recurrent": 1.65e6, "cot": 25e6}
     expected = next((n for key, n in sizes.items() if name.startswith(f"paper/{key}")), 1.95e6)
     assert model.spec.name_capacity == 128
     assert model.count_params() == pytest.approx(expected, rel=0.05)

@@ -307,7 +307,7 @@ def test_without_recall_only_the_state_carries_the_equations(recall):
 @pytest.mark.parametrize(
     ("rung", "before", "keys"),
     [
-        ("self_scheduled", "continuous", {"kind", "alpha"}),
+        ("self_scheduled", "continuous", {"kind", "alpha", "seed"}),
         ("ds_own", "ds", {"states"}),
         ("ds_ec", "ds_own", {"faulty", "fault_rate"}),
     ],
