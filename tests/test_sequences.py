@@ -95,7 +95,10 @@ def test_an_unscored_slot_may_hold_any_symbol_but_not_stay_empty():
 def test_the_baselines_loss_falls_on_the_last_iteration_alone():
     targets, logits = np.zeros((1, 1), int), np.zeros((1, 1, 2), "float32")
     lessons = (Lesson(targets, None, 0.0, left=left, length=3) for left in (2, 1, 0))
-    losses = [float(Final().losses(targets, logits, lesson)[0, 0]) for lesson in lessons]
+    loss = Final()
+    losses = [
+        float(loss.iteration_weight(e) * loss.losses(targets, logits, e)[0, 0]) for e in lessons
+    ]
     assert losses == pytest.approx([0, 0, 3 * np.log(2)])
 
 
