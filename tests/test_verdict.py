@@ -8,6 +8,7 @@ from helpers import Stopped, logged
 
 import keras_lss
 from keras_lss import ArrayTask, InputError
+from keras_lss.tasks.given import Arrays
 from keras_lss.training import run as running
 from keras_lss.training.api import plan_run
 
@@ -111,3 +112,9 @@ def test_tries_need_something_to_validate_on_and_good_settings(tmp_path):
 def test_a_recipes_own_tries_give_way_when_nothing_can_be_held_out():
     plan = plan_run(RECIPE, {"run.tries": 3}, task=negations([3, 4]))
     assert plan.recipe.run.tries == 1
+
+
+def test_columns_add_to_the_options_of_a_task():
+    task = Arrays(symbols=2, input_symbols=2, function="unknown")
+    options = plan_run(RECIPE, task=task, keys={"columns": ("word", "plural")}).recipe.task.options
+    assert options == task.options | {"columns": ["word", "plural"]}

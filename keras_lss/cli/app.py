@@ -108,9 +108,9 @@ def train(
     from keras_lss.training import api as training
 
     cluster = Cluster(devices, processes, rank, coordinator)
-    changes = [*(overrides or ()), *training.as_overrides(seed, init, data, columns)]
+    keys = {"seed": seed, "tries": tries, "init": init, "data": data, "columns": columns}
     plan = training.plan_run(
-        recipe, changes, out, steps=steps, tries=tries, workers=workers, cluster=cluster
+        recipe, overrides, out, steps=steps, workers=workers, cluster=cluster, keys=keys
     )
     try:
         if rank:

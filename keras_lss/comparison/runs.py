@@ -28,7 +28,7 @@ from keras_lss.runtime.shipped import MODEL_FILE, find_model, recipe_name, shipp
 from keras_lss.scoring import Row, read_rows, score
 from keras_lss.spec import Consent, ModelSpec
 from keras_lss.tasks.base import BaseTask
-from keras_lss.training.api import Run, lead, plan_run
+from keras_lss.training.api import Run, lead_and_tell, plan_run
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import FORMAT, read_stamped_json
 
@@ -308,7 +308,7 @@ def _claim(out: Path, names: Sequence[str]) -> None:
 def _train_and_measure(entry: Entry, out: Path) -> None:
     if entry.plan and not entry.metrics:
         write_text(out / "recipes" / f"{entry.name}.toml", to_toml(entry.plan.recipe))
-        lead(entry.plan)
+        lead_and_tell(entry.plan)
     _results_of(entry, out, measure=True)
 
 

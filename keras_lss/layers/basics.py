@@ -18,7 +18,7 @@ NORM_EPSILON = 1e-6
 QUERY_CHUNK = 128
 
 # Streams of one seed. Those below these serve dropout on the residual stream.
-EMBEDDING_SITE, NOISE_SITE, ATTENTION_SITES, SAMPLING_SITES = 10_000, 10_001, 20_000, 30_000
+EMBEDDING_SITE, NOISE_SITE, SAMPLING_SITES = 10_000, 10_001, 30_000
 
 serializable = keras.saving.register_keras_serializable(package="keras_lss")
 _BLANK = ContextVar("blank_weights", default=False)

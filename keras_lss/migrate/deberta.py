@@ -12,7 +12,6 @@ import keras
 from keras import ops
 
 from keras_lss.layers.basics import (
-    ATTENTION_SITES,
     NO_HOOKS,
     Hooks,
     Shape,
@@ -26,6 +25,8 @@ from keras_lss.layers.basics import (
 )
 from keras_lss.migrate.tables import FixedDepthTokenModel
 from keras_lss.runtime.backend import Tensor
+
+ATTENTION_SITES = 20_000  # The first of their streams of a seed.
 
 
 def gelu_mlp(hidden_dim: int, mlp_dim: int, name: str) -> keras.Sequential:

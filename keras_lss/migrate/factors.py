@@ -16,7 +16,6 @@ from keras import ops
 
 from keras_lss.layers.anchors import Anchor, FactorAnchor
 from keras_lss.layers.basics import (
-    ATTENTION_SITES,
     NO_HOOKS,
     Dense,
     Hooks,
@@ -30,6 +29,7 @@ from keras_lss.layers.basics import (
     times_matrix,
 )
 from keras_lss.layers.tokens import TokenFactors
+from keras_lss.migrate.deberta import ATTENTION_SITES
 from keras_lss.migrate.tables import FactorModel
 from keras_lss.runtime.backend import Tensor, uniform
 

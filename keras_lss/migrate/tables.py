@@ -16,7 +16,7 @@ from keras_lss.recipe.models import (
     Width,
     Window,
 )
-from keras_lss.recipe.table import Fraction, Positive, Weight
+from keras_lss.recipe.table import Fraction, Keys, Positive, Weight
 
 
 class FactorModel(CircuitModel, LatentModel):
@@ -75,11 +75,16 @@ class FixedDepthModel(TransformerSizes):
     """`kind = "fixed_depth"`: keras-nlp's `TransformerEncoder`, or layers with rotary positions."""
 
     solver_class: ClassVar[str] = "keras_lss.migrate.fixed_depth.FixedDepthSolver"
+    needs_keras_nlp = True
 
     kind: Literal["fixed_depth"] = "fixed_depth"
     num_repeats: Layers = 1
     rotary: bool = False
     attention_dropout: Fraction = 0.0
+
+    @property
+    def is_rotary(self) -> bool:
+        return self.rotary
 
     @model_validator(mode="after")
     def _one_kind_of_position(self) -> Self:
@@ -103,7 +108,14 @@ class FixedDepthTokenModel(FixedDepthModel):
     window: Window = 64
 
 
-FIXED_DEPTH = {"nodes": FixedDepthModel, "tokens": FixedDepthTokenModel}  # By layout.
+def old_baseline(keys: Keys) -> type[ModelTable] | None:
+    if keys.get("kind") != "fixed_depth":
+        return None
+    if (layout := keys.get("layout", "nodes")) not in ("nodes", "tokens"):
+        raise ValueError(f"layout is nodes or tokens, not {layout!r}")
+    return FixedDepthModel if layout == "nodes" else FixedDepthTokenModel
+
+
 OLD_TABLES: dict[str, tuple[type[ModelTable], ...]] = {
     "factors": (FactorModel,),
     "deberta": (DebertaModel,),

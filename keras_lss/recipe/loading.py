@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,10 @@ def changed(recipe: Recipe, changes: Mapping[str, object]) -> Recipe:
 
 
 def with_steps(recipe: Recipe, steps: int) -> Recipe:
-    """With its stages and its warm-up scaled, so that the stages total `steps`."""
+    """With its stages and its warm-up scaled, so that the stages total `steps`.
+
+    Any steps that `run.retry` sets are scaled by as much.
+    """
     count = len(recipe.stages)
     if not (isinstance(steps, int) and steps >= count):
         raise InputError(f"--steps must be at least {count}, one for each stage, not {steps!r}")
@@ -84,8 +88,16 @@ def with_steps(recipe: Recipe, steps: int) -> Recipe:
         end += stage.steps
         length = min(max(round(end * steps / recipe.steps), start + 1), steps - left) - start
         stages[name], start = {"steps": length}, start + length
-    warmup = round(recipe.optimizer.warmup_steps * steps / recipe.steps)
-    return changed(recipe, {"stages": stages, "optimizer": {"warmup_steps": warmup}})
+    ratio, retries = steps / recipe.steps, recipe.run.retry
+    optimizer = {"warmup_steps": round(recipe.optimizer.warmup_steps * steps / recipe.steps)}
+    run = {"retry": retries and [_scaled(changes, ratio) for changes in retries]}
+    return changed(recipe, {"stages": stages, "optimizer": optimizer, "run": run})
+
+
+def _scaled(keys: Keys, ratio: float) -> Keys:
+    tables = {key: _scaled(table, ratio) for key, table in keys.items() if isinstance(table, dict)}
+    counts = (key for key in ("steps", "warmup_steps") if isinstance(keys.get(key), int))
+    return keys | tables | {key: ceil(keys[key] * ratio) for key in counts}
 
 
 def to_toml(recipe: Recipe) -> str:

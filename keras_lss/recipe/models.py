@@ -53,6 +53,7 @@ class ModelTable(Table):
     causal_tokens: ClassVar[bool] = False  # It reads a circuit's tokens in order, and learns names.
     whole_attention: ClassVar[bool] = False  # Solving holds every pair of positions at once.
     divisor: ClassVar[str] = ""  # The key that must divide the width.
+    needs_keras_nlp: ClassVar[bool] = False
 
     kind: str = "latent"
     """`"latent"`, or a baseline: `"end_to_end"` or `"cot"`."""
@@ -81,6 +82,11 @@ class ModelTable(Table):
     def supports_incremental_solve(self) -> bool:
         """Whether an iteration is a function of a few symbols a node, run to a fixed point."""
         return False
+
+    @property
+    def is_rotary(self) -> bool:
+        """Then each head must have an even width."""
+        return getattr(self, "positions", None) == "rotary" or bool(getattr(self, "mixing", 0))
 
     @property
     def positions_a_node(self) -> int:
@@ -151,9 +157,7 @@ class ModelTable(Table):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        keys = dict(self)
-        turned = keys.get("positions") == "rotary" or keys.get("rotary") or keys.get("mixing")
-        if self.hidden_dim % (multiple := getattr(self, self.divisor, 1) * (2 if turned else 1)):
+        if self.hidden_dim % (multiple := getattr(self, self.divisor, 1) * (1 + self.is_rotary)):
             raise ValueError(f"hidden_dim must be a multiple of {multiple}, for {self.divisor}")
         if self.causal_tokens and self.most_positions > MAX_LEARNED_NAMES:
             raise ValueError(
@@ -377,7 +381,7 @@ class ChainOfThoughtModel(TransformerSizes):
     """`kind = "cot"`: chain of thought, on keras-nlp's `TransformerDecoder`."""
 
     solver_class: ClassVar[str] = "keras_lss.baselines.chain_of_thought.ChainOfThoughtSolver"
-    causal_tokens = True
+    causal_tokens = needs_keras_nlp = True
 
     kind: Literal["cot"] = "cot"
     layout: Literal["tokens"] = "tokens"

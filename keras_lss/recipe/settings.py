@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from keras_lss.errors import InputError
-from keras_lss.migrate.tables import FIXED_DEPTH, OLD_TABLES
+from keras_lss.migrate.tables import OLD_TABLES, old_baseline
 from keras_lss.recipe.models import (
     BASELINES,
     TABLES,
@@ -39,6 +39,7 @@ from keras_lss.recipe.table import (
     Table,
     Weight,
     is_import_path,
+    kinds_of,
     named_part,
 )
 from keras_lss.recipe.tasks import CircuitTable, TaskTable, task_class, task_table
@@ -390,8 +391,8 @@ def _table_of(keys: Keys, task: TaskTable) -> type[ModelTable]:
     """It also fills in the block that suits the task."""
     family, kind = task_class(task.kind), keys.get("kind", "latent")
     tables: tuple[type[ModelTable], ...]
-    if kind == "fixed_depth":
-        tables = (FIXED_DEPTH.get(str(keys.get("layout")), FIXED_DEPTH["nodes"]),)
+    if old := old_baseline(keys):
+        tables = (old,)
     elif kind != "latent":
         if str(kind) not in BASELINES:
             raise ValueError(f"kind is latent, {' or '.join(BASELINES)}, not {kind!r}")
@@ -420,9 +421,7 @@ def refuse_missing_fields(table: ModelTable, fields: tuple[str, ...]) -> None:
 def _defaults() -> dict[str, list[object]]:
     """Every key of any table. With one of these values, it may stand where it has no effect."""
     defaults: dict[str, list[object]] = {"layout": ["nodes"]}
-    tables = [table for each in (TABLES | OLD_TABLES).values() for table in each]
-    tables += [*BASELINES.values(), *FIXED_DEPTH.values(), OwnCircuitBlockModel]
-    for table in tables:
+    for table in kinds_of(ModelTable):
         for key in table.model_fields.keys() - {"layout"}:
             defaults.setdefault(key, []).append(table.model_fields[key].default)
     return defaults

@@ -79,13 +79,17 @@ def _describe(table: type[Table], problem: Mapping[str, Any]) -> str:
 
 def _known_keys(table: type[Table], stage: str, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Every key under `table` or a kind of it, as its dotted path and its last part."""
-    for variant in table.__subclasses__() if prefix else ():
-        yield from _known_keys(variant, stage, prefix)
-    for name, field in table.model_fields.items():
-        yield prefix + name, name
-        for kind in _tables_in(field.annotation):
-            inner = f"stages.{stage}." if name == "stages" else f"{prefix}{name}."
-            yield from _known_keys(kind, stage, inner)
+    for variant in kinds_of(table) if prefix else [table]:
+        for name, field in variant.model_fields.items():
+            yield prefix + name, name
+            for kind in _tables_in(field.annotation):
+                inner = f"stages.{stage}." if name == "stages" else f"{prefix}{name}."
+                yield from _known_keys(kind, stage, inner)
+
+
+def kinds_of(table: type[T]) -> list[type[T]]:
+    """All the subclasses of `table`, and then itself."""
+    return [*(kind for variant in table.__subclasses__() for kind in kinds_of(variant)), table]
 
 
 def _tables_in(annotation: object) -> Iterator[type[Table]]:

@@ -83,7 +83,7 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
     if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
         with _silence(), suppress(ImportError):
             import_module("tensorflow")
-    if model and model.architecture.kind in ("fixed_depth", "cot"):
+    if model and model.architecture.needs_keras_nlp:
         needs = f"the {model.architecture.kind} baseline needs keras_nlp, which does not import"
         with _silence(), refusing(needs + " ({}); run: pip install keras-nlp", ImportError):
             import_module("keras_nlp")

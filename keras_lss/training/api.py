@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING
 
 from keras_lss.errors import InputError, located
@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 OwnTask = BaseTask | Dataset | Function
 _SEEDS_APART = 1_000  # So that a later try is no other run's first.
 _SYMBOL_OPTIONS = ("input_alphabet", "output_alphabet", "room", "symbols", "input_symbols")
+_KEYS = {"seed": "seed", "tries": "run.tries", "init": "run.init", "data": "run.data"}
+_KEYS["columns"] = "task.options.columns"
 _OF_A_TRY = ("seed", "steps", "training_seconds", "accuracy", "gave_up", "verdict")
 
 
@@ -114,12 +116,9 @@ def train(
         run = keras_lss.train("sequences", data="pairs.csv", out="run")
         print(run.verdict)
     """
-    changes = [*as_pairs(overrides or ()), *as_overrides(seed, init, data, columns)]
-    plan = plan_run(recipe, changes, out, steps=steps, tries=tries, task=task, workers=workers)
-    run = lead(plan, callbacks or (), verbose)
-    if verbose and run.verdict:
-        progress.say(run.verdict)
-    return run
+    keys = {"seed": seed, "tries": tries, "init": init, "data": data, "columns": columns}
+    plan = plan_run(recipe, overrides, out, steps=steps, task=task, workers=workers, keys=keys)
+    return lead_and_tell(plan, callbacks or (), verbose)
 
 
 def training_batches(recipe: RecipeSource, overrides: Overrides | None = None) -> Iterator[Pair]:
@@ -141,16 +140,21 @@ def plan_run(
     out: str | Path | None = None,
     *,
     steps: int | None = None,
-    tries: int | None = None,
     task: OwnTask | None = None,
     workers: int | None = None,
     cluster: Cluster | None = None,
+    keys: Mapping[str, object] = MappingProxyType({}),
 ) -> Plan:
-    """Read the recipe and any data. The arguments are those of `train`."""
-    changes = [*as_pairs(overrides or ()), *[("run.tries", tries)] * (tries is not None)]
-    if task is not None:
-        named = {"kind": task.kind} if isinstance(task, Dataset) else keys_of(task)
-        changes += [(f"task.{key}", value) for key, value in named.items() if value is not None]
+    """Read the recipe and any data. `keys` are those arguments of `train` that are in `_KEYS`."""
+    if not isinstance(init := keys.get("init"), Run | str | Path | None):
+        raise InputError("init takes a run, or a model's name or path; save the model first")
+    keys = {**keys, "init": init.path if isinstance(init, Run) else init}
+    named = {} if task is None else keys_of(task)
+    if isinstance(task, Dataset):  # Its sizes are known once some of it has been held out.
+        named = {"kind": task.kind}
+    own = {f"task.{key}": value for key, value in named.items()}
+    own |= {_KEYS[key]: list(v) if isinstance(v, tuple) else v for key, v in keys.items()}
+    changes = [*as_pairs(overrides or ()), *((k, v) for k, v in own.items() if v is not None)]
     loaded = load_recipe(recipe, changes)
     name = recipe_name(recipe) if isinstance(recipe, str | Path) else "recipe"
     out = Path(out or f"runs/{name}-seed{loaded.seed}")
@@ -160,7 +164,7 @@ def plan_run(
     plan = Plan(loaded, given, out, cluster or Cluster(), workers)
     if loaded.run.tries == 1 or not (obstacle := _why_one_try(plan)):
         return plan
-    if tries:  # A recipe's own tries hold only where they can.
+    if keys.get("tries"):  # A recipe's own tries hold only where they can.
         raise InputError(f"--tries needs {obstacle}")
     return replace(plan, recipe=changed(loaded, {"run": {"tries": 1}}))
 
@@ -190,17 +194,6 @@ def _why_one_try(plan: Plan) -> str | None:
     if has_data and not (plan.recipe.validation.sizes or plan.split[1]):
         return "something to validate on: validation.sizes, data or hold_out"
     return None
-
-
-def as_overrides(
-    seed: int | None, init: str | Path | Run | None, data: str | Path | None, columns: Columns
-) -> list[tuple[str, object]]:
-    """The arguments of `train` that stand for keys of the recipe."""
-    if not isinstance(init := init.path if isinstance(init, Run) else init, str | Path | None):
-        raise InputError("init takes a run, or a model's name or path; save the model first")
-    keys: dict[str, object] = {"seed": seed, "run.init": init, "run.data": data}
-    keys["task.options.columns"] = columns if isinstance(columns, str | None) else list(columns)
-    return [(key, value) for key, value in keys.items() if value is not None]
 
 
 def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
@@ -234,6 +227,13 @@ def _with_data(recipe: Recipe, task_keys: Keys) -> Recipe:
                     examples.pop(key, None)
     settings["task"] |= {key: task_keys[key] for key in keys if key in task_keys}
     return validate(Recipe, settings)
+
+
+def lead_and_tell(plan: Plan, callbacks: "Sequence[Callback]" = (), verbose: bool = True) -> Run:
+    """As `lead`, and end with the verdict."""
+    if (run := lead(plan, callbacks, verbose)).verdict and verbose:
+        progress.say(run.verdict)
+    return run
 
 
 def lead(plan: Plan, callbacks: "Sequence[Callback]" = (), verbose: bool = True) -> Run:

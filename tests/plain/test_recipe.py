@@ -112,6 +112,13 @@ def test_steps_scales_the_stages_and_the_warm_up(steps):
         with_steps(whole, 2)
 
 
+def test_steps_scales_the_steps_of_later_tries():
+    whole = load_recipe("chomsky/parity_check")
+    (before,), (after,) = whole.run.retry, with_steps(whole, whole.steps // 2).run.retry
+    halved = {name: {"steps": stage["steps"] // 2} for name, stage in before["stages"].items()}
+    assert after == before | {"stages": halved}
+
+
 def test_a_short_run_gets_a_warm_up_that_fits():
     assert load_recipe("smoke", ["stages.all.steps=36"]).optimizer.warmup_steps == 9
 
