@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_lss.errors import InputError, users_code
-from keras_lss.runtime.importing import construct
+from keras_lss.recipe.table import construct
 from keras_lss.tasks.base import ABSENT, Batch, Ints
 
 

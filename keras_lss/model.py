@@ -26,10 +26,9 @@ from keras_lss.migrate.weights import read_old_layout
 from keras_lss.padding import arguments_of, call_layer
 from keras_lss.pool import Pool, Targets
 from keras_lss.recipe.building import make_parts, short_cut
-from keras_lss.recipe.table import Keys
+from keras_lss.recipe.table import Keys, construct
 from keras_lss.rollout import solve_in_rows
 from keras_lss.runtime.backend import Tensor, code_of
-from keras_lss.runtime.importing import construct
 from keras_lss.runtime.machine import MAX_CELLS, MAX_ITERATIONS
 from keras_lss.solver import Solver
 from keras_lss.spec import FORMAT, ModelSpec

@@ -16,11 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_lss.errors import InputError, located, refuse_newer, refusing
-from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file, open_text, replacing, spreadsheet_text
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
-from keras_lss.spec import Consent
+from keras_lss.storage import Consent, ModelSource, Opened
 from keras_lss.tasks.base import Attempt, BaseTask, Dataset, Ending, Solution
 from keras_lss.tasks.circuits.task import CircuitTask
 

@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from keras_lss.errors import InputError, check_cap, located
-from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import content_lines, open_text, source_name, source_of
 from keras_lss.runtime.machine import MAX_ITERATIONS
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, find_model
-from keras_lss.spec import Consent
+from keras_lss.storage import Consent, ModelSource, Opened
 from keras_lss.tasks.base import Ending
 from keras_lss.tasks.circuits.circuit import Circuit
 from keras_lss.tasks.circuits.netlist_files import read_netlist

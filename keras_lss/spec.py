@@ -1,9 +1,6 @@
-"""What a model is, which examples it takes, and how its file says so. No backend."""
+"""What a model is, and which examples it takes. No backend."""
 
-import json
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from math import prod
@@ -23,8 +20,6 @@ from keras_lss.tasks.base import BaseTask, Dataset, Ending, Shape, padded_size
 from keras_lss.tasks.circuits.inputs import with_random_names
 
 FORMAT = 5
-Consent = str | Iterable[str] | None  # An import path, or several.
-_MAX_UNPACKED_BYTES = 2**31
 
 
 @dataclass(frozen=True)
@@ -191,47 +186,6 @@ class ModelSpec:
         return (padded_size(*shape),) if pads else shape
 
 
-def read_config(path: Path) -> Keys:
-    """The settings in a .keras file. Nothing is imported."""
-    damage = zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError
-    with located(path), refusing("cannot be read: {}", OSError):
-        with refusing("is corrupt, or not a .keras file", *damage), zipfile.ZipFile(path) as file:
-            if sum(member.file_size for member in file.infolist()) > _MAX_UNPACKED_BYTES:
-                raise InputError("unpacks to more than the limit of 2 GiB")
-            if damaged := file.testzip():
-                raise InputError(f"is corrupt: {damaged} fails its checksum")
-            stored = json.loads(file.read("config.json"))
-        name = stored.get("registered_name") if isinstance(stored, dict) else None
-        if not (str(name).startswith("keras_lss>") and isinstance(stored.get("config"), dict)):
-            raise InputError("is a Keras file, but not a keras-lss model")
-        return stored["config"]
-
-
 def reading_weights() -> AbstractContextManager[None]:
     damage = AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError
     return refusing("is corrupt: its weights do not fit its settings", *damage)
-
-
-def read_spec(path: Path) -> ModelSpec:
-    config = read_config(path)
-    with located(path):
-        if "parts" in config and "task" not in config:
-            raise InputError(
-                "was built by hand without a task, so only Python can use it: "
-                "keras_lss.load(path).predict(x)"
-            )
-        return ModelSpec.from_config(config)
-
-
-def read_allowed_spec(path: Path, allow_import: Consent) -> ModelSpec:
-    """As `read_spec`, for a model about to be built: each of a user's parts needs consent."""
-    spec = read_spec(path)
-    allowed = [allow_import] if isinstance(allow_import, str) else list(allow_import or ())
-    if refused := [name for name in spec.imports if name not in allowed]:
-        needed = spec.imports
-        raise InputError(
-            f"{path}: this model would import and run {' and '.join(refused)}; if you trust that "
-            f"code, pass {' '.join(f'--allow-import {name}' for name in needed)} "
-            f"(in Python, allow_import={needed if needed[1:] else needed[0]!r})"
-        )
-    return spec

@@ -19,8 +19,7 @@ from keras_lss.spec import ModelSpec
 from keras_lss.storage import build_model
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.inputs import model_inputs, unstack
-from keras_lss.tasks.circuits.tokens import END, START
-from keras_lss.tasks.circuits.working import chain_of_thought
+from keras_lss.tasks.circuits.tokens import END, START, chain_of_thought
 
 TASK = """
 task = { modulus = 2, nodes = 3, leaves = 2, max_depth = 1, operators = ["ADD"] }

@@ -24,7 +24,7 @@ from keras_lss.layers.basics import blank_weights
 from keras_lss.migrate.formats import as_begun
 from keras_lss.recipe.loading import load_recipe
 from keras_lss.runtime.shipped import shipped_models
-from keras_lss.spec import read_spec
+from keras_lss.storage import read_spec
 from keras_lss.training.batches import Batches
 from keras_lss.training.checkpoint import Position, restore_checkpoint, save_checkpoint
 from keras_lss.training.run import compiled_model

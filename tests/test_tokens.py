@@ -20,8 +20,14 @@ from keras_lss.rollout import Rollout
 from keras_lss.runtime.backend import compile_function
 from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.inputs import model_inputs
-from keras_lss.tasks.circuits.tokens import START, Vocabulary, equation_tokens
-from keras_lss.tasks.circuits.working import Numbers, chain_of_thought, read_working
+from keras_lss.tasks.circuits.tokens import (
+    START,
+    Numbers,
+    Vocabulary,
+    chain_of_thought,
+    equation_tokens,
+    read_working,
+)
 
 SMALL = {
     "block": "transformer",

@@ -151,7 +151,7 @@ def export(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a TensorFlow SavedModel with the whole solving loop inside."""
-    from keras_lss.opening import Opened
+    from keras_lss.storage import Opened
 
     refuse_occupied(out)
     opened = Opened(model, allow_import)

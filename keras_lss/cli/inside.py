@@ -16,7 +16,7 @@ from keras_lss.runtime.machine import MAX_NODES
 from keras_lss.runtime.shipped import BOOLEAN_MODEL, DEFAULT_MODEL, find_model
 
 if TYPE_CHECKING:
-    from keras_lss.opening import Opened
+    from keras_lss.storage import Opened
 
 MAX_PAGE_POSITIONS = 4_096  # The page of a graph draws a part at a time, and so takes more.
 MAX_ATTENDING = 1_024  # Attention takes memory in the square of the positions.
@@ -71,8 +71,8 @@ def trace(
 
     Exit status: 0 if it converged, 1 if not, 2 for bad input.
     """
-    from keras_lss.opening import Opened
     from keras_lss.simulation import netlist_circuit
+    from keras_lss.storage import Opened
     from keras_lss.tasks.circuits.netlist_files import is_netlist
     from keras_lss.tasks.layout import Json
 
@@ -150,8 +150,8 @@ def stress(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Inject faults and count the recoveries; iterate past convergence and measure drift."""
-    from keras_lss.opening import Opened
     from keras_lss.scoring import wilson_interval
+    from keras_lss.storage import Opened
 
     opened = Opened(model, allow_import)
     if not data:
@@ -213,8 +213,8 @@ def interpret(
     allow_import: options.AllowImport = None,
 ) -> None:
     """Write a report on how the model works, with figures and their data."""
-    from keras_lss.opening import Opened
     from keras_lss.recipe.loading import load_recipe
+    from keras_lss.storage import Opened
 
     refuse_occupied(out)
     opened = {model: (first := Opened(model, allow_import))}

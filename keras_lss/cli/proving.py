@@ -83,7 +83,7 @@ def verify(
     No errors means that the arithmetic was right in every case, each under one draw of
     names. It does not prove that attention finds the operands in every circuit: `prove` does.
     """
-    from keras_lss.opening import Opened
+    from keras_lss.storage import Opened
 
     opened = Opened(model, allow_import)
     opened.spec.require_circuits("verify")

@@ -71,7 +71,7 @@ def evaluate(
 ) -> None:
     """Score a model on seeded or given examples."""
     flags = _keywords(locals())
-    from keras_lss.spec import read_spec
+    from keras_lss.storage import read_spec
 
     note = f"diagnostic: {iterations} iterations, whatever the model's stopping rule"
     table = ScoreTable(read_spec(find_model(model)).task_table, note if iterations else None)

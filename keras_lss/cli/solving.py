@@ -56,7 +56,7 @@ def solve(
 
     Exit status: 0 if all converged, 1 if some did not, 2 for bad input.
     """
-    from keras_lss.opening import Opened
+    from keras_lss.storage import Opened
 
     opened, number, unconverged = Opened(model, allow_import, sharpness), 0, 0
     task: Any = opened.spec.task
@@ -220,7 +220,7 @@ def generate(
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.recipe.tasks import CircuitTable
     from keras_lss.scoring import draw
-    from keras_lss.spec import read_allowed_spec, read_spec
+    from keras_lss.storage import read_allowed_spec, read_spec
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
 

@@ -22,7 +22,7 @@ from keras_lss.errors import InputError, check_cap, located
 from keras_lss.recipe.loading import Overrides
 from keras_lss.runtime.files import check_output_file
 from keras_lss.scoring import Data, split_data, whole_numbers
-from keras_lss.spec import Consent
+from keras_lss.storage import Consent
 from keras_lss.tasks.base import BaseTask
 
 

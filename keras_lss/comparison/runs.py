@@ -18,7 +18,6 @@ import numpy as np
 
 from keras_lss.comparison.jobs import Job, run_jobs
 from keras_lss.errors import InputError, RunError, located, refusing
-from keras_lss.opening import Opened
 from keras_lss.recipe.loading import Overrides, RecipeSource, as_pairs, load_recipe, to_toml
 from keras_lss.recipe.settings import Recipe
 from keras_lss.recipe.table import Keys
@@ -26,7 +25,8 @@ from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_folder, write_json, write_text
 from keras_lss.runtime.shipped import MODEL_FILE, find_model, recipe_name, shipped_recipes
 from keras_lss.scoring import Row, read_rows, score
-from keras_lss.spec import Consent, ModelSpec
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import Consent, Opened
 from keras_lss.tasks.base import BaseTask
 from keras_lss.training.api import Run, lead_and_tell, plan_run
 from keras_lss.training.plan import Plan

@@ -30,8 +30,8 @@ from keras_lss.loop import Training
 from keras_lss.migrate.deberta import TokenLayers
 from keras_lss.migrate.factors import FactorBlock, MarkedFactors, SideBySide
 from keras_lss.migrate.tables import OldTransformerModel
+from keras_lss.recipe.table import construct, imported
 from keras_lss.runtime.backend import Tensor
-from keras_lss.runtime.importing import construct, imported
 from keras_lss.spec import ModelSpec
 from keras_lss.tasks.base import ABSENT
 from keras_lss.tasks.circuits.inputs import model_inputs

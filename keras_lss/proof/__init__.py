@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.opening import ModelSource, Opened
 from keras_lss.runtime.shipped import PROVABLE_MODEL, find_model
-from keras_lss.spec import Consent, read_spec
+from keras_lss.storage import Consent, ModelSource, Opened, read_spec
 
 FORMAT = 1
 

@@ -28,9 +28,8 @@ from keras_lss.recipe.settings import (
     UnrollTable,
     refuse_missing_fields,
 )
-from keras_lss.recipe.table import Keys, is_import_path
+from keras_lss.recipe.table import Keys, construct, imported, is_import_path
 from keras_lss.runtime.backend import Tensor, accelerator_bytes
-from keras_lss.runtime.importing import construct, imported
 from keras_lss.spec import ModelSpec
 from keras_lss.stopping import RULES, FixedPoint, StoppingRule
 from keras_lss.tasks.base import Ending

@@ -1,13 +1,14 @@
-"""What the tables of a recipe share: the types of their values, and one line on what is wrong."""
+"""What the tables of a recipe share: types of values, named parts, and a line on what is wrong."""
 
 import difflib
+import pkgutil
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from keras_lss.errors import InputError
+from keras_lss.errors import InputError, summary
 from keras_lss.runtime.machine import MAX_NODES
 
 Keys = dict[str, Any]  # A table as TOML or JSON gives it, before it is checked.
@@ -18,6 +19,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Weight = Annotated[float, Field(ge=0)]
 Options = dict[str, JsonValue] | None
+Part = TypeVar("Part")
+T = TypeVar("T", bound="Table")
 
 
 class Table(BaseModel):
@@ -42,7 +45,29 @@ def named_part(*built_in: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-T = TypeVar("T", bound=Table)
+def imported(path: str) -> object:
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:  # It is the user's code, and may raise anything.
+        raise InputError(
+            f"cannot be imported ({summary(error)}); is it installed, or on PYTHONPATH?"
+        ) from None
+
+
+def construct(
+    path: object, options: Mapping[str, object] | None, base: type[Part], **given: object
+) -> Part:
+    """An instance of a class, or of the one at an import path. It must be a subclass of `base`."""
+    found = imported(path) if isinstance(path, str) else path
+    if not (isinstance(found, type) and issubclass(found, base)):
+        home = "keras.layers" if base.__name__ == "Layer" else "keras_lss.parts"
+        raise InputError(f"is not a subclass of {home}.{base.__name__.removeprefix('Base')}")
+    try:
+        return found(**given, **options or {})
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"does not take these options: {summary(error)}") from None
 
 
 def validate(table: type[T], settings: object) -> T:

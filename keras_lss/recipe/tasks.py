@@ -11,8 +11,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, JsonValue, model_validator
 
 from keras_lss.errors import InputError, located
-from keras_lss.recipe.table import Keys, Options, Positive, Size, Table, is_import_path, named_part
-from keras_lss.runtime.importing import construct
+from keras_lss.recipe.table import (
+    Keys,
+    Options,
+    Positive,
+    Size,
+    Table,
+    construct,
+    is_import_path,
+    named_part,
+)
 from keras_lss.runtime.machine import MAX_MODULUS, MAX_NODES
 from keras_lss.tasks.base import BaseTask, Dataset
 from keras_lss.tasks.circuits.circuit import (

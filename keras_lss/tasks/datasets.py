@@ -11,8 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_lss.errors import InputError, located
-from keras_lss.recipe.table import Keys
-from keras_lss.runtime.importing import imported
+from keras_lss.recipe.table import Keys, imported
 from keras_lss.runtime.machine import MAX_MODULUS
 from keras_lss.tasks import files, given
 from keras_lss.tasks import task as tasks

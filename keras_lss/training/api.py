@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from keras_lss.errors import InputError, located
 from keras_lss.migrate.formats import as_begun
-from keras_lss.opening import Opened
 from keras_lss.recipe.loading import (
     Overrides,
     RecipeSource,
@@ -28,7 +27,8 @@ from keras_lss.runtime.files import replacing
 from keras_lss.runtime.machine import Cluster
 from keras_lss.runtime.shipped import find_model, recipe_name
 from keras_lss.runtime.startup import start_backend, unused_gpu
-from keras_lss.spec import ModelSpec, read_spec
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import Opened, read_spec
 from keras_lss.tasks.base import BaseTask, Dataset
 from keras_lss.tasks.datasets import Examples
 from keras_lss.tasks.files import Columns

@@ -21,10 +21,10 @@ from keras_lss.spec import ModelSpec
 from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Ints, stack
 from keras_lss.tasks.circuits.exact import depths
 from keras_lss.tasks.circuits.generator import Sampler
-from keras_lss.tasks.circuits.inputs import renamed_inputs
+from keras_lss.tasks.circuits.inputs import INPUT_FIELDS, renamed_inputs
 from keras_lss.tasks.circuits.names import SHORT_CAPACITY, random_names, similar_names
 from keras_lss.tasks.circuits.task import CircuitTask
-from keras_lss.tasks.circuits.working import token_rows
+from keras_lss.tasks.circuits.tokens import PAD, Numbers, Vocabulary, chain_of_thought, token_slots
 
 # Past its depth, a circuit needs one iteration for the leaves and one to show a fixed point.
 ITERATIONS_PAST_DEPTH = 2
@@ -98,7 +98,7 @@ def circuit_batch(
         part = batch[kind]
         part.setdefault("seed", rng.integers(2**30, size=len(part["names"]), dtype=np.int32))
         if isinstance(recipe.model, ChainOfThoughtModel):
-            tokens = token_rows(part, recipe.task.task, recipe.model.working, examples)
+            tokens = _token_rows(part, recipe.task.task, recipe.model.working, examples)
             weights = np.full((len(tokens), 2), [1, recipe.loss.number_weight], np.float32)
             batch[kind] = {"tokens": tokens[:, :-1], "values": tokens[:, 1:]}
             batch[kind] |= {"kind_weights": weights, "seed": part["seed"][: len(tokens)]}
@@ -203,3 +203,41 @@ def skewed_values(rng: np.random.Generator, exponents: np.ndarray, modulus: int,
     cumulative = np.cumsum(np.arange(1.0, modulus + 1) ** -exponents[:, None], axis=1)
     draws = rng.random((len(exponents), size)) * cumulative[:, -1:]
     return (draws[..., None] > cumulative[:, None]).sum(axis=-1, dtype=np.int32)
+
+
+def _token_rows(batch: Batch, task: CircuitTask, form: str, examples: CircuitExamples) -> Ints:
+    """A row for each circuit; or with `row_length`, circuits one after another in each row.
+
+    The last circuit of a row is cut to as many of its first nodes as fit, which is a circuit too.
+    """
+    vocabulary, numbers = Vocabulary.of(task.signature), _numbers(batch, task)
+    if not examples.row_length:
+        return chain_of_thought(batch, numbers, form, vocabulary)
+
+    length, rows = examples.row_length + 1, examples.circuits  # The last token is only a target.
+    equations, working = token_slots(batch, numbers, form, vocabulary)
+    counts = np.count_nonzero([*equations, *working], axis=0)  # [batch, nodes]
+    costs = 2 + np.cumsum(counts, axis=1)  # With <START> and <END>.
+    kept, room = np.zeros(costs.shape, bool), np.full(rows, length)
+    for index, cost in enumerate(costs):
+        kept[index] = cost <= room[index % rows]
+        room[index % rows] -= cost[kept[index]].max(initial=0)
+
+    cut = {
+        field: np.where(kept.reshape(*kept.shape, *[1] * (batch[field].ndim - 2)), batch[field], -1)
+        for field in INPUT_FIELDS
+    }
+    written = chain_of_thought(cut, numbers, form, vocabulary) * kept[:, :1]
+    packed = np.full((rows, length), PAD, np.int32)
+    for row, tokens in enumerate(written[start::rows].ravel() for start in range(rows)):
+        packed[row, : np.count_nonzero(tokens)] = tokens[tokens != PAD]
+    return packed
+
+
+def _numbers(batch: Batch, task: CircuitTask) -> Numbers:
+    answers, operands = np.minimum(batch["values"], task.modulus - 1), batch["operands"]
+    first, second, third = (
+        np.take_along_axis(answers, np.maximum(operands[..., slot], 0), axis=1) for slot in range(3)
+    )
+    subtotal = task.apply(first, np.maximum(batch["operators"][..., 0], 0), second)
+    return Numbers(answers, np.where(operands[..., 1] == ABSENT, 0, subtotal), first, second, third)

@@ -18,7 +18,8 @@ from keras_lss.recipe.models import LatentModel
 from keras_lss.recipe.settings import BatchUnroll, Recipe
 from keras_lss.runtime.machine import Cluster, refuse_over_memory, visible_gpus
 from keras_lss.runtime.shipped import find_model
-from keras_lss.spec import ModelSpec, read_allowed_spec
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import read_allowed_spec
 from keras_lss.tasks.base import Dataset
 from keras_lss.training.batches import Batches, Given
 from keras_lss.training.circuit_batches import ITERATIONS_PAST_DEPTH, GivenCircuits

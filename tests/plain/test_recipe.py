@@ -9,7 +9,8 @@ from keras_lss import InputError
 from keras_lss.migrate.formats import as_begun
 from keras_lss.recipe.loading import differences, load_recipe, to_toml, with_steps
 from keras_lss.runtime.shipped import shipped_models, shipped_recipes
-from keras_lss.spec import ModelSpec, read_spec
+from keras_lss.spec import ModelSpec
+from keras_lss.storage import read_spec
 from keras_lss.training.run_folder import RunFolder
 
 CSV = "examples/own_task/beats.csv"

@@ -11,7 +11,7 @@ from helpers import json_lines
 import keras_lss
 from keras_lss import InputError
 from keras_lss.runtime.shipped import find_model
-from keras_lss.spec import read_spec
+from keras_lss.storage import read_spec
 from keras_lss.tasks.circuits import network
 from keras_lss.tasks.circuits.names import generator_matrix
 from keras_lss.tasks.circuits.network import Lookup, Network

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from keras_lss.tasks.base import Array
-from keras_lss.tasks.circuits.circuit import ABSENT, OPERATORS, Signature
+from keras_lss.tasks.circuits.circuit import ABSENT, OPERATORS, Ints, Signature
 
 PAD, EQUALS, SEPARATOR, START, END, FIRST_OPERATOR = range(6)
 EQUATION_TOKENS = 8  # At most.
@@ -86,3 +86,75 @@ def padding_last(tokens: Array, xp: ModuleType = np) -> Array:
     places = xp.cumsum(xp.ones_like(tokens), axis=1)
     order = xp.argsort(xp.where(tokens == PAD, places + places[:, -1:], places), axis=1)
     return xp.take_along_axis(tokens, order, axis=1)
+
+
+# A chain of thought: the equations, <START>, a step of working for each node, and <END>.
+#
+# With x1 = 3, x2 = 4 and x3 = 5, the three forms write a leaf and a sum so:
+#
+#     authors     x1 = 3 ;        x5 = x1 ADD x2 ADD x3 = 12 ;
+#     restated    x1 = 3 = 3 ;    x5 = x1 ADD x2 ADD x3 = 12 ;
+#     values      x1 = 3 x1 ;     x5 = x1 3 ADD x2 4 7 ADD x3 5 12 x5 ;
+
+
+class Numbers(NamedTuple):
+    """What a correct working says about each node, each [batch, nodes]."""
+
+    value: Ints
+    subtotal: Ints  # Of its first two operands.
+    first: Ints  # The values of its operands.
+    second: Ints
+    third: Ints
+
+
+def _step(form: str, pieces: Pieces, numbers: Numbers, leaf: np.ndarray) -> list[Ints]:
+    """The tokens of each node's working, each [batch, nodes]; PAD where it has none."""
+    name, expression, equals, separator = pieces
+    if form == "restated":
+        return [name, equals, *expression, equals, numbers.value, separator]
+    if form == "authors":
+        return [name, equals, *expression, equals * ~leaf, numbers.value * ~leaf, separator]
+    first, operator, second, last_operator, third = expression
+    return [
+        *(name, equals, first, numbers.first * ~leaf),
+        *(operator, second, *(n * (second != PAD) for n in (numbers.second, numbers.subtotal))),
+        *(last_operator, third, *(n * (third != PAD) for n in (numbers.third, numbers.value))),
+        *(name, separator),
+    ]
+
+
+def chain_of_thought(
+    inputs: Mapping[str, Ints], numbers: Numbers | None, form: str, vocabulary: Vocabulary
+) -> Ints:
+    """[batch, length], padded at the end. Without `numbers`, padding follows <START>."""
+    zeros = Numbers(*[np.zeros_like(inputs["names"])] * len(Numbers._fields))
+    equations, working = map(in_sequence, token_slots(inputs, numbers or zeros, form, vocabulary))
+    one = np.ones_like(working[:, :1])
+    written = np.concatenate([working, END * one], axis=1) * (numbers is not None)
+    return padding_last(np.concatenate([equations, START * one, written], axis=1)).astype(np.int32)
+
+
+def token_slots(
+    inputs: Mapping[str, Ints], numbers: Numbers, form: str, vocabulary: Vocabulary
+) -> tuple[list[Ints], list[Ints]]:
+    """The tokens of each node's equation, and those of its working."""
+    pieces, present = pieces_of(inputs, vocabulary), inputs["names"] != ABSENT
+    said = Numbers(*(token(vocabulary.first_number, n) * present for n in numbers))
+    return pieces.equation, _step(form, pieces, said, inputs["literals"] != ABSENT)
+
+
+def read_working(written: list[int], nodes: int, vocabulary: Vocabulary) -> Ints:
+    """A step gives its last number to its first name. A node that gets none is empty."""
+    values, step = np.full(nodes, vocabulary.modulus, np.int32), []
+    for word in written:
+        if word != SEPARATOR:
+            step.append(word)
+            continue
+        if len(step) > 1 and step[-1] == step[0]:  # The name again.
+            step.pop()
+        if step:
+            node, value = step[0] - vocabulary.first_name, step[-1] - vocabulary.first_number
+            if 0 <= node < nodes and 0 <= value < vocabulary.modulus:
+                values[node] = value
+        step = []
+    return values
