@@ -32,12 +32,12 @@ def first_batch(stream: Tensor) -> tuple[Tensor, Tensor | None]:
     """The stream, with nothing used up, and its first batch if one can be had."""
     if isinstance(stream, keras.utils.PyDataset):
         return stream, stream[0]
-    if not isinstance(stream, GeneratorType):
-        batches = stream.as_numpy_iterator() if hasattr(stream, "as_numpy_iterator") else iter(())
-        return stream, next(batches, None)
-    if (first := next(stream, None)) is None:
-        raise InputError("the generator yields no batch")
-    return (batch for batch in chain([first], stream)), first
+    is_generator = isinstance(stream, GeneratorType)
+    if not (is_generator or hasattr(stream, "as_numpy_iterator")):
+        return stream, None
+    if (first := next(stream if is_generator else stream.as_numpy_iterator(), None)) is None:
+        raise InputError(f"the {'generator' if is_generator else 'data set'} yields no batch")
+    return (batch for batch in chain([first], stream)) if is_generator else stream, first
 
 
 def as_arrays(name: str, given: Tensor) -> Tensor:

@@ -127,7 +127,7 @@ def compare(endpoint: "Endpoint", signatures: Mapping[str, Callable[..., Tensors
     for name, request, solutions, answers in trials:
         reply = signatures[name](**{key: tf.constant(array) for key, array in request.items()})
         # A task's own check, which is Python, may know of more that is wrong than the graph does.
-        labelled = np.array([bool(getattr(each, "problem", None)) for each in solutions])
+        labelled = np.array([bool(each.problem) for each in solutions])
         expected = {**answers, "iterations": [each.iterations for each in solutions]}
         agree = all(np.array_equal(np.atleast_1d(reply[key]), expected[key]) for key in expected)
         converged = reply["converged"].numpy() == np.array([each.converged for each in solutions])

@@ -4,11 +4,12 @@ A recipe draws them with the batch, in NumPy.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_lss.errors import InputError, users_code
+from keras_lss.recipe.settings import Examples
 from keras_lss.recipe.table import construct
 from keras_lss.tasks.base import ABSENT, Batch, Ints
 
@@ -64,7 +65,7 @@ FAULTS = {"anywhere": Anywhere, "latest": Latest}
 
 
 def schedule(
-    rng: np.random.Generator, examples: Any, done: float, occasion: Occasion, iterations: int
+    rng: np.random.Generator, examples: Examples, done: float, occasion: Occasion, iterations: int
 ) -> Batch:
     """The `faults`, `iterations`, `rounding` and `alpha` of a batch, `done` into its stage.
 

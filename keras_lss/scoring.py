@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_lss.errors import InputError, located, refuse_newer, refusing
+from keras_lss.recipe.table import Keys
 from keras_lss.runtime import progress
 from keras_lss.runtime.files import check_output_file, open_text, replacing, spreadsheet_text
 from keras_lss.runtime.shipped import DEFAULT_MODEL, find_model
 from keras_lss.storage import Consent, ModelSource, Opened
 from keras_lss.tasks.base import Attempt, BaseTask, Dataset, Ending, Solution
-from keras_lss.tasks.circuits.task import CircuitTask
 
 if TYPE_CHECKING:
     from keras_lss.model import LatentSolver
@@ -33,7 +33,7 @@ _BY_DEPTH = ("nodes_by_depth", "right_by_depth")
 COLUMNS = (*_INTEGERS, "first_wrong_node", "first_wrong_depth", *_BY_DEPTH, "format", "all_factors")
 
 Solve = Callable[[Iterable[object]], Iterator[Solution]]
-Row = dict[str, Any]  # By the names in `COLUMNS`.
+Row = Keys  # By the names in `COLUMNS`.
 Arrays: TypeAlias = tuple[ArrayLike, ArrayLike]
 Data: TypeAlias = str | Path | Sequence[str | Path] | Arrays | Dataset
 
@@ -72,7 +72,7 @@ class Score:
     names_seed: int | None = None
     diagnostic: str | None = None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> Keys:
         """Without the keys that do not apply."""
         fields = asdict(self).items()
         return {k: v for k, v in fields if v is not None or (k == "depth" and self.shape)}
@@ -251,7 +251,7 @@ def score(
         given = list(task.paired(*arrays))
         sets.append(_Examples("scoring", len(given), given, {}))
 
-    naming: dict[str, Any] = {} if names_seed is None else {"names_seed": names_seed}
+    naming: Keys = {} if names_seed is None else {"names_seed": names_seed}
     marks = {} if iterations is None else {"diagnostic": f"iterations={iterations}"}
     if iterations is None:
         solve = partial(opened.solver.solve_many, max_iterations=max_iterations, **naming)
@@ -300,20 +300,8 @@ def split_data(data: Data) -> tuple[list[Path], Arrays | None]:
     return [], cast(Arrays, tuple(data))
 
 
-def draw(task: BaseTask, size: int, count: int, **how: Any) -> Iterator[object]:
-    """As `task.generate`, but it refuses a number of leaves that the other options overrule."""
-    if wanted := how.get("leaves"):
-        found = (next(task.generate(size, 1, **how)).literals >= 0).sum()
-        if found != wanted:
-            raise InputError(
-                f"--leaves {wanted} cannot be met: a circuit of {size:,} nodes, with this shape "
-                f"and depth, has {found:,}"
-            )
-    return task.generate(size, count, **how)
-
-
-def _drawn(opened: Opened, size: int, count: int, how: dict[str, object]) -> _Examples:
-    examples = draw(opened.spec.task, size, count, **how)
+def _drawn(opened: Opened, size: int, count: int, how: Keys) -> _Examples:
+    examples = opened.spec.task.generate(size, count, **how)
     opened.spec.check_size(size)
     opened.warn_if_slow(size)
     return _Examples(f"size {size:,}", count, examples, how)
@@ -325,7 +313,7 @@ def _from_file(opened: Opened, file: Path, flags: dict[str, object]) -> _Example
     with progress.shown(f"checking {file}", None):
         for record in opened.records(file, **flags):
             count += 1
-            if isinstance(task := opened.spec.task, CircuitTask) and task.disputes(record):
+            if opened.spec.task.disputes(record):
                 disputed.append(record.place)
             if not file.is_file():
                 kept.append(record)

@@ -113,7 +113,7 @@ class Solver(Trainer):
             while batch := list(islice(run, batch_rows(self.spec, shape, _ANALYSIS_ROWS))):
                 yield batch
 
-    def read(self, given: object, names_seed: Any = None, **options: object) -> Pair:
+    def read(self, given: object, names_seed: object = None, **options: object) -> Pair:
         example = self.spec.example(given, **{k: v for k, v in options.items() if v is not None})
         as_read = self.spec.as_read(example)
         return example, as_read if names_seed is None else self.spec.renamed(as_read, names_seed)
@@ -162,6 +162,8 @@ class Solver(Trainer):
             if values is not None:
                 return values
         x, batch = self._looked_at(x)
+        if not batch:  # A distributed data set.
+            return super().predict(x, *arguments, **options)
         self.check_batch(first := batch[0])
         if (present := checks.leaking_padding(self, first)) is None:
             return super().predict(x, *arguments, **options)

@@ -17,6 +17,7 @@ from keras_lss.recipe.table import Keys, validate
 from keras_lss.recipe.tasks import keys_of
 from keras_lss.runtime.machine import DEFAULT_MAX_NODES
 from keras_lss.tasks.base import BaseTask, Dataset, Ending, Shape, padded_size
+from keras_lss.tasks.circuits.circuit import Circuit
 from keras_lss.tasks.circuits.inputs import with_random_names
 
 FORMAT = 5
@@ -136,17 +137,17 @@ class ModelSpec:
         """Refuse a size that the model, or this machine, cannot take."""
         self.architecture.check_positions(size ** len(self.axes))
 
-    def example(self, given: object, **options: Any) -> Any:
+    def example(self, given: object, **options: object) -> Any:
         """From text, or whatever else `solve` takes."""
         return self.task.as_example(given, self.reading_limit, **options)
 
-    def as_read(self, example: Any) -> Any:
+    def as_read(self, example: object) -> Any:
         """The example as this model reads it. Refuses one that it would answer wrongly."""
         self.architecture.check_positions(prod(self.task.shape_of(example)))
         self.task.check_example(example)
         return self.architecture.as_read(example)
 
-    def renamed(self, circuit: Any, seed: int) -> object:
+    def renamed(self, circuit: Circuit, seed: object) -> Circuit:
         """The circuit, with names that are drawn at random from all that the model has."""
         self.require_circuits("names_seed")
         self.refuse_baseline("names_seed")
@@ -158,7 +159,7 @@ class ModelSpec:
             raise InputError(f"names_seed must be a whole number from 0, not {seed!r}")
         return with_random_names(circuit, seed, self.architecture.name_capacity)
 
-    def read(self, path: Path, **flags: Any) -> Iterator[Any]:
+    def read(self, path: Path, **flags: object) -> Iterator[Any]:
         """The examples in a file, checked, each with its `place` and any answers that it gives."""
         for flag in sorted(flags.keys() - {*self.task.flags}):
             option = flag.replace("_", "-")
@@ -171,7 +172,7 @@ class ModelSpec:
         if record is None:
             raise InputError(f"{path}: holds no example")
 
-    def scorable(self, path: Path) -> list[Any]:
+    def scorable(self, path: Path) -> list[object]:
         """The examples in a file, which must say enough to mark a solution by."""
         records = list(self.read(path))
         example = self.as_read(self.example(records[0]))
@@ -179,7 +180,7 @@ class ModelSpec:
         self.task.mark(records[0], self.task.solution_of(example, example, blank))
         return records
 
-    def padded_shape(self, example: Any) -> Shape:
+    def padded_shape(self, example: object) -> Shape:
         """Examples of one padded shape are solved together."""
         shape = self.task.shape_of(example)
         pads = len(shape) == 1 and self.architecture.ignores_padding

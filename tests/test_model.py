@@ -217,6 +217,13 @@ def test_it_takes_tf_data_and_a_pool_which_is_not_saved(tmp_path):
     assert model.count_params() == solver_size(model)
 
 
+def test_an_empty_data_set_is_refused(trained):
+    import tensorflow as tf
+
+    with pytest.raises(InputError, match="the data set yields no batch"):
+        trained.predict(tf.data.Dataset.from_tensor_slices(X[:0]).batch(4))
+
+
 def solver_size(model):
     return sum(
         part.count_params() for part in (model.embedding, model.block, model.head, model.anchor)

@@ -126,7 +126,7 @@ def trace(
         print(views.as_table(as_written(result.as_dict())))
     if not result.converged:
         usual = f"the {opened.spec.task.noun} did not converge"
-        print(getattr(result.solution, "problem", None) or usual, file=sys.stderr)
+        print(result.solution.problem or usual, file=sys.stderr)
         raise typer.Exit(1)
 
 

@@ -80,8 +80,8 @@ def solve(
                     ending = f"{outcome} in {solution.iterations} iterations"
                     shown = [] if image else [task.shown(record, solution)]
                     print(f"# {task.noun} {number}: {ending}", *shown, sep="\n", flush=True)
-                if problem := getattr(solution, "problem", None):
-                    progress.say(f"{record.place}: {problem}")
+                if solution.problem:
+                    progress.say(f"{record.place}: {solution.problem}")
                 if image:
                     _save_picture(task.picture(record.x, solution.values), image, number, *inputs)
     if unconverged:
@@ -219,7 +219,6 @@ def generate(
     """Print random examples as `solve` and `eval --data` read them: circuits as JSON Lines."""
     from keras_lss.recipe.loading import load_recipe
     from keras_lss.recipe.tasks import CircuitTable
-    from keras_lss.scoring import draw
     from keras_lss.storage import read_allowed_spec, read_spec
     from keras_lss.tasks.circuits.circuit import MODULUS, OPERATORS
     from keras_lss.tasks.circuits.generator import arithmetic_operators
@@ -237,7 +236,7 @@ def generate(
     task = table.task
     if not (size := nodes or table.usual.get("generate", table.size)):
         raise InputError(f"say how large the {task.noun}s are, with --nodes")
-    drawn = draw(task, size, count, seed=seed, **task.how_drawn(shape, depth, leaves))
+    drawn = task.generate(size, count, seed=seed, **task.how_drawn(shape, depth, leaves))
     with progress.shown("generating", count):
         for example in drawn:
             print(task.to_text(example))

@@ -11,7 +11,6 @@ from keras_lss.comparison.report import REPORTS, Comparison, main_figures, main_
 from keras_lss.comparison.runs import (
     Entry,
     Grid,
-    Keywords,
     Sources,
     Sweep,
     TestSet,
@@ -20,6 +19,7 @@ from keras_lss.comparison.runs import (
 )
 from keras_lss.errors import InputError, check_cap, located
 from keras_lss.recipe.loading import Overrides
+from keras_lss.recipe.table import Keys
 from keras_lss.runtime.files import check_output_file
 from keras_lss.scoring import Data, split_data, whole_numbers
 from keras_lss.storage import Consent
@@ -100,7 +100,7 @@ def compare(
 
 def _drawn_tests(
     entries: list[Entry], sizes: Sequence[int] | None, count: int, seed: int
-) -> dict[TestSet, Keywords]:
+) -> dict[TestSet, Keys]:
     if sizes is None:
         validated = ((e, e.recipe.validation.sizes if e.recipe else ()) for e in entries)
         sizes = [*chain(*(e.spec.task_table.usual.get("compare", own) for e, own in validated))]
@@ -113,10 +113,10 @@ def _drawn_tests(
     return {size: {"sizes": size, "count": count, "seed": seed} for size in sizes}
 
 
-def _given_tests(entries: list[Entry], data: Data, out: Path) -> dict[TestSet, Keywords]:
+def _given_tests(entries: list[Entry], data: Data, out: Path) -> dict[TestSet, Keys]:
     """Each is checked against every method now, and not after its training."""
     specs, (files, arrays) = {e.method: e.spec for e in entries}.values(), split_data(data)
-    tests: dict[TestSet, Keywords] = {}
+    tests: dict[TestSet, Keys] = {}
     if arrays:
         with located("data"):
             count = min(len([*spec.task.paired(*arrays)]) for spec in specs)

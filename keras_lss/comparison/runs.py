@@ -28,7 +28,7 @@ from keras_lss.scoring import Row, read_rows, score
 from keras_lss.spec import ModelSpec
 from keras_lss.storage import Consent, Opened
 from keras_lss.tasks.base import BaseTask
-from keras_lss.training.api import Run, lead_and_tell, plan_run
+from keras_lss.training.api import Run, lead, plan_run
 from keras_lss.training.plan import Plan
 from keras_lss.training.run_folder import FORMAT, read_stamped_json
 
@@ -38,8 +38,6 @@ Sources = Sequence[RecipeSource | Run] | Mapping[str, RecipeSource | Run]
 Grid = Sequence[str] | Mapping[str, Sequence[object]]
 # A test set is known by its size (in a sweep of depths, by its depth), or by its file's name.
 TestSet = int | str
-# The keywords of `score` for a test set, and the `digest` of any `data`.
-Keywords = Keys
 
 # Any architecture here can compute a node from leaves, so one that cannot has not learned to.
 LEARNED = 0.99
@@ -48,7 +46,8 @@ _TRAINING_SHARE = 0.8  # Of the progress shown for a run. The rest is scoring.
 
 
 class Sweep(NamedTuple):
-    tests: Mapping[TestSet, Keywords] | Mapping[int, Keywords]  # In order.
+    # In order, the keywords of `score` for each test set, with the `digest` of any `data`.
+    tests: Mapping[TestSet, Keys] | Mapping[int, Keys]
     until_none: str | None = None  # It ends at a set where no row has this, such as "solved".
 
 
@@ -262,7 +261,7 @@ def _results_of(entry: Entry, out: Path, measure: bool = False) -> dict[str, Res
     opened = Opened(entry.model, entry.spec.imports)  # The user has agreed to these by now.
     weights = hashlib.sha256(entry.model.read_bytes())
 
-    def path_of(options: Keywords, suffix: str) -> Path:
+    def path_of(options: Keys, suffix: str) -> Path:
         digest = weights.copy()
         digest.update(repr(sorted((k, v) for k, v in options.items() if k != "data")).encode())
         return out / "scores" / f"{entry.name}.{digest.hexdigest()[:16]}.{suffix}"
@@ -308,7 +307,8 @@ def _claim(out: Path, names: Sequence[str]) -> None:
 def _train_and_measure(entry: Entry, out: Path) -> None:
     if entry.plan and not entry.metrics:
         write_text(out / "recipes" / f"{entry.name}.toml", to_toml(entry.plan.recipe))
-        lead_and_tell(entry.plan)
+        lead(entry.plan)
+        progress.say(entry.metrics.get("verdict", ""))
     _results_of(entry, out, measure=True)
 
 

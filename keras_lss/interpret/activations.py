@@ -96,7 +96,7 @@ def run_with_cache(
 
     cache = Cache({n: np.stack([_shown(n, at[n], rows, tokens) for at in seen]) for n in wanted})
     cache.mask = mask[rows, ..., :tokens]
-    names_of = list(map(model.task.labels_of, as_read)) if model.task.has_depths else [{}]
+    names_of = list(map(model.task.labels_of, as_read))
     for key in names_of[0]:
         if key != "tokens" or model.spec.architecture.positions_a_node > 1:
             setattr(cache, key, [each[key] for each in names_of][rows])

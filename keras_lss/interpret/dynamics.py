@@ -33,7 +33,7 @@ class Line(NamedTuple):
     r_squared: float
 
 
-class Outcome(NamedTuple):
+class Recovery(NamedTuple):
     solved: np.ndarray  # [examples]: it stopped by itself with a right answer
     iterations: np.ndarray  # [examples]: from the first iteration of all
 
@@ -51,7 +51,8 @@ def first_fill(model: LatentSolver, circuits: Iterable[object]) -> FirstFill:
     Examples:
         fit_line(*first_fill(model, model.task.generate(64, 8)))
     """
-    task, all_depths, all_fills = model.task, [], []
+    all_depths: list[np.ndarray] = []
+    all_fills = []
     for batch in batches_of(model, circuits, "first_fill"):
         rollout, running = Rollout.of(model, batch), np.ones(len(batch), bool)
         fills, present = np.full(rollout.values.shape, np.nan), rollout.slots
@@ -63,8 +64,7 @@ def first_fill(model: LatentSolver, circuits: Iterable[object]) -> FirstFill:
             if not (running.any() and np.isnan(fills[present]).any()):
                 break
         progress.advance(len(batch))
-        for example, kept in zip(batch, present, strict=True):
-            all_depths.append(task.depths_of(example) if task.has_depths else np.flatnonzero(kept))
+        all_depths += map(model.task.depths_of, batch)
         all_fills.append(fills[present])
     return FirstFill(np.concatenate(all_depths), np.concatenate(all_fills))
 
@@ -85,7 +85,7 @@ def fault_recovery(
     *,
     seed: int = 0,
     max_iterations: int | None = None,
-) -> dict[str, Outcome]:
+) -> dict[str, Recovery]:
     """The outcome of each example's `clean` run, and of one run for each kind of fault.
 
     - `one_node`, `10_percent`, `50_percent`: that many of the nodes take a wrong value,
@@ -105,12 +105,12 @@ def fault_recovery(
         for kind, outcome in _runs(model, batch, max_iterations or _cap(model, batch), rng):
             runs[kind].append(outcome)
         progress.advance(len(batch))
-    return {kind: Outcome(*map(np.hstack, zip(*runs[kind], strict=True))) for kind in runs}
+    return {kind: Recovery(*map(np.hstack, zip(*runs[kind], strict=True))) for kind in runs}
 
 
 def _runs(
     model: LatentSolver, batch: list[object], cap: int, rng: np.random.Generator
-) -> Iterator[tuple[str, Outcome]]:
+) -> Iterator[tuple[str, Recovery]]:
     start = Rollout.of(model, batch)
     finished, halfway = start.fork(), start.fork()
     yield "clean", (clean := _finish(finished, batch, cap, faulted=False))
@@ -136,7 +136,7 @@ def _runs(
         yield "edited_leaf", _finish(halfway, edited, cap)
 
 
-def _finish(rollout: Rollout, batch: list[object], cap: int, faulted: bool = True) -> Outcome:
+def _finish(rollout: Rollout, batch: list[object], cap: int, faulted: bool = True) -> Recovery:
     running = np.ones(len(batch), bool)
     solved, iterations = np.zeros_like(running), rollout.iterations.astype(int)
     for step in rollout.steps(cap, until_still=faulted):
@@ -146,7 +146,7 @@ def _finish(rollout: Rollout, batch: list[object], cap: int, faulted: bool = Tru
         running &= ~step.stopped
         if not running.any():
             break
-    return Outcome(solved, iterations)
+    return Recovery(solved, iterations)
 
 
 def _wrong_values(rollout: Rollout, answers: Ints, share: float, rng: np.random.Generator) -> Ints:

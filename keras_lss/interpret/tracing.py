@@ -354,5 +354,5 @@ def as_json(trace: Trace) -> Json:
         data["attended"] = np.where(trace.attention > 0, trace.attended, np.array(None)).tolist()
         data["attention"] = trace.attention.astype(float).round(3).tolist()
     faults = [_effect(trace, n) for n in range(len(trace.faults)) if (n,) in trace.reruns]
-    problem = getattr(trace.solution, "problem", None)
-    return data | {"nodes": _nodes(trace, **more), "faults": faults, "problem": problem}
+    data |= {"nodes": _nodes(trace, **more), "faults": faults}
+    return data | {"problem": trace.solution.problem}

@@ -109,7 +109,12 @@ class LookupBlock(keras.layers.Layer):
     attention_layers = 1
 
     def __init__(
-        self, slots: int, value_dim: int = 24, num_mlps: int = 4, mlp_dim: int = 192, **kwargs: Any
+        self,
+        slots: int,
+        value_dim: int = 24,
+        num_mlps: int = 4,
+        mlp_dim: int = 192,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs | {"autocast": False})
         self.slots, self.value_dim, self.sizes = slots, value_dim, (mlp_dim,) * num_mlps

@@ -1,7 +1,6 @@
 """The other blocks that only stored recipes and models name, and the old base of a user's block."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import keras
 import numpy as np
@@ -29,7 +28,7 @@ from keras_lss.layers.tokens import TokenEmbedding, TokenFactors
 from keras_lss.loop import Training
 from keras_lss.migrate.deberta import TokenLayers
 from keras_lss.migrate.factors import FactorBlock, MarkedFactors, SideBySide
-from keras_lss.migrate.tables import OldTransformerModel
+from keras_lss.migrate.tables import DebertaModel, OldTransformerModel, ValueTokenModel
 from keras_lss.recipe.table import construct, imported
 from keras_lss.runtime.backend import Tensor
 from keras_lss.spec import ModelSpec
@@ -144,7 +143,7 @@ class _Preparing(_Calling):
 class _OnTokens(TokenLayers):
     handles_padding = True
 
-    def __init__(self, sizes: Any) -> None:
+    def __init__(self, sizes: DebertaModel | ValueTokenModel) -> None:
         super().__init__(sizes, name="block", autocast=False)
         self.attention_layers, self.recall = sizes.num_layers, sizes.recall
         self.embedding_dropout = sizes.embedding_dropout

@@ -23,7 +23,7 @@ from keras_lss.layers.basics import (
     softmax,
     split_heads,
 )
-from keras_lss.migrate.tables import FixedDepthTokenModel
+from keras_lss.migrate.tables import DebertaModel, FixedDepthTokenModel, ValueTokenModel
 from keras_lss.runtime.backend import Tensor
 
 ATTENTION_SITES = 20_000  # The first of their streams of a seed.
@@ -96,7 +96,9 @@ class RelativeAttention(keras.layers.Layer):
 class TokenLayers(keras.layers.Layer):
     """h = h + Attention(norm(h));  h = h + MLP(norm(h)),  for each layer."""
 
-    def __init__(self, sizes: FixedDepthTokenModel, **kwargs: object) -> None:
+    def __init__(
+        self, sizes: FixedDepthTokenModel | DebertaModel | ValueTokenModel, **kwargs: object
+    ) -> None:
         super().__init__(**kwargs)
         self.dropout, self.attention_dropout = sizes.dropout, sizes.attention_dropout
         self.attentions = [

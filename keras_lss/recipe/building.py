@@ -37,7 +37,6 @@ from keras_lss.tasks.circuits.circuit import MAX_OPERANDS, OPERATORS
 from keras_lss.tasks.circuits.network import solve_circuits
 from keras_lss.unroll import Unroll
 
-Parts = Keys
 _AUTHORS_EMBEDDING_RMS = 2.4  # Of the factors' sum at the start. Ours is 1.
 _ANCHORS = {
     "argmax": layers.DiscreteAnchor,
@@ -48,7 +47,7 @@ _ANCHORS = {
 }
 
 
-def make_parts(spec: ModelSpec) -> Parts:
+def make_parts(spec: ModelSpec) -> Keys:
     """The arguments of `LatentSolver`. The order of building is part of what a seed means."""
     settings = spec.architecture
     refuse_missing_fields(settings, spec.task.input_fields)
@@ -79,7 +78,7 @@ def make_parts(spec: ModelSpec) -> Parts:
     return parts | {"stopping": stopping, "recall": settings.recall}
 
 
-def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Parts:
+def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Keys:
     settings, task, others = spec.architecture, spec.task_table, {}
     width, keys, shapes = settings.hidden_dim, settings.block_keys, [shape]
     block: keras.Layer | None = None

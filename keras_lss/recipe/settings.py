@@ -42,7 +42,7 @@ from keras_lss.recipe.table import (
     kinds_of,
     named_part,
 )
-from keras_lss.recipe.tasks import CircuitTable, TaskTable, task_class, task_table
+from keras_lss.recipe.tasks import CircuitTable, ClassTable, TaskTable, task_class, task_table
 from keras_lss.runtime.machine import DEFAULT_MAX_NODES, MAX_NODES
 
 FORMAT = 5
@@ -123,6 +123,11 @@ class UnrollTable(Examples):
     pool_iterations: Positive | None = None
     pool_until: Literal["converged", "solved", "wrong"] | None = None
     remat: bool | None = None
+
+    @property
+    def varies(self) -> bool:
+        """Whether the number of iterations differs between steps."""
+        return bool(self.min_iterations or not self.iterations)
 
     @property
     def count(self) -> int:
@@ -272,7 +277,7 @@ class Validation(Table):
     """The share that must be right for the verdict to be good, and for tries to end."""
 
 
-class Run(Table):
+class RunTable(Table):
     """The [run] table. Paths start from the recipe's folder."""
 
     checkpoint_every: Positive = 100
@@ -313,7 +318,7 @@ class Recipe(Parts):
     optimizer: Optimizer = Optimizer()
     stages: Annotated[dict[str, SerializeAsAny[Stage]], Field(min_length=1)]
     validation: Annotated[Validation, _CHECKED_IF_ABSENT]
-    run: Run = Run()
+    run: RunTable = RunTable()
 
     @field_validator("stages", mode="before")
     @classmethod
@@ -340,7 +345,7 @@ class Recipe(Parts):
         """The user's classes that its model needs. Whoever trains it has agreed to them."""
         return [*self.task.imports, *self.model.imports]
 
-    def stage_at(self, step: int) -> tuple[str, Any, int]:
+    def stage_at(self, step: int) -> tuple[str, Stage, int]:
         """The stage that `step` (from 0) falls in: its name, its table and its first step."""
         start = 0
         for name, stage in self.stages.items():
@@ -373,8 +378,12 @@ class Recipe(Parts):
                 )
         if isinstance(self.model, HandBuiltModel):
             raise ValueError("model.block must name a block")
-        for check in _CIRCUIT_CHECKS if isinstance(self.task, CircuitTable) else [_sizes_are_known]:
-            check(self)
+        if isinstance(self.task, CircuitTable):
+            _within_the_task(self, self.task)
+            _enough_names(self, self.task)
+            _examples_suit_the_model(self)
+        else:
+            _sizes_are_known(self, self.task)
         return self
 
 
@@ -427,8 +436,7 @@ def _defaults() -> dict[str, list[object]]:
     return defaults
 
 
-def _sizes_are_known(recipe: Any) -> None:
-    task = recipe.task
+def _sizes_are_known(recipe: Recipe, task: ClassTable) -> None:
     if not (task.size or task.given_only or recipe.run.data):
         raise ValueError("task.size is missing: the length, or the side, of training examples")
     for key, examples in recipe.all_examples():
@@ -436,38 +444,39 @@ def _sizes_are_known(recipe: Any) -> None:
             raise ValueError(f"{key}.size exceeds task.size")
 
 
-def _within_the_task(recipe: Any) -> None:
-    if recipe.task.leaves >= recipe.task.nodes:
+def _within_the_task(recipe: Recipe, task: CircuitTable) -> None:
+    if task.leaves >= task.nodes:
         raise ValueError("task.leaves must be less than task.nodes")
     for key, examples in recipe.all_examples():
-        nodes = examples.nodes or recipe.task.nodes
-        if nodes > recipe.task.nodes:
+        nodes = examples.nodes or task.nodes
+        if nodes > task.nodes:
             raise ValueError(f"{key}.nodes exceeds task.nodes")
         if (examples.min_nodes or 0) > nodes:
             raise ValueError(f"{key}.min_nodes exceeds {key if examples.nodes else 'task'}.nodes")
-        if (examples.leaves or recipe.task.leaves) >= nodes:
+        if (examples.leaves or task.leaves) >= nodes:
             raise ValueError(f"{key} needs more nodes than leaves")
-        if not any(examples.operand_weights[: recipe.task.max_operands]):
+        if not any(examples.operand_weights[: task.max_operands]):
             raise ValueError(f"{key}.operand_weights are all zero up to task.max_operands")
-        if (examples.max_depth or 0) > recipe.task.max_depth:
+        if (examples.max_depth or 0) > task.max_depth:
             raise ValueError(f"{key}.max_depth exceeds task.max_depth")
 
 
-def _enough_names(recipe: Any) -> None:
-    capacity = recipe.model.name_capacity
-    if (largest := max([recipe.task.nodes, *recipe.validation.sizes])) > capacity:
+def _enough_names(recipe: Recipe, task: CircuitTable) -> None:
+    capacity = recipe.model.most_positions
+    stages = [stage for stage in recipe.stages.values() if isinstance(stage, CircuitStage)]
+    if (largest := max([task.nodes, *recipe.validation.sizes])) > capacity:
         raise ValueError(f"model.name_capacity is too small for circuits of {largest} nodes")
-    if any(max(stage.names or [0]) > capacity for stage in recipe.stages.values()):
+    if any(max(stage.names or [0]) > capacity for stage in stages):
         raise ValueError("a stage's names exceed model.name_capacity")
     whole_code = capacity >= DEFAULT_MAX_NODES and capacity.bit_count() == 1
-    if not whole_code and any(stage.similar_names for stage in recipe.stages.values()):
+    if not whole_code and any(stage.similar_names for stage in stages):
         raise ValueError(
             f"similar_names needs model.name_capacity = {DEFAULT_MAX_NODES}, "
             "or a higher power of two"
         )
 
 
-def _examples_suit_the_model(recipe: Any) -> None:
+def _examples_suit_the_model(recipe: Recipe) -> None:
     latent = isinstance(recipe.model, LatentModel)
     if recipe.loss.number_weight != 1 and not isinstance(recipe.model, ChainOfThoughtModel):
         raise ValueError('loss.number_weight needs model.kind = "cot"')
@@ -482,6 +491,3 @@ def _examples_suit_the_model(recipe: Any) -> None:
             raise ValueError(f"{key}.pool needs a latent model")
         if getattr(examples, "pool", None) and examples.faults == "latest":
             raise ValueError(f'{key}.pool and faults = "latest" exclude each other')
-
-
-_CIRCUIT_CHECKS = (_within_the_task, _enough_names, _examples_suit_the_model)

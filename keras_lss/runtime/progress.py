@@ -4,16 +4,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Never
 
 from tqdm import tqdm
 
 from keras_lss.errors import terminal_text
 
-_BAR: ContextVar["tqdm[Any] | None"] = ContextVar("bar", default=None)
+_BAR: ContextVar["tqdm[Never] | None"] = ContextVar("bar", default=None)
 
 
-def new_bar(**options: Any) -> "tqdm[Any]":
+def new_bar(**options: Any) -> "tqdm[Never]":
     seconds = 0.5 if sys.stderr.isatty() else 15  # Spare a log file.
     options = {"smoothing": 0.05, "mininterval": seconds, "maxinterval": 60} | options
     return tqdm(**options)

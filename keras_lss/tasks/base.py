@@ -7,10 +7,10 @@ an answer. An answer is one of the task's symbols, and the number `symbols` itse
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,10 +39,23 @@ class Solution:
     values: Any
     iterations: int
     converged: bool
+    problem = cast(str | None, None)  # See `CheckedSolution`.
 
     def as_dict(self) -> dict[str, object]:
         """What `solve --json` prints."""
-        return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in vars(self).items()}
+        known = ((key, entry) for key, entry in vars(self).items() if entry is not None)
+        return {key: x.tolist() if isinstance(x, np.ndarray) else x for key, x in known}
+
+    def _reply(self, **answer: object) -> dict[str, object]:
+        """For a subclass that prints its answer in a form of its own."""
+        return answer | {"iterations": self.iterations, "converged": self.converged}
+
+
+@dataclass(frozen=True)
+class CheckedSolution(Solution):
+    """Of a task that checks a finished answer. `problem` says why it has not converged."""
+
+    problem: str | None = field(default=None, kw_only=True)
 
 
 class Ending(NamedTuple):
@@ -139,7 +152,7 @@ class BaseTask(ABC, Generic[ExampleT]):
     def blank_batch(self, rows: int, shape: Shape | None = None) -> Batch:
         """Padding alone; by default of some small shape."""
         size = (rows, *(shape or (4,) * len(self.position_axes)))
-        return {field: np.full(size, ABSENT, np.int32) for field in self.input_fields}
+        return {name: np.full(size, ABSENT, np.int32) for name in self.input_fields}
 
     def present_in(self, inputs: Mapping[str, Array]) -> Array:
         """[batch, *shape]: false for padding."""
@@ -208,6 +221,18 @@ class BaseTask(ABC, Generic[ExampleT]):
     def places(self, example: ExampleT) -> tuple[Array, Ints]:
         """For a row of scores: the name and the depth of each answer that `mark` marks."""
 
+    def disputes(self, example: ExampleT) -> bool:
+        """Whether a file gives other answers for it than the task works out."""
+        return False
+
+    def depths_of(self, example: ExampleT) -> np.ndarray:
+        """Of each slot. Where there are no depths, its position's number in reading order."""
+        return np.flatnonzero(self.slots_in(self.batch_of([example], self.shape_of(example))))
+
+    def labels_of(self, example: ExampleT) -> dict[str, list[str]]:
+        """The `labels` and `tokens` of a cache of activations, if it has any."""
+        return {}
+
     @abstractmethod
     def layout_of(self, example: ExampleT) -> Layout:
         """How `trace` names and places its positions."""
@@ -220,6 +245,7 @@ class Dataset(Generic[ExampleT]):
     digest: str  # By which a run knows them.
     task_keys: dict[str, object]  # Their `size`, and that task's `options`.
     examples: list[ExampleT]
+    validates: ClassVar[bool] = True  # Whether some of them are held out, and some are scored.
 
     def __len__(self) -> int:
         return len(self.examples)

@@ -8,7 +8,6 @@ for a task, the suite draws a placeholder, and so do we.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from math import isqrt
 from operator import add, mul
@@ -17,12 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_lss.errors import InputError
-from keras_lss.tasks.base import ABSENT, Array, Ending, Ints, Solution
+from keras_lss.tasks.base import ABSENT, Array, CheckedSolution, Ending, Ints, Solution
 from keras_lss.tasks.task import Pair, Task
 
 Symbols = list[int]
 Pick = Callable[[int, int], Symbols]  # From the number of choices and a count to that many picks.
 
+_WRONG = "the model's answer is wrong"
 _END = 2  # It follows a stack, or a number.
 
 
@@ -184,16 +184,6 @@ _FORMS = {
 _OPENING_BRACKET = {"modular_arithmetic_brackets": 8, "solve_equation": 7}  # The next one closes.
 
 
-@dataclass(frozen=True)
-class CheckedSolution(Solution):
-    """It has converged only if it is right. If the model stopped on a wrong one, see `problem`."""
-
-    problem: str | None = None
-
-    def as_dict(self) -> dict[str, object]:
-        return {key: entry for key, entry in super().as_dict().items() if entry is not None}
-
-
 class Chomsky(Task):
     def __init__(self, name: str, skewed: float = 0.5) -> None:
         """`skewed` is the share of training examples whose symbols are not uniform."""
@@ -230,11 +220,10 @@ class Chomsky(Task):
         if not fits:
             raise InputError(f"x means nothing for {self.name}, which takes {expected}")
 
-    def solution(self, x: Ints, ending: Ending) -> CheckedSolution:
+    def solution(self, x: Ints, ending: Ending) -> Solution:
         """The exact answer labels the finished one, and changes nothing of it."""
         found = super().solution(x, ending)
         right = np.array(self.problem.answer(x.tolist()))
-        is_wrong = found.converged and not self.is_right(x, right, found.values)
-        problem = "the model's answer is wrong" if is_wrong else None
-        converged = found.converged and not is_wrong
-        return CheckedSolution(found.values, found.iterations, converged, problem)
+        if not found.converged or self.is_right(x, right, found.values):
+            return found
+        return CheckedSolution(found.values, found.iterations, False, problem=_WRONG)

@@ -44,7 +44,7 @@ class TextSolution(Solution):
     text: str
 
     def as_dict(self) -> dict[str, object]:
-        return {"text": self.text, "iterations": self.iterations, "converged": self.converged}
+        return self._reply(text=self.text)
 
 
 class Arrays(Task):

@@ -118,7 +118,10 @@ def train(
     """
     keys = {"seed": seed, "tries": tries, "init": init, "data": data, "columns": columns}
     plan = plan_run(recipe, overrides, out, steps=steps, task=task, workers=workers, keys=keys)
-    return lead_and_tell(plan, callbacks or (), verbose)
+    run = lead(plan, callbacks or (), verbose)
+    if verbose and run.verdict:
+        progress.say(run.verdict)
+    return run
 
 
 def training_batches(recipe: RecipeSource, overrides: Overrides | None = None) -> Iterator[Pair]:
@@ -170,8 +173,8 @@ def plan_run(
 
 
 def _with_examples(
-    recipe: Recipe, given: Dataset | GivenCircuits | None, out: Path
-) -> tuple[Recipe, Dataset | GivenCircuits | None]:
+    recipe: Recipe, given: Dataset | None, out: Path
+) -> tuple[Recipe, Dataset | None]:
     """Any examples of the user's, and the recipe with the sizes of those that it trains on."""
     if path := recipe.run.data:
         if given:
@@ -182,8 +185,9 @@ def _with_examples(
     if not given:
         return recipe, None
     recipe = _with_data(recipe, given.task_keys)
-    if not recipe.validation.data and (split := held_out(recipe, given))[1]:
-        recipe = _with_data(recipe, {"size": max(1, *map(recipe.task.task.size_of, split[0]))})
+    if not recipe.validation.data and (trained := held_out(recipe, given)[0]) is not given:
+        sizes = map(recipe.task.task.size_of, trained or ())
+        recipe = _with_data(recipe, {"size": max(1, *sizes)})
     return recipe, given
 
 
@@ -196,10 +200,10 @@ def _why_one_try(plan: Plan) -> str | None:
     return None
 
 
-def _read_data(recipe: Recipe, path: Path) -> Dataset | GivenCircuits:
+def _read_data(recipe: Recipe, path: Path) -> Dataset:
     table = recipe.task
     if isinstance(table, CircuitTable):
-        return GivenCircuits.read(path, ModelSpec.of(recipe))
+        return GivenCircuits(path, ModelSpec.of(recipe))
     if not table.given_only:
         if not isinstance(table.task, Task):
             raise InputError(f"{table.kind} draws its own graphs; for yours, use the recipe graphs")
@@ -227,13 +231,6 @@ def _with_data(recipe: Recipe, task_keys: Keys) -> Recipe:
                     examples.pop(key, None)
     settings["task"] |= {key: task_keys[key] for key in keys if key in task_keys}
     return validate(Recipe, settings)
-
-
-def lead_and_tell(plan: Plan, callbacks: "Sequence[Callback]" = (), verbose: bool = True) -> Run:
-    """As `lead`, and end with the verdict."""
-    if (run := lead(plan, callbacks, verbose)).verdict and verbose:
-        progress.say(run.verdict)
-    return run
 
 
 def lead(plan: Plan, callbacks: "Sequence[Callback]" = (), verbose: bool = True) -> Run:

@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from math import ceil, log, prod
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,13 +22,13 @@ from keras_lss.recipe.settings import (
     Recipe,
     Stage,
     UnrollStage,
+    UnrollTable,
 )
 from keras_lss.runtime.machine import local_pool
-from keras_lss.tasks.base import ABSENT, Array, BaseTask, Batch, Ints, Shape, enclosing
-from keras_lss.training.circuit_batches import circuit_batch
+from keras_lss.tasks.base import ABSENT, Array, BaseTask, Batch, Dataset, Ints, Shape, enclosing
+from keras_lss.training.circuit_batches import GivenCircuits, circuit_batch
 
 Pair = tuple[dict[str, Array], dict[str, Batch]]  # `x` and `y`, each by the name of the unroll.
-Given = Any  # A list of a user's examples, their `GivenCircuits`, or `None`.
 _TRAINING_STREAM = 1  # Keeps these draws apart from those of `generate`, whatever the seeds.
 _SMALLEST, _GROWTH = 6.25, 1.6  # Buckets end at 6, 10, 16, 25, 40, 65, …
 
@@ -47,7 +47,7 @@ class Batches:
     `given` holds examples to train on in place of drawn ones.
     """
 
-    def __init__(self, recipe: Recipe, given: Given = None) -> None:
+    def __init__(self, recipe: Recipe, given: Dataset | None = None) -> None:
         self.recipe, self.given = recipe, given
         self._buckets: dict[tuple[int, int], list[Bucket]] = {}  # Finding a shape takes a draw.
 
@@ -66,21 +66,20 @@ class Batches:
     ) -> Pair:
         task, x = self.recipe.task.task, {}
         if isinstance(stage, CircuitStage):
-            y = circuit_batch(rng, self.recipe, stage, done, self.given)
+            y = circuit_batch(rng, self.recipe, stage, done, cast(GivenCircuits, self.given))
         else:
             unroll = stage.examples["unroll"]
             bucket = bucket or _choose(self.buckets(unroll), rng, unroll.grow, done)
             y = {"unroll": _batch_from(bucket, rng, task, unroll, done)}
         for kind, part in y.items():
             rows, table = len(part["seed"]), stage.examples[kind]
-            x[kind] = {field: part.pop(field) for field in task.input_fields if field in part}
-            x[kind] = part.pop("tokens", x[kind])  # A chain of thought reads those alone.
+            inputs = {field: part.pop(field) for field in task.input_fields if field in part}
+            x[kind] = part.pop("tokens", inputs)  # A chain of thought reads those alone.
             part["rows"] = np.arange(rows, dtype=np.int32)  # A replica's share of a pool.
             if getattr(table, "tokens", None) and not self.given:  # Its shape gives the length.
                 x[kind]["row"] = np.zeros((rows, table.tokens), np.int32)
-            fixed = getattr(table, "iterations", 1) and not getattr(table, "min_iterations", None)
-            if fixed:  # The unroll knows their count.
-                part.pop("iterations", None)
+            if not (isinstance(table, UnrollTable) and table.varies):
+                part.pop("iterations", None)  # The unroll knows their count.
         return x, y
 
     def buckets(self, unroll: BatchUnroll) -> list[Bucket]:
@@ -94,7 +93,7 @@ class Batches:
             shapes = np.array([task.shape_of(example) for example in self.given])
             for rows in _by_bucket(shapes.max(axis=1).tolist()):
                 shape = tuple(shapes[rows].max(axis=0).tolist())
-                buckets.append(Bucket(len(rows), shape, partial(_pick, self.given, rows)))
+                buckets.append(Bucket(len(rows), shape, partial(_pick, self.given.examples, rows)))
         else:
             sizes = np.arange(ends[0], ends[1] + 1)
             for rows in _by_bucket(sizes.tolist()):

@@ -3,22 +3,22 @@
 The order of the draws from `rng` is part of what a seed means, and must not change.
 """
 
-import hashlib
-from dataclasses import dataclass
-from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from keras_lss.errors import InputError
 from keras_lss.faults import Occasion, schedule
 from keras_lss.recipe.models import ChainOfThoughtModel
-from keras_lss.recipe.settings import CircuitExamples, CircuitStage, UnrollTable
+from keras_lss.recipe.settings import CircuitExamples, CircuitStage, Recipe, UnrollTable
+from keras_lss.recipe.tasks import CircuitTable
 from keras_lss.runtime import progress
 from keras_lss.runtime.machine import refuse_over_memory
 from keras_lss.spec import ModelSpec
-from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Ints, stack
+from keras_lss.tasks.base import Dataset, padded
+from keras_lss.tasks.circuits.circuit import ABSENT, Batch, Circuit, Ints, stack
 from keras_lss.tasks.circuits.exact import depths
 from keras_lss.tasks.circuits.generator import Sampler
 from keras_lss.tasks.circuits.inputs import INPUT_FIELDS, renamed_inputs
@@ -30,43 +30,26 @@ from keras_lss.tasks.circuits.tokens import PAD, Numbers, Vocabulary, chain_of_t
 ITERATIONS_PAST_DEPTH = 2
 
 
-@dataclass(frozen=True)
-class GivenCircuits:
-    """A user's own circuits, to train on in place of drawn ones."""
+class GivenCircuits(Dataset[Circuit]):
+    """A user's own circuits. Validation still draws its own."""
 
-    circuits: Batch
-    depths: Ints  # [circuits, nodes]; ABSENT for padding.
+    kind, validates = "circuits", False
 
-    @classmethod
-    def read(cls, path: Path, spec: ModelSpec) -> Self:
-        circuits = []
+    def __init__(self, path: Path, spec: ModelSpec) -> None:
+        self.examples = []
         with progress.shown("reading circuits", None):
             for record in spec.read(path):
-                if cast(CircuitTask, spec.task).disputes(record):
-                    raise InputError(
-                        f"{record.place}: its values are not what the recipe's task gives"
-                    )
-                circuits.append(spec.as_read(record.circuit))
+                if spec.task.disputes(record):
+                    cause = "its values are not what the recipe's task gives"
+                    raise InputError(f"{record.place}: {cause}")
+                self.examples.append(spec.as_read(record.circuit))
                 progress.advance(1)
-        nodes = max(2, *map(len, circuits))
-        refuse_over_memory(28 * nodes * len(circuits), f"{path}", "leave out its largest circuits")
-        all_depths = np.full((len(circuits), nodes), ABSENT, np.int32)
-        for row, circuit in zip(all_depths, circuits, strict=True):
-            row[: len(circuit)] = depths(circuit)
-        return cls(stack(circuits, nodes), all_depths)
-
-    @cached_property
-    def fewest_nodes(self) -> int:
-        return int((self.depths != ABSENT).sum(axis=1).min())
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(b"".join(a.tobytes() for a in self.circuits.values())).hexdigest()
-
-    @property
-    def task_keys(self) -> dict[str, int]:
-        deepest = max(int(self.depths.max()), 1)
-        return {"nodes": self.depths.shape[1], "max_depth": deepest, "leaves": 1}
+        nodes, self.fewest_nodes = max(2, *map(len, self)), min(map(len, self))
+        refuse_over_memory(28 * nodes * len(self), f"{path}", "leave out its largest circuits")
+        self.circuits = stack(self.examples, nodes)
+        self.depths = padded([*map(depths, self)], (nodes,))
+        self.digest = sha256(b"".join(map(np.ndarray.tobytes, self.circuits.values()))).hexdigest()
+        self.task_keys = {"nodes": nodes, "max_depth": max(int(self.depths.max()), 1), "leaves": 1}
 
     def sample(self, rng: np.random.Generator, count: int) -> tuple[Batch, Ints]:
         rows = rng.integers(len(self.depths), size=count)
@@ -83,14 +66,14 @@ class _Drawn(NamedTuple):
 
 def circuit_batch(
     rng: np.random.Generator,
-    recipe: Any,
+    recipe: Recipe,
     stage: CircuitStage,
     done: float,
     given: GivenCircuits | None,
 ) -> dict[str, Batch]:
-    batch = {}
+    batch, table = {}, cast(CircuitTable, recipe.task)
     for kind, examples in stage.examples.items():
-        drawn = _circuits(rng, recipe, examples, np.interp(done, [0, 1], stage.skew), given)
+        drawn = _circuits(rng, table, examples, np.interp(done, [0, 1], stage.skew), given)
         batch[kind] = _examples(rng, recipe, stage, examples, drawn, done)
         if getattr(recipe.model, "dropout", 0):
             batch[kind]["seed"] = rng.integers(2**30, size=len(drawn.depths), dtype=np.int32)
@@ -98,7 +81,7 @@ def circuit_batch(
         part = batch[kind]
         part.setdefault("seed", rng.integers(2**30, size=len(part["names"]), dtype=np.int32))
         if isinstance(recipe.model, ChainOfThoughtModel):
-            tokens = _token_rows(part, recipe.task.task, recipe.model.working, examples)
+            tokens = _token_rows(part, table.task, recipe.model.working, examples)
             weights = np.full((len(tokens), 2), [1, recipe.loss.number_weight], np.float32)
             batch[kind] = {"tokens": tokens[:, :-1], "values": tokens[:, 1:]}
             batch[kind] |= {"kind_weights": weights, "seed": part["seed"][: len(tokens)]}
@@ -107,12 +90,11 @@ def circuit_batch(
 
 def _circuits(
     rng: np.random.Generator,
-    recipe: Any,
+    task: CircuitTable,
     examples: CircuitExamples,
     skew: float,
     given: GivenCircuits | None,
 ) -> _Drawn:
-    task = recipe.task
     nodes, leaves = examples.nodes or task.nodes, examples.leaves or task.leaves
     if given:
         count = examples.circuits_to_draw(given.fewest_nodes)
@@ -141,14 +123,14 @@ def _circuits(
 
 def _examples(
     rng: np.random.Generator,
-    recipe: Any,
+    recipe: Recipe,
     stage: CircuitStage,
     examples: CircuitExamples,
     drawn: _Drawn,
     done: float,
 ) -> Batch:
     circuits, depths, padding, exponents, max_depth = drawn
-    task, (count, nodes) = recipe.task.task, padding.shape
+    task, (count, nodes) = cast(CircuitTask, recipe.task.task), padding.shape
     answers = empty = np.full(padding.shape, task.modulus, np.int32)
     for _ in range(max_depth + 1):
         answers = task.correct_step(circuits, answers)
@@ -173,7 +155,7 @@ def _examples(
     occasion = Occasion(latest.shape, answers, task.modulus, *rates, random_symbols, latest)
     scheduled = schedule(rng, examples, done, occasion, iterations)
 
-    capacity = recipe.model.name_capacity
+    capacity = recipe.model.most_positions
     if stage.names:  # Few names at first, and then more by the same factor at every step.
         capacity = max(nodes, round(stage.names[0] * (stage.names[1] / stage.names[0]) ** done))
     names = np.where(

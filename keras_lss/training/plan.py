@@ -4,25 +4,27 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import compress
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from keras_lss.errors import InputError, located
 from keras_lss.recipe.models import LatentModel
-from keras_lss.recipe.settings import BatchUnroll, Recipe
+from keras_lss.recipe.settings import BatchUnroll, CircuitExamples, Recipe, UnrollTable
+from keras_lss.recipe.tasks import CircuitTable
 from keras_lss.runtime.machine import Cluster, refuse_over_memory, visible_gpus
 from keras_lss.runtime.shipped import find_model
 from keras_lss.spec import ModelSpec
 from keras_lss.storage import read_allowed_spec
 from keras_lss.tasks.base import Dataset
-from keras_lss.training.batches import Batches, Given
-from keras_lss.training.circuit_batches import ITERATIONS_PAST_DEPTH, GivenCircuits
+from keras_lss.training.batches import Batches
+from keras_lss.training.circuit_batches import ITERATIONS_PAST_DEPTH
 from keras_lss.training.run_folder import RunFolder
 
 _BACKEND_BYTES = 5e8
@@ -33,7 +35,7 @@ _FEWEST_TO_SPLIT = 10
 @dataclass(frozen=True)
 class Plan:
     recipe: Recipe
-    given: Dataset | GivenCircuits | None  # Examples to train on in place of drawn ones.
+    given: Dataset | None  # Examples to train on in place of drawn ones.
     out: Path
     cluster: Cluster
     workers: int | None = None  # Processes that draw batches; by default, as the device needs.
@@ -51,7 +53,7 @@ class Plan:
         return RunFolder(self.out, self.recipe, self._digests())
 
     @cached_property
-    def split(self) -> tuple[Given, Sequence[object]]:
+    def split(self) -> tuple[Dataset | None, Sequence[object]]:
         """The given examples that are trained on, and those that are held out."""
         if path := self.recipe.validation.data:
             with located("validation.data"):
@@ -102,18 +104,17 @@ class Plan:
             advice = f"lower the count or the size of the examples in stages.{name}, or the model's"
             refuse_over_memory(_BACKEND_BYTES + weights + batch, "training", advice)
 
-    def _batch_bytes(self, examples: Any) -> float:
-        task: Any = self.recipe.task
-        model, iterations = self.recipe.model, 1
+    def _batch_bytes(self, examples: BatchUnroll | CircuitExamples) -> float:
+        task, model, iterations = self.recipe.task, self.recipe.model, 1
         if isinstance(examples, BatchUnroll):
             size = examples.size or task.size or 1
             shape = self.batches.buckets(examples)[-1].shape if self.given else (size,)
             nodes = prod(shape) if self.given else size ** len(task.task.position_axes)
             iterations = examples.length(shape)
         else:
-            row = examples.row_length or examples.tokens or 0
+            row, task = examples.row_length or examples.tokens or 0, cast(CircuitTable, task)
             nodes = row // model.positions_a_node or examples.nodes or task.nodes
-            if hasattr(examples, "states") and isinstance(model, LatentModel):
+            if isinstance(examples, UnrollTable) and isinstance(model, LatentModel):
                 depth = examples.max_depth or task.max_depth
                 iterations = examples.iterations or depth + ITERATIONS_PAST_DEPTH
         keys = defaultdict(int, examples.model_dump(exclude_none=True))
@@ -122,10 +123,10 @@ class Plan:
         return drawn + (not visible_gpus()) * examples.count * kept * model.training_bytes(nodes)[1]
 
 
-def held_out(recipe: Recipe, given: Dataset | GivenCircuits | None) -> tuple[Given, list[object]]:
+def held_out(recipe: Recipe, given: Dataset | None) -> tuple[Dataset | None, list[object]]:
     """Hold out all of the largest sizes, if that leaves half; else a random share."""
     share, seed = recipe.validation.hold_out, recipe.validation.seed
-    if not (isinstance(given, Dataset) and share and len(given) >= _FEWEST_TO_SPLIT):
+    if not (given and given.validates and share and len(given) >= _FEWEST_TO_SPLIT):
         return given, []
     sizes = np.array([*map(recipe.task.task.size_of, given)])
     distinct, counts = np.unique_counts(sizes)
@@ -134,4 +135,5 @@ def held_out(recipe: Recipe, given: Dataset | GivenCircuits | None) -> tuple[Giv
         held = sizes >= distinct[possible[np.abs(from_here[possible] - share).argmin()]]
     else:
         held = np.random.default_rng(seed).permutation(len(sizes)) < share * len(sizes)
-    return [*compress(given, ~held)], [*compress(given, held)]
+    (trained := copy(given)).examples = [*compress(given, ~held)]
+    return trained, [*compress(given, held)]

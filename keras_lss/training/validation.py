@@ -14,7 +14,6 @@ from keras_lss.scoring import Score, attempts, summarise
 from keras_lss.solver import Solver
 from keras_lss.spec import ModelSpec
 from keras_lss.storage import build_model
-from keras_lss.tasks.base import Dataset
 from keras_lss.training.plan import Plan
 
 _FITS = 0.9  # A model that solves less of what it trained on is undertrained.
@@ -41,7 +40,7 @@ class Validator:
                 self._task.generate(larger)
                 self._sizes.append(larger)
         trained, held = plan.split
-        own = trained if isinstance(plan.given, Dataset) else []
+        own = trained.examples if trained and trained.validates else []
         self._trained = self._sample(own, self._settings.count)
         self._held_out = held if self._settings.data else self._sample(held, _MOST_HELD_OUT)
         self._latest: tuple[int, list[Score]] = (-1, [])

@@ -173,15 +173,23 @@ def arithmetic_operators(words: Sequence[str]) -> tuple[str, ...]:
 
 
 def draw(
-    base: Sampler, count: int, shape: Shape, depth: int | None, seed: int
+    base: Sampler, count: int, shape: Shape, depth: int | None, seed: int, exact: bool = False
 ) -> Iterator[Circuit]:
-    """`generate`, for any task. It checks its arguments at once, and draws on demand."""
+    """`generate`, for any task. It checks its arguments at once, and draws on demand.
+
+    With `exact`, it refuses a number of leaves that the other arguments overrule.
+    """
     if not 1 <= base.nodes <= MAX_NODES:
         raise InputError(f"a circuit has 1 to {MAX_NODES:,} nodes, not {base.nodes:,}")
     if base.leaves < 1 or count < 0 or seed < 0:
         raise InputError("leaves must be at least 1, and count and seed at least 0")
-    rng = np.random.default_rng([seed, base.nodes])
-    return _circuits(_shaped(base, shape, depth), count, rng)
+    sampler = _shaped(base, shape, depth)
+    if exact and (found := min(sampler.leaves, base.nodes)) != base.leaves:
+        raise InputError(
+            f"--leaves {base.leaves} cannot be met: a circuit of {base.nodes:,} nodes, with this "
+            f"shape and depth, has {found:,}"
+        )
+    return _circuits(sampler, count, np.random.default_rng([seed, base.nodes]))
 
 
 def _circuits(sampler: Sampler, count: int, rng: np.random.Generator) -> Iterator[Circuit]:

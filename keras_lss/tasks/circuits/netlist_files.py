@@ -20,7 +20,7 @@ from keras_lss.tasks.circuits.netlists import (
     JOINED_BY,
     Gate,
     Netlist,
-    Table,
+    TruthTable,
     Wires,
     narrowed,
 )
@@ -56,7 +56,7 @@ class Wiring:
         self.max_nodes = max_nodes
         self.nodes = 0  # With wide gates and tables split into gates of two inputs.
         self.gates: list[Gate] = []
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, TruthTable] = {}
         self.driven_at: dict[str, int] = {}
         self.awaited_at: dict[str, int] = {}  # Wires that were read before they were driven.
 
@@ -85,7 +85,7 @@ class Wiring:
         self.drive(line, output, len(inputs) - 1 if len(inputs) > 2 else 1)
         self.gates.append(Gate(kind, inputs, output))
 
-    def add_table(self, line: int, gate: Gate, table: Table) -> None:
+    def add_table(self, line: int, gate: Gate, table: TruthTable) -> None:
         factors = sum(len(row) - row.count("-") or 2 for row in table.rows)
         negations = sum("0" in cells for cells in zip(*table.rows, strict=True))
         self.read(line, gate.inputs)
@@ -132,7 +132,7 @@ _GATE = re.compile(
 )
 _SPELLINGS = {"NXOR": "XNOR", "INV": "NOT", "BUFF": "BUF", "GND": "ZERO", "VDD": "ONE"}
 _INPUTS = {"NOT": 1, "BUF": 1, "ZERO": 0, "ONE": 0, "MUX": 3}  # Other gates take one or more.
-_MUX = Table(("11-", "0-1"))  # MUX(s, a, b) is a if s is 1, and else b.
+_MUX = TruthTable(("11-", "0-1"))  # MUX(s, a, b) is a if s is 1, and else b.
 _WIDEST_LUT = 24
 
 
@@ -175,13 +175,13 @@ def _add_gate(number: int, found: re.Match[str], wiring: Wiring) -> None:
         wiring.add(number, kind, inputs, output)
 
 
-def _lookup_table(number: int, mask: int, inputs: int, wiring: Wiring) -> Table:
+def _lookup_table(number: int, mask: int, inputs: int, wiring: Wiring) -> TruthTable:
     """Bit k of the mask is the output for the inputs that spell k, the first being the lowest."""
     if inputs > _WIDEST_LUT or mask.bit_length() > 2**inputs:
         raise refusal(number, f"a LUT has n inputs, up to {_WIDEST_LUT}, and a mask of 2**n bits")
     wiring.allow(number, mask.bit_count() * inputs - 1, "the LUT needs {} nodes")
     ones = re.finditer("1", f"{mask:b}"[::-1])
-    return Table(tuple(f"{one.start():0{inputs}b}"[::-1] for one in ones))
+    return TruthTable(tuple(f"{one.start():0{inputs}b}"[::-1] for one in ones))
 
 
 # BLIF: one flat model, whose gates are .names tables.
@@ -270,7 +270,7 @@ def _add_table(line: int, gate: Gate, rows: list[Statement], wiring: Wiring) -> 
         if words[-1] != value:
             raise refusal(number, "a table lists the rows that give 1 or that give 0, not both")
     if gate.inputs:
-        wiring.add_table(line, gate, Table(patterns, int(value)))
+        wiring.add_table(line, gate, TruthTable(patterns, int(value)))
     else:
         wiring.add(line, CONSTANTS[bool(rows) and value == "1"], (), gate.output)
 

@@ -27,7 +27,7 @@ Row = tuple[int, int, int, int, int, int]  # A node's literal, three operands an
 
 class Gate(NamedTuple):
     """`kind` is AND, OR, XOR, NAND, NOR or XNOR, of two or more inputs; NOT or BUF, of one;
-    ZERO or ONE, of none; or MUX, LUT or TABLE, whose meaning is a `Table`.
+    ZERO or ONE, of none; or MUX, LUT or TABLE, whose meaning is a `TruthTable`.
 
     A wide NAND is the negation of the whole AND, and so on.
     """
@@ -37,7 +37,7 @@ class Gate(NamedTuple):
     output: str
 
 
-class Table(NamedTuple):
+class TruthTable(NamedTuple):
     """The gate gives `value` if its inputs match a row, and the other bit if they match none."""
 
     rows: tuple[str, ...]  # A character for each input: 0, 1, or - for either.
@@ -67,7 +67,7 @@ class Lowering:
         self.hidden: list[Row] = []
 
     def lower(
-        self, index: Mapping[str, int], gates: Sequence[Gate], tables: Mapping[str, Table]
+        self, index: Mapping[str, int], gates: Sequence[Gate], tables: Mapping[str, TruthTable]
     ) -> tuple[Circuit, Ints]:
         """The circuit with 0 on each input, and for each node, the wire that it is a part of."""
         self.named = len(index)
@@ -86,7 +86,7 @@ class Lowering:
         arrays = rows[:, 0], rows[:, 1:4], rows[:, 4:]
         return Circuit(tuple(index), *arrays, 2, self.signature.words), np.array(owners, np.int32)
 
-    def _table(self, table: Table, parts: list[int]) -> Row:
+    def _table(self, table: TruthTable, parts: list[int]) -> Row:
         """An OR of the rows, each an AND of the inputs that it names, negated where it has 0."""
         columns = zip(parts, zip(*table.rows, strict=True), strict=False)
         negations = [self._hide("NOT", [part]) if "0" in cells else part for part, cells in columns]
@@ -229,13 +229,16 @@ class Wire(NamedTuple):
 class Netlist:
     """Each input and output value is a tuple of wires, the least significant first.
 
-    In its circuit, the input wires are the first nodes, and the gates come next.
+    In its circuit, the input wires are the first nodes, and the gates come next. `tables` holds
+    the truth table of each gate that has one, by its output.
     """
 
     input_wires: tuple[Wires, ...] = field(repr=False)
     output_wires: tuple[Wires, ...] = field(repr=False)
     gates: tuple[Gate, ...] = field(repr=False)  # Unsplit, each after those that it reads.
-    tables: Mapping[str, Table] = field(default_factory=dict, repr=False, hash=False)  # By wire.
+    tables: Mapping[str, TruthTable] = field(
+        default_factory=dict, repr=False, hash=False
+    )  # By wire.
 
     @property
     def input_widths(self) -> list[int]:

@@ -214,7 +214,7 @@ class CircuitTask(BaseTask):
         return {"labels": names, "tokens": tokens}
 
     def how_drawn(self, shape: str, depth: int | None, leaves: int | None) -> dict[str, object]:
-        return {"shape": shape, "depth": depth} | ({} if leaves is None else {"leaves": leaves})
+        return {"shape": shape, "depth": depth, "leaves": leaves}
 
     def generate(
         self,
@@ -224,11 +224,11 @@ class CircuitTask(BaseTask):
         shape: Shape = "random",
         depth: int | None = None,
         seed: int = 0,
-        leaves: int = LEAVES,
+        leaves: int | None = None,
     ) -> Iterator[Circuit]:
         """As `circuits.generate`, with this task's symbols and operators."""
-        sampler = Sampler(nodes, leaves, self.signature, self.operators)
-        return draw(sampler, count, shape, depth, seed)
+        base = Sampler(nodes, LEAVES if leaves is None else leaves, self.signature, self.operators)
+        return draw(base, count, shape, depth, seed, exact=leaves is not None)
 
     def correct_step(self, batch: Mapping[str, Array], values: Array, xp: ModuleType = np) -> Array:
         """What one correct iteration makes of `values`, in which the modulus stands for empty.

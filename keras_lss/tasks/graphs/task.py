@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import networkx as nx
 import numpy as np
@@ -22,6 +22,7 @@ from keras_lss.tasks.base import (
     Attempt,
     BaseTask,
     Batch,
+    CheckedSolution,
     Dataset,
     Ending,
     Ints,
@@ -42,24 +43,22 @@ _STOCK = 4_096  # Training graphs of each size.
 
 
 @dataclass(frozen=True)
-class GraphSolution(Solution):
+class GraphSolution(CheckedSolution):
     """`values` maps each node, or each edge, to its answer or to `None`.
 
     If the task can check an answer, `converged` is true only for a right one.
     """
 
-    problem: str | None
     answers: Answers = field(repr=False)
     numbers: np.ndarray = field(repr=False, compare=False)  # The values as `Graph.y` holds them.
 
     def as_dict(self) -> dict[str, object]:
-        ending, pairs = {"iterations": self.iterations, "converged": self.converged}, self.values
+        pairs = self.values.items()
         if self.answers == "edges":
-            return {"values": [[*map(str, edge), y] for edge, y in pairs.items()], **ending}
+            return self._reply(values=[[*map(str, edge), y] for edge, y in pairs])
         if self.answers == "nodes":
-            return {"values": {str(node): y for node, y in pairs.items()}, **ending}
-        parents = {str(node): to if to is None else str(to) for node, to in pairs.items()}
-        return {"parents": parents, **ending}
+            return self._reply(values={str(node): y for node, y in pairs})
+        return self._reply(parents={str(node): to if to is None else str(to) for node, to in pairs})
 
 
 class TaskOnGraphs(BaseTask):
@@ -251,8 +250,8 @@ class TaskOnGraphs(BaseTask):
         keys = graph.edge_names if self.answers == "edges" else graph.names
         found = dict(zip(keys, map(meanings.__getitem__, numbers.tolist()), strict=True))
         problem = "the model's answer is wrong or unfinished" if ending.stopped > good else None
-        converged = bool(ending.stopped and good)
-        return GraphSolution(found, ending.iterations, converged, problem, self.answers, numbers)
+        solution = found, ending.iterations, bool(ending.stopped and good)
+        return GraphSolution(*solution, self.answers, numbers, problem=problem)
 
     def shown(self, graph: Graph, solution: Solution) -> str:
         rows = (
@@ -322,8 +321,9 @@ class TaskOnGraphs(BaseTask):
         answers[layout.places[len(graph.names) * (self.answers == "edges") :][: len(y)]] = y
         return answers
 
-    def mark(self, graph: Graph, solution: Any) -> Attempt:
-        right = (solution.numbers == (y := self.known_answers(graph)))[self._scored(y)]
+    def mark(self, graph: Graph, solution: Solution) -> Attempt:
+        found, y = cast(GraphSolution, solution).numbers, self.known_answers(graph)
+        right = (found == y)[self._scored(y)]
         solved = solution.converged and bool(right.all())
         return Attempt(graph, solution, len(graph.names), right, solved)
 

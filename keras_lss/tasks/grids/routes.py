@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
-from keras_lss.tasks.base import ABSENT, Array, Ending, Solution
+from keras_lss.tasks.base import ABSENT, Array, CheckedSolution, Ending
 from keras_lss.tasks.files import read_arrays
 from keras_lss.tasks.grids import files
 from keras_lss.tasks.grids.files import GOAL, OPEN, START, WALL, Point
@@ -54,7 +54,7 @@ _KNOCKED_OUT = 0.15  # The share of a maze's walls.
 
 
 @dataclass(frozen=True)
-class Route(Solution):
+class Route(CheckedSolution):
     """`path` lists (x, y) from start to goal, or is `None` if the marks are not exactly one path.
 
     `converged` is true only if the model stopped by its rule on a shortest path. If it did not,
@@ -62,11 +62,9 @@ class Route(Solution):
     """
 
     path: list[Point] | None
-    problem: str | None
 
     def as_dict(self) -> dict[str, object]:
-        path = [list(point) for point in self.path] if self.path else None
-        return {"path": path, "iterations": self.iterations, "converged": self.converged}
+        return self._reply(path=self.path and [list(point) for point in self.path])
 
 
 class RouteTask(Task):
@@ -156,7 +154,7 @@ class RouteTask(Task):
         path = path_of(x, self.marks(values))
         solved = ending.stopped and path is not None and self.is_shortest(x, path)
         problem = None if solved else _problem(x, path, ending.stopped)
-        return Route(values, ending.iterations, solved, path, problem)
+        return Route(values, ending.iterations, solved, path, problem=problem)
 
     def show(self, x: np.ndarray, values: np.ndarray) -> str:
         return _text(_CHARACTERS[self._looks(x, values)])

@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_lss.errors import InputError, located
 from keras_lss.runtime.files import open_text, source_name, source_of
-from keras_lss.tasks.base import ABSENT, Ending, Solution
+from keras_lss.tasks.base import ABSENT, CheckedSolution, Ending
 from keras_lss.tasks.files import as_squares, open_array, read_split
 from keras_lss.tasks.grids.files import Puzzle, read_puzzles
 from keras_lss.tasks.task import Example, Pair, Task
@@ -32,7 +32,7 @@ _CLUE_PAPER, _INK, _FOUND_INK, _WRONG_INK = "#e4e8ee", "#262a36", "#0072b2", "#c
 
 
 @dataclass(frozen=True)
-class FilledGrid(Solution):
+class FilledGrid(CheckedSolution):
     """`grid` is the 81 digits that the model gave, with `.` where it stayed empty.
 
     `converged` is true only if the model stopped by its rule on a grid that keeps the clues and
@@ -40,10 +40,9 @@ class FilledGrid(Solution):
     """
 
     grid: str
-    problem: str | None
 
     def as_dict(self) -> dict[str, object]:
-        return {"grid": self.grid, "iterations": self.iterations, "converged": self.converged}
+        return self._reply(grid=self.grid)
 
 
 class Sudoku(Task):
@@ -115,7 +114,8 @@ class Sudoku(Task):
             problem = f"the model left {empty} of the 81 cells empty; {advice}"
         elif fault := _fault(x, values + 1):
             problem = f"the model's grid is wrong: {fault}"
-        return FilledGrid(values, ending.iterations, not problem, as_line(values + 1), problem)
+        grid = as_line(values + 1)
+        return FilledGrid(values, ending.iterations, not problem, grid, problem=problem)
 
     def show(self, x: np.ndarray, values: np.ndarray) -> str:
         return as_rows(values + 1)
