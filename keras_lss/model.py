@@ -269,7 +269,7 @@ class LatentSolver(Solver):
         solved = reply["converged"] & everywhere(~wrong) & ~everywhere(~scored)
         logs = {"loss": mean(cross_entropy(answers, logits)), "error_rate": mean(wrong)}
         logs |= {"solved": ops.cast(solved, "float32"), "iterations": end.iterations}
-        return reply["values"], logs
+        return (answers, reply["values"]), logs
 
     def check_batch(self, x: Tensor, y: Targets | None = None) -> None:
         checks.count_examples(x, y or {})

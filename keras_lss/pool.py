@@ -59,7 +59,7 @@ class Pool:
         values = (*keras.tree.flatten(_example(x, y)), *states, ~leaving)
         return [ops.stop_gradient(ops.cast(value, "float32")) for value in values]
 
-    def put(self, packed: list[Tensor]) -> None:
+    def put(self, packed: Sequence[Tensor]) -> None:
         rings = (*self.examples.values(), *self.states, self.occupied)
         turn = ops.cast(self.turn, "int32")
         for ring, value in zip(rings, packed, strict=True):

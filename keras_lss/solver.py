@@ -1,5 +1,6 @@
 """The base class for solvers: a model's task, `solve`, and the checks before `fit` and its kin."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
@@ -178,6 +179,12 @@ class Solver(Trainer):
     def predict_on_batch(self, x: Tensor) -> np.ndarray:
         return self.predict(x, verbose=0)
 
+    def train_on_batch(self, x: Tensor, y: Tensor, *arguments: object, **options: object) -> Tensor:
+        return super().train_on_batch(*self._checked(x, y, sys.maxsize), *arguments, **options)
+
+    def test_on_batch(self, x: Tensor, y: Tensor, *arguments: object, **options: object) -> Tensor:
+        return super().test_on_batch(*self._checked(x, y), *arguments, **options)
+
     def fit(
         self,
         x: Tensor = None,
@@ -187,8 +194,6 @@ class Solver(Trainer):
         **options: Any,
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`. It first checks arrays, or the first batch of a data set."""
-        if not self.setup:
-            raise InputError("call compile before fit")
         x, y = self._checked(x, y, batch_size or _KERAS_BATCH)
         weights = options.get("sample_weight"), options.get("class_weight")
         if self.pools and any(each is not None for each in weights):
@@ -204,8 +209,6 @@ class Solver(Trainer):
         self, x: Tensor = None, y: Tensor = None, *arguments: object, **options: object
     ) -> Tensor:
         """As `keras.Model.evaluate`. It solves each example, and reports the share `solved`."""
-        if not self.setup:
-            self.compile()
         if not any(key.startswith("_") for key in options):  # Or `fit` calls, and has checked.
             x, y = self._checked(x, y)
         return super().evaluate(x, y, *arguments, **options)
@@ -221,7 +224,11 @@ class Solver(Trainer):
         return x, (checks.as_arrays("x", first), y)
 
     def _checked(self, x: Tensor, y: Tensor, pool_rows: int = 0) -> tuple[Tensor, Tensor]:
-        """With `pool_rows`, a batch's size, it also makes any pools that the batches need."""
+        """For training, `pool_rows` is a batch's size, and it makes any pools that are needed."""
+        if pool_rows and not self.setup:
+            raise InputError("call compile before fit")
+        if not self.setup:
+            self.compile()
         are_plain = not (isinstance(x, Mapping) or isinstance(y, Mapping))
         if self.spec and y is not None and are_plain:
             examples = list(self.task.paired(x, y))

@@ -1,6 +1,6 @@
 """`compile`, and the steps of `fit` and `evaluate`, written once for every model and backend."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,7 +11,8 @@ from keras_lss.errors import InputError
 from keras_lss.losses import SelfScheduled, Supervision
 from keras_lss.pool import Pool, Targets
 from keras_lss.runtime.backend import JAX, Tensor, compile_function, with_values
-from keras_lss.unroll import Outcome, Unroll
+from keras_lss.tasks.base import ABSENT
+from keras_lss.unroll import Outcome, Unroll, per_position
 
 if JAX:
     import jax
@@ -19,7 +20,7 @@ else:
     import tensorflow as tf
 
 Logs = dict[str, Tensor]
-Kept = dict[str, list[Tensor]]  # What each pool takes back.
+Kept = dict[str, Sequence[Tensor]]  # What each pool takes back.
 
 
 @dataclass
@@ -38,6 +39,17 @@ def as_targets(y: Tensor, weights: Tensor | None = None) -> Targets:
     return targets if weights is None else targets | {"weights": weights}
 
 
+def _on_values(metric: object) -> object:
+    """Keras would take a row of values for the logits of one answer."""
+    name = getattr(metric, "name", None) or getattr(metric, "__name__", str(metric))
+    kind = f"{type(metric).__name__} {name}".replace("_", "").lower()
+    if metric in ("accuracy", "acc") or "sparsecategoricalaccuracy" in kind:
+        return keras.metrics.Accuracy(name)
+    if "categorical" in kind or "crossentropy" in kind:
+        raise InputError(f'the metric {name} needs logits, and is given values; use "accuracy"')
+    return metric
+
+
 class Trainer(keras.Model):
     """Base class for training. A subclass writes `outcome`, and for `evaluate`, `scores`."""
 
@@ -50,6 +62,8 @@ class Trainer(keras.Model):
         optimizer: keras.optimizers.Optimizer | str = "adam",
         loss: Supervision | None = None,
         unroll: Unroll | Mapping[str, Unroll] | None = None,
+        metrics: Sequence[object] | None = None,
+        weighted_metrics: Sequence[object] | None = None,
         **kwargs: object,
     ) -> None:
         """Sets how the model is trained.
@@ -60,8 +74,10 @@ class Trainer(keras.Model):
                 `SelfScheduled()`.
             unroll: An `Unroll`, or a dict of several whose losses add up. With a dict, `x` and
                 `y` are dicts with the same keys, and each unroll gets its own examples.
-            **kwargs: The other arguments of `keras.Model.compile`. Metrics are given the values
-                that the model found, and not logits.
+            metrics: Such as `["accuracy"]`. They are given the values that the model found, and
+                not logits, at the positions that are scored. Sample weights apply to them.
+            weighted_metrics: The same.
+            **kwargs: The other arguments of `keras.Model.compile`.
         """
         if not isinstance(loss := loss or SelfScheduled(), Supervision):
             raise InputError(
@@ -70,7 +86,8 @@ class Trainer(keras.Model):
         each = unroll.values() if isinstance(unroll, Mapping) else [unroll or Unroll()]
         if not (each and all(isinstance(one, Unroll) for one in each)):
             raise InputError(f"unroll takes an Unroll, or a dict of them, not {unroll!r:.60}")
-        super().compile(optimizer=optimizer, **kwargs)
+        asked = [*map(_on_values, keras.tree.flatten([metrics or [], weighted_metrics or []]))]
+        super().compile(optimizer=optimizer, weighted_metrics=asked or None, **kwargs)
         kinds = (f"loss_{kind}" for kind in self.answer_kinds if self.answer_kinds[1:])
         means = {n: keras.metrics.Mean(n) for n in ("error_rate", *kinds, "solved", "iterations")}
         self.setup = Compiled(loss, unroll or Unroll(), means, self.pools)
@@ -111,7 +128,7 @@ class Trainer(keras.Model):
         raise NotImplementedError
 
     def scores(self, x: Tensor, y: Targets) -> tuple[Tensor, Logs]:
-        """The values that the model finds, and each example's `loss`, `solved` and so on."""
+        """The answers beside the values found, and each example's `loss`, `solved` and so on."""
         raise NotImplementedError
 
     def parts_of(
@@ -133,7 +150,7 @@ class Trainer(keras.Model):
         return "x".join(map(str, (unroll.pool, rows * replicas, *shape)))
 
     def objective(self, data: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor, Kept]]:
-        """The loss; and the totals of `unroll.tally`, the last values, and what the pools keep."""
+        """The loss; and the totals of `unroll.tally`, what metrics compare, and what pools keep."""
         assert self.setup
         self.setup.when_traced()
         totals: Tensor = 0
@@ -146,7 +163,7 @@ class Trainer(keras.Model):
             kept |= {name: outcome.kept} if outcome.kept else {}
         loss = ops.sum(totals[0]) / ops.maximum(ops.sum(totals[2]), 1)
         penalties = (w.regularizer(w) for w in self.trainable_weights if w.regularizer)
-        return sum(penalties, loss), (totals, outcome.values, kept)
+        return sum(penalties, loss), (totals, outcome.compared, kept)
 
     def train_step(self, *arguments: Tensor) -> Tensor:
         """Unrolls the iterations of one batch, and updates the weights."""
@@ -173,16 +190,16 @@ class Trainer(keras.Model):
     def _tensorflow_step(self, data: Tensor) -> Logs:
         replica = tf.distribute.get_replica_context()
         if replica.num_replicas_in_sync == 1:
-            gradients, loss, (totals, values, kept) = self._tensorflow_gradients(data)
+            gradients, loss, (totals, compared, kept) = self._tensorflow_gradients(data)
         else:  # Keras sums the replicas' gradients, and their shards may differ in padding.
-            gradients, loss, (own, values, kept) = self._compiled_gradients(data)
+            gradients, loss, (own, compared, kept) = self._compiled_gradients(data)
             totals = replica.all_reduce("SUM", own)
             share = ops.sum(own[2]) / ops.sum(totals[2])
             gradients = [share * gradient for gradient in gradients]
             loss = replica.all_reduce("SUM", share * loss)
             kept = replica.all_gather(kept, axis=0) if kept else {}
         self.optimizer.apply(gradients, self.trainable_variables)
-        return self._record(data, loss, totals, values, kept)
+        return self._record(data, loss, totals, compared, kept)
 
     def _tensorflow_gradients(self, data: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
         with tf.GradientTape() as tape:
@@ -222,7 +239,7 @@ class Trainer(keras.Model):
             self.train_function = steps
 
     def _record(
-        self, data: Tensor, loss: Tensor, totals: Tensor, values: Tensor, kept: Kept
+        self, data: Tensor, loss: Tensor, totals: Tensor, compared: Tensor, kept: Kept
     ) -> Logs:
         for name, packed in kept.items():
             self.pools[name].put(packed)
@@ -231,16 +248,16 @@ class Trainer(keras.Model):
         if self.answer_kinds[1:]:  # A head that serves two operands shows as a kind that stalls.
             by_kind = ops.unstack(ops.divide_no_nan(losses, answers))
             logs |= {f"loss_{kind}": x for kind, x in zip(self.answer_kinds, by_kind, strict=True)}
-        return self._means(logs, data, values)
+        return self._means(logs, data, compared)
 
     def test_step(self, *arguments: Tensor) -> Tensor:
         """Solves one batch as `predict` does, and scores it."""
 
         def step(data: Tensor) -> Logs:
             x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-            values, logs = self.scores(x, as_targets(y))
+            compared, logs = self.scores(x, as_targets(y))
             each = weights if weights is None or len(weights.shape) == 1 else None
-            return self._means(logs, data, values, each)
+            return self._means(logs, data, compared, each)
 
         if not JAX:
             return step(*arguments)
@@ -251,15 +268,18 @@ class Trainer(keras.Model):
         return logs, (trainable, fixed, values[: len(metrics)])
 
     def _means(
-        self, logs: Logs, data: Tensor, values: Tensor, weights: Tensor | None = None
+        self, logs: Logs, data: Tensor, compared: Tensor, weights: Tensor | None = None
     ) -> Logs:
         """The means of `logs` over the epoch so far, and the metrics that `compile` was given."""
         assert self.setup
         means = self.setup.means | {"loss": next(m for m in self.metrics if m.name == "loss")}
         for name, value in logs.items():
             means[name].update_state(value, weights)
-        x, y, _ = keras.utils.unpack_x_y_sample_weight(data)
         if not isinstance(self.setup.unroll, Unroll):
             return {name: means[name].result() for name in logs}
-        results = self.compute_metrics(x, as_targets(y)["values"], values)
+        x, _, weights = keras.utils.unpack_x_y_sample_weight(data)
+        scored = ops.cast(compared[0] != ABSENT, "float32")
+        scored *= 1.0 if weights is None else per_position(weights, scored)
+        columns = (ops.reshape(each, (-1, 1)) for each in (*compared, scored))
+        results = self.compute_metrics(x, *columns)
         return {name: x for name, x in results.items() if name in logs or name not in means}

@@ -12,7 +12,7 @@ operands imply, which teaches it to recompute and never to copy itself. Under th
 loss, every target is the final answer.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -32,7 +32,6 @@ from keras_lss.runtime.backend import (
     bounded_loop,
     uniform,
     while_loop,
-    with_values,
 )
 from keras_lss.stopping import Iteration
 from keras_lss.tasks.base import ABSENT, Shape
@@ -126,14 +125,21 @@ class UnrollState(NamedTuple):
 
 class Outcome(NamedTuple):
     totals: Tensor  # The sum of `tally` over every answer that was asked for.
-    values: Tensor  # [batch, *positions]: those of the last iteration.
-    kept: list[Tensor]  # What a pool takes back.
+    # For metrics: the answers, with −1 where none is scored, and the last iteration's values.
+    compared: tuple[Tensor, Tensor]
+    kept: Sequence[Tensor] = ()  # What a pool takes back.
 
 
 def tally(losses: Tensor, wrong: Tensor, kinds: Tensor) -> Tensor:
     """[3, kinds]: the sums of loss, wrong answers and answers. `kinds` is one-hot, or zeros."""
     scores = ops.stack([losses, ops.cast(wrong, losses.dtype), ops.ones_like(losses)])
     return ops.matmul(ops.reshape(scores, (3, -1)), ops.reshape(kinds, (-1, kinds.shape[-1])))
+
+
+def per_position(weights: Tensor, like: Tensor) -> Tensor:
+    """Sample weights, which may be given for each example or for each position."""
+    weights = ops.cast(weights, "float32")
+    return weights if len(weights.shape) > 1 else for_each_position(weights, like)
 
 
 class Unrolling:
@@ -157,12 +163,15 @@ class Unrolling:
         self.model, self.loss, self.unroll, self.pool = model, loss, unroll, pool
         if pool:
             (x, y), self._pooled, self._vacant = pool.take(x, y)
-        self.x, self.y, self.step = x, y, model.optimizer.iterations
+        # A tensor, since `_as_if` would find a stale value in the variable.
+        self.x, self.y, self.step = x, y, ops.convert_to_tensor(model.optimizer.iterations)
         own_seed = ops.cast(self.step % 2**18, "int32") * _SEEDS_A_STEP
         self.seed = y["seed"][0] if "seed" in y else own_seed
         rounding = unroll.rounding(self.step) if callable(unroll.rounding) else unroll.rounding
         self.rounding = y["rounding"][0] if "rounding" in y else rounding
-        self.encoded = model.encode(x, Training(y.get("sharpness"), self.seed))
+        encode = partial(model.encode, x, Training(y.get("sharpness"), self.seed))
+        changing = [variable.value for variable in model.changing_variables]
+        self.encoded, self._changing, self._penalty = _as_if(model, changing, encode)
         self.answers, self.slots = ops.cast(y["values"], "int32"), self.encoded.slots
         kinds = y["kinds"] if "kinds" in y else ops.where(self.slots, 0, ABSENT)
         self.kinds = ops.one_hot(kinds, len(model.answer_kinds))
@@ -175,7 +184,7 @@ class Unrolling:
     def run(self) -> Outcome:
         """Iterations before the last `gradient_iterations` only bring the state along."""
         model, count, bound = self.model, self.count, self.bound
-        carry = self._start(), [variable.value for variable in model.changing_variables]
+        carry = self._start(), self._changing
         free, last = 0, self.unroll.gradient_iterations or bound
         if last < bound:
             free = count - (last if isinstance(count, int) else ops.minimum(count, last))
@@ -196,10 +205,12 @@ class Unrolling:
         (end, variables), totals = bounded_loop(body, first, count - free, bound)
         for variable, value in zip(model.changing_variables, variables, strict=True):
             variable.assign(ops.stop_gradient(value))
+        answers = ops.where(self.slots, self.answers, ABSENT)
         if not self.pool:
-            return Outcome(totals, end.values, [])
+            return Outcome(totals, (answers, end.values))
         leaving = end.ended | (end.iterations >= self.unroll.pool_iterations)
-        return Outcome(totals, end.values, self.pool.packed(self.x, self.y, end, leaving))
+        kept = self.pool.packed(self.x, self.y, end, leaving)
+        return Outcome(totals, (answers, end.values), kept)
 
     def _start(self) -> UnrollState:
         unroll, y = self.unroll, self.y
@@ -218,9 +229,11 @@ class Unrolling:
         self, index: Tensor, carry: tuple[UnrollState, list[Tensor]]
     ) -> tuple[tuple[UnrollState, list[Tensor]], Tensor]:
         """A loop cannot assign, so it carries what dropout and batch normalisation change."""
-        (new, totals), variables = _as_if(
-            self.model, carry[1], partial(self._iteration, index, carry[0])
-        )
+        iteration = partial(self._iteration, index, carry[0])
+        (new, totals), variables, penalty = _as_if(self.model, carry[1], iteration)
+        if penalties := [*self._penalty, *penalty]:  # Each answer bears them, as they are averaged.
+            added = sum(ops.sum(ops.cast(each, "float32")) for each in penalties) * totals[2]
+            totals += ops.pad(added[None], [(0, 2), (0, 0)])
         return (new, variables), totals
 
     def _iteration(self, index: Tensor, old: UnrollState) -> tuple[UnrollState, Tensor]:
@@ -241,8 +254,7 @@ class Unrolling:
             losses += unroll.factor_weight * for_each_position(self._factor_loss(by_factor), losses)
         losses *= self.loss.iteration_weight(lesson)
         if "weights" in self.y:
-            weights = ops.cast(self.y["weights"], "float32")
-            losses *= weights if len(weights.shape) > 1 else for_each_position(weights, losses)
+            losses *= per_position(self.y["weights"], losses)
         wrong, ended = (values != target) & (target != ABSENT), old.ended
         totals = tally(losses, wrong, self.kinds)
 
@@ -325,14 +337,17 @@ class Unrolling:
 
 def _as_if(
     model: keras.Model, values: list[Tensor], function: Callable[[], Nest]
-) -> tuple[Nest, list[Tensor]]:
-    """Call `function` with these values in the model's changing variables, and return the new."""
-    if not values:
-        return function(), []
-    others = model.trainable_variables
-    variables = [*model.changing_variables, *others]
-    result, new = with_values(variables, [*values, *(v.value for v in others)], function)
-    return result, new[: len(values)]
+) -> tuple[Nest, list[Tensor], list[Tensor]]:
+    """Call `function` with these values in the model's changing variables.
+
+    Also returns their new values, and the losses that layers added, such as an activity penalty.
+    """
+    changing = model.changing_variables
+    fixed = [(variable, variable.value) for variable in model.trainable_variables]
+    pairs = [*zip(changing, values, strict=True), *fixed]
+    with keras.StatelessScope(pairs, collect_losses=True) as scope:
+        result = function()
+    return result, [scope.get_current_value(variable) for variable in changing], scope.losses
 
 
 def _noise(draws: Tensor) -> Tensor:

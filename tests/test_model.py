@@ -217,6 +217,43 @@ def test_it_takes_tf_data_and_a_pool_which_is_not_saved(tmp_path):
     assert model.count_params() == solver_size(model)
 
 
+def test_accuracy_counts_the_scored_positions(trained):
+    model, x = copy.deepcopy(trained), np.array([[1, 1, 0, 1, -1], [0, 1, 1, -1, -1]])
+    y = np.array([[1, 0, 1, -1, 0], [0, 1, 0, 0, 0]])  # One is wrong, and padding is never scored.
+    model.compile(metrics=["accuracy", keras.metrics.SparseCategoricalAccuracy("sparse")])
+    scores = model.evaluate(x, y, return_dict=True, verbose=0)
+    assert scores["accuracy"] == scores["sparse"] == pytest.approx(5 / 6)
+    with pytest.raises(InputError, match="needs logits"):
+        model.compile(metrics=["sparse_top_k_categorical_accuracy"])
+
+
+class Taxed(keras.layers.Layer):
+    def call(self, x):
+        self.add_loss(ops.ones(()) * 10)
+        return x
+
+
+def test_one_batch_is_checked_and_bears_the_losses_that_layers_add():
+    embedding = keras.Sequential([keras.layers.Embedding(2, WIDTH), Taxed()])
+    (model := solver(Taxed(), embedding)).compile()
+    with pytest.raises(InputError, match="the head takes"):
+        model.train_on_batch(X[:4], X[:4] + 2)
+    assert 20 < model.train_on_batch(X[:4], X[:4], return_dict=True)["loss"] < 23
+
+
+def test_a_schedule_moves_on_beside_dropout_and_under_mixed_precision():
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        model = solver(keras.layers.Dropout(0.1))
+    finally:
+        keras.config.set_dtype_policy("float32")
+    loss = losses.SelfScheduled(lambda step: 0.9 * ops.cast(step > 0, "float32"), guess_weight=0)
+    model.compile(keras.optimizers.SGD(0.0), loss)
+    first, second = model.fit(X[:4, :2], X[:4, :2], epochs=2, verbose=0).history["loss"]
+    assert second < first - 0.4  # Staying empty has begun to pay.
+    assert model.predict(X[:4, :2], verbose=0).shape == (4, 2)
+
+
 def test_an_empty_data_set_is_refused(trained):
     import tensorflow as tf
 

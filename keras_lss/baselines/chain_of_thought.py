@@ -101,7 +101,7 @@ class ChainOfThoughtSolver(Solver):
         number = (wanted >= words.first_number) & (wanted < words.first_name)
         kinds = ops.stack([~number, number], axis=-1) & (ops.cumsum(opened, axis=1) > 0)[..., None]
         weights = ops.cast(kinds, "float32") * y["kind_weights"][:, None]
-        return Outcome(tally(losses, found != wanted, weights), found, [])
+        return Outcome(tally(losses, found != wanted, weights), (wanted, found))
 
     def _logits(self, hidden: Tensor) -> Tensor:
         hidden = ops.cast(rms_norm(hidden), "float32")

@@ -39,7 +39,7 @@ class OnePassSolver(Solver):
         logits = self(x, seed=y["seed"][0])
         losses, values = self.setup.loss.call(y["values"], logits), ops.argmax(logits, axis=-1)
         kinds = ops.one_hot(y["kinds"], len(self.answer_kinds))
-        return Outcome(tally(losses, values != y["values"], kinds), values, [])
+        return Outcome(tally(losses, values != y["values"], kinds), (y["values"], values))
 
     def solve_in_shape(
         self, circuits: Sequence[Any], shape: Shape, max_iterations: int | None

@@ -195,7 +195,8 @@ def rms_norm(x: Tensor) -> Tensor:
 
 def embedding_table(layer: keras.layers.Layer, name: str, rows: int, dim: int) -> keras.Variable:
     """A weight of `layer`. Muon leaves to Adam whatever has "embedding" in its name."""
-    return layer.add_weight((rows, dim), normal(0.5), name=f"{name}_embedding")
+    mixed = layer.compute_dtype != "float32"  # An anchor's is also read outside of its `call`.
+    return layer.add_weight((rows, dim), normal(0.5), name=f"{name}_embedding", autocast=mixed)
 
 
 def embed(table: keras.Variable, rows: Tensor) -> Tensor:
