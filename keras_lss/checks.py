@@ -106,6 +106,7 @@ def as_tensors(x: Tensor) -> Tensor:
 def check_inputs(model: keras.Model, x: Tensor) -> np.ndarray:
     """Returns where the first example is no padding."""
     found, built = (keras.tree.map_structure(np.ndim, each) for each in (x, model.sample))
+    built = tuple(built) if isinstance(built, list) else built  # As a saved model holds it.
     if model.sample is not None and found != built:
         raise InputError(f"x has {found} axes, and the model was built for {built}")
     with users_code("x does not suit the embedding"):

@@ -1,12 +1,13 @@
 """The one loop that steps a latent model. Solving, every analysis and the export run it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import keras
 from keras import ops
 
 from keras_lss.layers.basics import NO_HOOKS, Hooks, everywhere, where_rows
-from keras_lss.runtime.backend import Tensor, while_loop
+from keras_lss.runtime.backend import Tensor, as_if, while_loop
 from keras_lss.stopping import Iteration
 from keras_lss.tasks.base import ABSENT
 
@@ -80,7 +81,8 @@ def iterate(
 
     def body(carry: tuple[Tensor, SolverState]) -> tuple[Tensor, SolverState]:
         left, old = carry
-        new = iterate_once(model, encoded, old)
+        # Some layers, such as an LSTM with dropout, move their seeds even when solving.
+        new, *_ = as_if(model, partial(iterate_once, model, encoded, old))
         return left - 1, SolverState(new.state, *where_rows(running(old), new[1:], old[1:]))
 
     return while_loop(goes_on, body, (budget, start))[1]

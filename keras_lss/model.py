@@ -108,6 +108,7 @@ class LatentSolver(Solver):
         self.embedding, self.block, self.head, self.anchor = embedding, block, head, anchor
         self.stopping, self.max_iterations, self.recall = stopping, max_iterations, recall
         self.factors: tuple[str, ...] = getattr(anchor, "factors", ())
+        self.takes_a_list = isinstance(embedding, keras.Function) and len(embedding.inputs) > 1
         self.rank = 0  # Of [batch, *positions].
         self.sample: Tensor = None  # A batch of one example, by which the parts were built.
         self._built_code: int | None = None

@@ -42,6 +42,8 @@ class Solver(Trainer):
         task: That task, which draws examples and scores answers; else `None`.
     """
 
+    takes_a_list = False  # Whether a list holds several inputs, and not examples.
+
     def __init__(self, spec: ModelSpec | None, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.spec: Any = spec
@@ -196,7 +198,7 @@ class Solver(Trainer):
         """As `keras.Model.fit`. It first checks arrays, or the first batch of a data set."""
         x, y = self._checked(x, y, batch_size or _KERAS_BATCH)
         weights = options.get("sample_weight"), options.get("class_weight")
-        if self.pools and any(each is not None for each in weights):
+        if self.has_pool and any(each is not None for each in weights):
             raise InputError("a pool takes no sample_weight or class_weight")
         if (held_out := options.get("validation_data")) is not None:
             with located("validation_data"):
@@ -215,6 +217,8 @@ class Solver(Trainer):
 
     def _looked_at(self, x: Tensor, y: Tensor = None) -> tuple[Tensor, tuple[Tensor, ...]]:
         """What to hand to Keras, and as NumPy arrays either all of it or its first batch."""
+        if isinstance(x, list) and self.takes_a_list:
+            x = tuple(x)
         if not checks.is_stream(x):
             return (x := checks.as_arrays("x", x)), (x, y)
         x, batch = checks.first_batch(x)

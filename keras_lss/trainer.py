@@ -110,6 +110,12 @@ class Trainer(keras.Model):
         return self.setup.pools if self.setup else {}
 
     @property
+    def has_pool(self) -> bool:
+        """An earlier `compile` may have left `pools` that this one does not use."""
+        unroll = self.setup.unroll if self.setup else {}
+        return any(each.pool for each in keras.tree.flatten(unroll))
+
+    @property
     def changing_variables(self) -> list[keras.Variable]:
         """Those that layers change by themselves, such as a dropout's seed."""
         return super().non_trainable_variables

@@ -12,7 +12,7 @@ operands imply, which teaches it to recompute and never to copy itself. Under th
 loss, every target is the final answer.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, NamedTuple
@@ -27,8 +27,8 @@ from keras_lss.losses import Lesson, Schedule, Supervision, cross_entropy
 from keras_lss.pool import Pool
 from keras_lss.runtime.backend import (
     JAX,
-    Nest,
     Tensor,
+    as_if,
     bounded_loop,
     uniform,
     while_loop,
@@ -163,15 +163,14 @@ class Unrolling:
         self.model, self.loss, self.unroll, self.pool = model, loss, unroll, pool
         if pool:
             (x, y), self._pooled, self._vacant = pool.take(x, y)
-        # A tensor, since `_as_if` would find a stale value in the variable.
+        # A tensor, since `as_if` would find a stale value in the variable.
         self.x, self.y, self.step = x, y, ops.convert_to_tensor(model.optimizer.iterations)
         own_seed = ops.cast(self.step % 2**18, "int32") * _SEEDS_A_STEP
         self.seed = y["seed"][0] if "seed" in y else own_seed
         rounding = unroll.rounding(self.step) if callable(unroll.rounding) else unroll.rounding
         self.rounding = y["rounding"][0] if "rounding" in y else rounding
         encode = partial(model.encode, x, Training(y.get("sharpness"), self.seed))
-        changing = [variable.value for variable in model.changing_variables]
-        self.encoded, self._changing, self._penalty = _as_if(model, changing, encode)
+        self.encoded, self._changing, self._penalty = as_if(model, encode)
         self.answers, self.slots = ops.cast(y["values"], "int32"), self.encoded.slots
         kinds = y["kinds"] if "kinds" in y else ops.where(self.slots, 0, ABSENT)
         self.kinds = ops.one_hot(kinds, len(model.answer_kinds))
@@ -230,7 +229,7 @@ class Unrolling:
     ) -> tuple[tuple[UnrollState, list[Tensor]], Tensor]:
         """A loop cannot assign, so it carries what dropout and batch normalisation change."""
         iteration = partial(self._iteration, index, carry[0])
-        (new, totals), variables, penalty = _as_if(self.model, carry[1], iteration)
+        (new, totals), variables, penalty = as_if(self.model, iteration, carry[1])
         if penalties := [*self._penalty, *penalty]:  # Each answer bears them, as they are averaged.
             added = sum(ops.sum(ops.cast(each, "float32")) for each in penalties) * totals[2]
             totals += ops.pad(added[None], [(0, 2), (0, 0)])
@@ -333,21 +332,6 @@ class Unrolling:
             draws = uniform(ops.shape(state), training.seed, NOISE_SITE)
             state += unroll.state_noise * _noise(draws)
         return self.model.anchor.rounded(state, training.rounding)
-
-
-def _as_if(
-    model: keras.Model, values: list[Tensor], function: Callable[[], Nest]
-) -> tuple[Nest, list[Tensor], list[Tensor]]:
-    """Call `function` with these values in the model's changing variables.
-
-    Also returns their new values, and the losses that layers added, such as an activity penalty.
-    """
-    changing = model.changing_variables
-    fixed = [(variable, variable.value) for variable in model.trainable_variables]
-    pairs = [*zip(changing, values, strict=True), *fixed]
-    with keras.StatelessScope(pairs, collect_losses=True) as scope:
-        result = function()
-    return result, [scope.get_current_value(variable) for variable in changing], scope.losses
 
 
 def _noise(draws: Tensor) -> Tensor:

@@ -142,3 +142,11 @@ def test_generated_graphs_can_be_scored_and_stressed(cli, tmp_path):
     options = ("--data", path, "--drift-iterations", 2, "--json")
     clean, *_, drift = json_lines(cli("stress", "--model", "mis", *options).out)
     assert (score["solved"], clean["recovered"], drift["solved_throughout"]) == (2, 2, 2)
+
+
+def test_predict_gives_a_row_for_each_graph():
+    model = keras_lss.load("mis")
+    rows = model.predict([nx.path_graph(4), nx.path_graph(3)])
+    assert rows.tolist() == [[1, 0, 1, 0], [1, 0, 1, -1]]
+    with pytest.raises(InputError, match="for one, use solve"):
+        model.predict(nx.path_graph(4))

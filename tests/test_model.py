@@ -254,6 +254,16 @@ def test_a_schedule_moves_on_beside_dropout_and_under_mixed_precision():
     assert model.predict(X[:4, :2], verbose=0).shape == (4, 2)
 
 
+def test_it_takes_a_list_of_inputs_and_a_block_that_draws_seeds_when_solving(tmp_path):
+    inputs = [keras.Input((None,), dtype="int32"), keras.Input((None, 3))]
+    summed = keras.layers.Embedding(2, WIDTH)(inputs[0]) + keras.layers.Dense(WIDTH)(inputs[1])
+    block = keras.layers.GRU(WIDTH, return_sequences=True, dropout=0.1)
+    model, x = solver(block, keras.Model(inputs, summed)), [X[:4, :2], np.ones((4, 2, 3))]
+    values = model.predict(x, verbose=0)
+    model.save(tmp_path / "model.keras")
+    assert (keras.saving.load_model(tmp_path / "model.keras").predict(x, verbose=0) == values).all()
+
+
 def test_an_empty_data_set_is_refused(trained):
     import tensorflow as tf
 

@@ -110,6 +110,22 @@ def with_values(
     return result, [scope.get_current_value(variable) for variable in variables]
 
 
+def as_if(
+    model: keras.Model, function: Callable[[], Nest], values: list[Tensor] | None = None
+) -> tuple[Nest, list[Tensor], list[Tensor]]:
+    """Call `function` with these values, or their own, in the model's changing variables.
+
+    The variables stay as they are, since a compiled loop cannot assign. It also returns their new
+    values, and the losses that layers added, such as an activity penalty.
+    """
+    changing = model.changing_variables
+    pairs = [(variable, variable.value) for variable in (*model.trainable_variables, *changing)]
+    pairs += zip(changing, values or (), strict=False)
+    with keras.StatelessScope(pairs, collect_losses=True) as scope:
+        result = function()
+    return result, [scope.get_current_value(variable) for variable in changing], scope.losses
+
+
 def compile_function(function: Callable[..., Nest], layer: keras.Layer) -> Callable[..., Nest]:
     """Compile with XLA a `function` of arrays that reads the current weights of `layer`."""
     if not JAX:

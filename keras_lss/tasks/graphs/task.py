@@ -28,6 +28,7 @@ from keras_lss.tasks.base import (
     Ints,
     Shape,
     Solution,
+    SolveMany,
     padded,
 )
 from keras_lss.tasks.graphs import graph as graphs
@@ -207,6 +208,14 @@ class TaskOnGraphs(BaseTask):
         if y is not None:
             raise InputError("graphs hold their own answers; pass GraphTask(graphs)")
         return map(self.as_example, x)
+
+    def predicted(self, batch: Array, solve_many: SolveMany) -> Ints | None:
+        """A row for each graph. A pointer is the number of a node."""
+        if isinstance(batch, Mapping):
+            return None
+        if not (found := list(solve_many(batch)) if self.is_batch(batch) else []):
+            raise InputError("predict takes several graphs; for one, use solve")
+        return padded([cast(GraphSolution, solution).numbers for solution in found])
 
     def shape_of(self, graph: Graph) -> Shape:
         return (len(graph.names) + 2 * len(graph.edges),)
