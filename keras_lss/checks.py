@@ -89,7 +89,7 @@ def check_targets(y: Mapping[str, np.ndarray], shape: tuple[int, ...], symbols: 
             )
     check_symbols("y", y["values"], symbols, "the head")
     if (y["values"] == ABSENT).all():
-        raise InputError("no answer is scored: y is all -1")
+        raise InputError("no answer is scored: y is missing, or all -1")
 
 
 def as_tensors(x: Tensor) -> Tensor:

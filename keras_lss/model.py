@@ -102,8 +102,9 @@ class LatentSolver(Solver):
         if not isinstance(stopping, StoppingRule):
             raise InputError(f"stopping is {', '.join(RULES)} or a StoppingRule, not {stopping!r}")
         check_cap(max_iterations)
-        width = anchor.hidden_dim
-        spec = task if isinstance(task, ModelSpec | None) else ModelSpec.around(task, width)
+        spec = task
+        if not isinstance(spec, ModelSpec | None):
+            spec = ModelSpec.around(spec, anchor.hidden_dim, embedding)
         super().__init__(spec, **kwargs)
         self.embedding, self.block, self.head, self.anchor = embedding, block, head, anchor
         self.stopping, self.max_iterations, self.recall = stopping, max_iterations, recall
@@ -113,6 +114,8 @@ class LatentSolver(Solver):
         self.sample: Tensor = None  # A batch of one example, by which the parts were built.
         self._built_code: int | None = None
         if spec and not spec.is_recipes:
+            if 0 < (known := self.input_symbols or 0) < (needed := self.task.cell_symbols):
+                raise InputError(f"the embedding has {known} symbols, and the task needs {needed}")
             checks.try_parts(self, self.task.blank_batch(1, spec.trial_shape))
 
     @classmethod

@@ -20,7 +20,7 @@ from keras_lss.recipe.table import Keys
 from keras_lss.rollout import batch_rows, nodes_read_ahead
 from keras_lss.runtime.backend import CompiledFunctions, Tensor, custom_objects
 from keras_lss.spec import ModelSpec
-from keras_lss.tasks.base import ABSENT, Ending, Shape, Solution, enclosing
+from keras_lss.tasks.base import ABSENT, Dataset, Ending, Shape, Solution, enclosing
 from keras_lss.trainer import Trainer
 from keras_lss.unroll import Unroll
 
@@ -233,8 +233,9 @@ class Solver(Trainer):
             raise InputError("call compile before fit")
         if not self.setup:
             self.compile()
-        are_plain = not (isinstance(x, Mapping) or isinstance(y, Mapping))
-        if self.spec and y is not None and are_plain:
+        x, y = x.as_pair() if isinstance(x, Dataset) else (x, y)
+        are_plain = not (isinstance(x, Mapping) or isinstance(y, Mapping) or checks.is_stream(x))
+        if self.spec and are_plain:  # Graphs hold their own answers.
             examples = list(self.task.paired(x, y))
             shape = enclosing(map(self.task.shape_of, examples))
             x, y = self.task.batch_of(examples, shape), self.task.answers_in(examples, shape)

@@ -58,10 +58,14 @@ class ModelSpec:
         return ModelSpec.from_config(ModelSpec(recipe.task, recipe.model).config())
 
     @staticmethod
-    def around(task: BaseTask | Dataset, hidden_dim: int) -> "ModelSpec":
+    def around(task: BaseTask | Dataset, hidden_dim: int, embedding: object) -> "ModelSpec":
         """Of a model that was built by hand."""
-        model = HandBuiltModel(hidden_dim=hidden_dim).config()
-        return ModelSpec.from_config({"format": FORMAT, "task": keys_of(task), "model": model})
+        keys, model = keys_of(task), HandBuiltModel(hidden_dim=hidden_dim).config()
+        if keys["kind"] == "circuits":
+            layout = "tokens" if hasattr(embedding, "vocabulary") else "nodes"
+            names = getattr(embedding, "name_capacity", DEFAULT_MAX_NODES)
+            model |= {"block": f"hand-built {layout}", "name_capacity": names}
+        return ModelSpec.from_config({"format": FORMAT, "task": keys, "model": model})
 
     def config(self) -> Keys:
         return {

@@ -99,6 +99,8 @@ class Opened:
             spec = read_allowed_spec(find_model(model), allow_import)
         elif isinstance(getattr(model, "spec", None), ModelSpec):
             spec = model.spec
+        elif hasattr(model, "spec"):
+            raise InputError("this needs a model with a task; use evaluate, or give it task=…")
         else:
             raise InputError(f"expected a model, its name or its path, not {type(model).__name__}")
         self.spec: ModelSpec = spec.with_sharpness(sharpness)

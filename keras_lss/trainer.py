@@ -88,7 +88,8 @@ class Trainer(keras.Model):
             raise InputError(f"unroll takes an Unroll, or a dict of them, not {unroll!r:.60}")
         asked = [*map(_on_values, keras.tree.flatten([metrics or [], weighted_metrics or []]))]
         super().compile(optimizer=optimizer, weighted_metrics=asked or None, **kwargs)
-        kinds = (f"loss_{kind}" for kind in self.answer_kinds if self.answer_kinds[1:])
+        by_kind = self.answer_kinds[1:] and isinstance(unroll, Mapping)  # As a recipe has them.
+        kinds = (f"loss_{kind}" for kind in self.answer_kinds if by_kind)
         means = {n: keras.metrics.Mean(n) for n in ("error_rate", *kinds, "solved", "iterations")}
         self.setup = Compiled(loss, unroll or Unroll(), means, self.pools)
 
@@ -251,7 +252,8 @@ class Trainer(keras.Model):
             self.pools[name].put(packed)
         losses, wrong, answers = ops.unstack(totals)
         logs = {"loss": loss, "error_rate": ops.divide_no_nan(ops.sum(wrong), ops.sum(answers))}
-        if self.answer_kinds[1:]:  # A head that serves two operands shows as a kind that stalls.
+        assert self.setup
+        if f"loss_{self.answer_kinds[0]}" in self.setup.means:  # One may stall alone.
             by_kind = ops.unstack(ops.divide_no_nan(losses, answers))
             logs |= {f"loss_{kind}": x for kind, x in zip(self.answer_kinds, by_kind, strict=True)}
         return self._means(logs, data, compared)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import keras
+import networkx as nx
 import numpy as np
 import pytest
 from helpers import ROOT
@@ -311,6 +312,36 @@ def test_with_a_task_it_reads_text_and_keeps_the_task(tmp_path):
     model.save(tmp_path / "model.keras")
     solution = keras_lss.load(tmp_path).solve("a = 3; b = a * a")
     assert (list(solution.values), solution) == (["a", "b"], model.solve("a = 3; b = a * a"))
+
+
+def test_an_embedding_must_hold_the_symbols_of_its_task():
+    with pytest.raises(InputError, match="has 2 symbols, and the task needs 6"):
+        solver(task=keras_lss.ArrayTask(X[:4], [0, 1, 0, 1]))
+
+
+def test_with_a_task_on_graphs_it_is_scored_on_graphs():
+    graph = nx.path_graph(3)
+    nx.set_node_attributes(graph, dict(enumerate([1, 0, 1])), "y")
+    task = keras_lss.GraphTask([graph])
+    model = solver(layers.GraphBlock(), layers.GraphEmbedding(5, WIDTH), task=task)
+    wrong = np.mean(model.predict([graph])[0] != [1, 0, 1])
+    assert model.evaluate(task, return_dict=True, verbose=0)["error_rate"] == pytest.approx(wrong)
+
+
+def test_a_model_of_tokens_that_is_built_by_hand_knows_its_names_and_their_order():
+    embedding = layers.TokenFactors(23, name_capacity=4)
+    model = solver(
+        layers.TransformerBlock(1, causal=True),
+        embedding,
+        head=layers.FactorHead(embedding.classes),
+        anchor=layers.FactorAnchor({f: layers.DiscreteAnchor(WIDTH) for f in embedding.classes}),
+        task=keras_lss.load("ds_ec").task,
+    )
+    assert [*model.solve("a = 1; b = a + a", 1, names_seed=1).values] == ["a", "b"]
+    with pytest.raises(InputError, match="over the model's 4 names"):
+        model.solve("a = 1; b = a; c = b; d = c; e = d")
+    with pytest.raises(InputError, match="used before it is defined"):
+        model.solve("b = a; a = 1")
 
 
 def test_ds_ec_built_by_hand_takes_the_recipes_steps(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from keras_lss.layers.anchors import (
     SymbolAnchor,
 )
 from keras_lss.layers.equations import CircuitEmbedding, NameCode, NodeEmbedding
-from keras_lss.layers.graph import GraphBlock
+from keras_lss.layers.graph import GraphBlock, GraphEmbedding
 from keras_lss.layers.heads import FactorHead, ValueHead
 from keras_lss.layers.local import CellEmbedding, LocalBlock
 from keras_lss.layers.nodes import RecurrentBlock
@@ -23,6 +23,7 @@ __all__ = [
     "FactorAnchor",
     "FactorHead",
     "GraphBlock",
+    "GraphEmbedding",
     "HiddenAnchor",
     "LocalBlock",
     "NameCode",

@@ -121,7 +121,7 @@ class CircuitEmbedding(keras.layers.Layer):
         **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
-        self.project_names = project_names
+        self.project_names, self.name_capacity = project_names, name_capacity
         self.name_code = NameCode(capacity=name_capacity, name="name_code")
         self.node_embedding = NodeEmbedding(modulus, hidden_dim, num_operators, name="nodes")
 

@@ -32,7 +32,12 @@ from keras_lss.tasks.base import ABSENT
 
 @serializable
 class GraphEmbedding(CellEmbedding):
-    """Embeds each position's `symbol`, and offers the block its `owner` and its `twin`."""
+    """Embeds each position's `symbol`, and offers the block its `owner` and its `twin`.
+
+    Args:
+        input_dim: Five times the number of values that a node's or an edge's feature takes.
+        hidden_dim: The width of the state.
+    """
 
     def call(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A position of padding is a node with no edges."""

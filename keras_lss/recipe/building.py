@@ -13,7 +13,6 @@ from keras_lss.faults import FAULTS, Faults
 from keras_lss.following import solve_cells
 from keras_lss.layers.anchors import Anchor, SampledAnchor
 from keras_lss.layers.candidates import CandidateBlock, CandidateHead, ClueEmbedding
-from keras_lss.layers.graph import GraphEmbedding
 from keras_lss.layers.graph_solving import solve_graphs
 from keras_lss.layers.heads import TiedHead
 from keras_lss.layers.lookup import LookupBlock, LookupEmbedding
@@ -98,7 +97,7 @@ def _embedding_and_block(spec: ModelSpec, shape: tuple[int | None, ...]) -> Keys
                 **sizes, hidden_dim=width, project_names=not takes_codes, name="inputs"
             )
     elif "twin" in spec.task.input_fields:
-        embedding = GraphEmbedding(spec.input_symbols, width)
+        embedding = layers.GraphEmbedding(spec.input_symbols, width)
     elif settings.block == "tape":
         embedding = layers.TapeEmbedding(spec.input_symbols, width, settings.mlp_dim)
     elif settings.block == "candidates":

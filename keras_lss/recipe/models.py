@@ -352,9 +352,20 @@ class OwnCircuitBlockModel(CircuitModel, LatentModel):
 class HandBuiltModel(LatentModel):
     """Of a model whose parts were passed as objects."""
 
-    needs, ignores_padding = (), False
+    needs: ClassVar[tuple[str, ...]] = ()
+    ignores_padding = False
 
     block: str = "hand-built"
+
+
+class HandBuiltNodeModel(CircuitModel, HandBuiltModel):
+    """The same for circuits, whose embedding limits their size."""
+
+    needs = INPUT_FIELDS
+
+
+class HandBuiltTokenModel(HandBuiltNodeModel):
+    causal_tokens = whole_attention = True
 
 
 class EndToEndModel(_NameAttentionSizes):
@@ -405,5 +416,10 @@ TABLES: dict[str, tuple[type[ModelTable], ...]] = {
     "graph": (GraphModel,),
     "nodes": (NodeModel,),
     "lookup": (LookupModel,),
+}
+HAND_BUILT: dict[str, tuple[type[ModelTable], ...]] = {
+    "hand-built": (HandBuiltModel,),
+    "hand-built nodes": (HandBuiltNodeModel,),
+    "hand-built tokens": (HandBuiltTokenModel,),
 }
 BASELINES: dict[str, type[ModelTable]] = {"end_to_end": EndToEndModel, "cot": ChainOfThoughtModel}

@@ -19,6 +19,7 @@ from keras_lss.errors import InputError
 from keras_lss.migrate.tables import OLD_TABLES, old_baseline
 from keras_lss.recipe.models import (
     BASELINES,
+    HAND_BUILT,
     TABLES,
     ChainOfThoughtModel,
     HandBuiltModel,
@@ -50,7 +51,7 @@ Ramp = Annotated[list[Share], Field(min_length=2, max_length=2)]  # At a stage's
 Rate = Annotated[float, Field(gt=0)]
 _CHECKED_IF_ABSENT = Field(default_factory=dict, validate_default=True)
 _FEWEST_TOKENS_A_NODE = 8
-_BY_BLOCK = TABLES | OLD_TABLES | {"hand-built": (HandBuiltModel,)}
+_BY_BLOCK = TABLES | OLD_TABLES | HAND_BUILT
 
 
 class Loss(Table):

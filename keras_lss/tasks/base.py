@@ -117,8 +117,8 @@ class BaseTask(ABC, Generic[ExampleT]):
 
     @property
     def cell_symbols(self) -> int:
-        """How many symbols the field `x` can hold."""
-        raise AttributeError("this task has no field x")
+        """How many symbols a position can hold, if the input has one at each."""
+        return 0
 
     # From what a user gives to a network's input, and back. None of these looks at an answer.
 
