@@ -200,7 +200,7 @@ def test_an_example_may_leave_its_pool_at_its_first_wrong_value():
     settings = small({"kind": f"{__name__}.Shift", "size": 3}, pool=16, pool_until="wrong")
     settings["model"] |= {"stopping": "count", "stopping_options": {"iterations": 99}}
     model, (x, y) = compiled(load_recipe(settings))
-    found = np.asarray(model.objective((x, y))[1][1])
+    _, found = map(np.asarray, model.objective((x, y))[1][1])
     wrong = ((found != y["unroll"]["values"]) & (found != model.empty)).reshape(16, -1)
     y["unroll"]["values"][:8] = np.where(found == model.empty, 0, found)[:8]  # These are right.
     (kept,) = model.objective((x, y))[1][2].values()
