@@ -145,8 +145,9 @@ def _read_table(file: IO[str], columns: Columns, name: str) -> Iterator[Example]
     reader, count = csv.reader(chain([first], lines), delimiter=delimiter, strict=True), 0
     try:
         with located("line 1, the header"):
-            chosen = _chosen(header := next(reader), columns)
-            if twice := [column for column in chosen if header.count(column) > 1]:
+            header = next(reader)
+            chosen = _chosen(names := header if columns else [*map(str.lower, header)], columns)
+            if twice := [column for column in chosen if names.count(column) > 1]:
                 raise InputError(f"two columns are named {twice[0]!r}")
         for fields in reader:
             place = f"line {reader.line_num}"
@@ -158,7 +159,7 @@ def _read_table(file: IO[str], columns: Columns, name: str) -> Iterator[Example]
             if len(fields) < len(header) or any(fields[len(header) :]):
                 raise InputError(f"{place}: has {len(fields)} fields, and the header {len(header)}")
             count += 1
-            yield from_dict(dict(zip(header, fields, strict=False)), chosen, f"{name}: {place}")
+            yield from_dict(dict(zip(names, fields, strict=False)), chosen, f"{name}: {place}")
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: is not a row of a table ({error})") from None
 

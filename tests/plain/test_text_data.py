@@ -36,6 +36,11 @@ def test_text_stays_text_in_every_kind_of_file(tmp_path, name, content):
     assert [example.answer for example in data.task.examples_in(file, 0)] == PAIRS[1]
 
 
+def test_the_usual_columns_may_be_in_capitals(tmp_path):
+    (file := tmp_path / "a.csv").write_text("Input,OUTPUT\nAb,bA\n")
+    assert TextTask(file).as_pair() == (["Ab"], ["bA"])
+
+
 def test_any_iterable_of_dicts_is_a_task():
     assert TextTask(iter(ROWS), columns=("q", "a")).as_pair() == PAIRS
     assert TextTask([{"input": "a", "output": "b"}]).as_pair() == (["a"], ["b"])
