@@ -151,6 +151,21 @@ def test_a_closed_stream_gets_a_status_and_no_traceback(closing, status, message
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.tensorflow
+def test_a_command_does_not_warn_that_tensorflow_compiles_each_length():
+    program = """
+from keras_lss.runtime.startup import own_the_process, start_backend
+own_the_process()
+start_backend()
+import tensorflow as tf
+total = tf.function(tf.reduce_sum)
+print(sum(int(total(tf.ones(length))) for length in range(8)))
+tf.get_logger().warning("another warning")
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("28\n", "WARNING:tensorflow:another warning\n")
+
+
 def test_solve_answers_while_its_input_is_open_and_long_work_shows_and_stops(cli):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*COMMAND, "solve", "-", "--json"], text=True, **pipes) as process:

@@ -79,7 +79,10 @@ def start_backend(cluster: Cluster | None = None, model: "ModelSpec | None" = No
     except (ImportError, ValueError, RuntimeError) as error:
         raise InputError(f"the backend does not start ({summary(error)}); {_ADVICE}") from None
     if _owns_process and name == "tensorflow":
-        import_module(name).config.experimental.enable_tensor_float_32_execution(False)
+        tensorflow = import_module(name)
+        tensorflow.config.experimental.enable_tensor_float_32_execution(False)
+        # Each stage and each padded length is compiled on purpose, which it takes for a mistake.
+        tensorflow.get_logger().addFilter(lambda record: "retracing" not in str(record.msg))
     if cluster and _owns_process:  # To seed and to save, Keras starts it under JAX too.
         with _silence(), suppress(ImportError):
             import_module("tensorflow")
